@@ -1,0 +1,20 @@
+// Command etcdboot turns a machine into a correct member of its etcd cluster, and keeps it one.
+package main
+
+import (
+	"os"
+
+	"go.etcd.io/etcd/server/v3/etcdmain"
+
+	"github.com/etcdboot/etcdboot/agent/internal/cli"
+)
+
+func main() {
+	// etcd's flags must reach it untouched by the agent's own.
+	if len(os.Args) > 1 && os.Args[1] == "etcd" {
+		os.Args = os.Args[1:]
+		etcdmain.Main(os.Args)
+		return
+	}
+	os.Exit(cli.Main(os.Args[1:]))
+}

@@ -1,0 +1,99 @@
+package hostfs
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+)
+
+// WriteFile replaces a file atomically and durably, and leaves it alone if it
+// already holds data. Missing directories are created with mode 0755.
+func WriteFile(path string, data []byte, mode fs.FileMode) (changed bool, err error) {
+	if old, err := os.ReadFile(path); err == nil && bytes.Equal(old, data) {
+		return false, ensureMode(path, mode)
+	}
+	return true, WriteFrom(path, bytes.NewReader(data), mode)
+}
+
+// WriteFrom replaces a file atomically and durably with what r yields.
+func WriteFrom(path string, r io.Reader, mode fs.FileMode) error {
+	dir := filepath.Dir(path)
+	if err := MkdirAll(dir, 0o755); err != nil {
+		return err
+	}
+	// A dotfile, because the kubelet runs every other file in its manifest directory.
+	tmp, err := os.CreateTemp(dir, "."+filepath.Base(path)+".tmp*")
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(tmp, r)
+	if err = errors.Join(err, tmp.Chmod(mode), tmp.Sync(), tmp.Close()); err == nil {
+		err = Rename(tmp.Name(), path)
+	}
+	if err != nil {
+		_ = os.Remove(tmp.Name())
+		return fmt.Errorf("write %s: %w", path, err)
+	}
+	return nil
+}
+
+func ensureMode(path string, mode fs.FileMode) error {
+	info, err := os.Stat(path)
+	if err != nil || info.Mode().Perm() == mode.Perm() {
+		return err
+	}
+	return os.Chmod(path, mode)
+}
+
+// MkdirAll creates a directory durably. Missing parents get mode 0755.
+func MkdirAll(dir string, mode fs.FileMode) error {
+	if info, err := os.Stat(dir); err == nil && info.IsDir() {
+		return nil
+	}
+	parent := filepath.Dir(dir)
+	if parent != dir {
+		if err := MkdirAll(parent, 0o755); err != nil {
+			return err
+		}
+	}
+	if err := os.MkdirAll(dir, mode); err != nil {
+		return err
+	}
+	return Sync(parent)
+}
+
+// Rename moves a file or directory durably.
+func Rename(from, to string) error {
+	if err := os.Rename(from, to); err != nil {
+		return err
+	}
+	if filepath.Dir(from) != filepath.Dir(to) {
+		if err := Sync(filepath.Dir(from)); err != nil {
+			return err
+		}
+	}
+	return Sync(filepath.Dir(to))
+}
+
+// Remove deletes one file durably. A missing file is no error.
+func Remove(path string) error {
+	if err := os.Remove(path); errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	return Sync(filepath.Dir(path))
+}
+
+// Sync flushes a file or a directory's entries to disk.
+func Sync(path string) error {
+	f, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(f.Sync(), f.Close())
+}

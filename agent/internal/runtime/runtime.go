@@ -1,0 +1,48 @@
+// Package runtime runs an etcd.Spec: as a systemd unit, a static pod or a child process.
+package runtime
+
+import (
+	"context"
+
+	"github.com/etcdboot/etcdboot/agent/internal/etcd"
+)
+
+// Runtime runs the etcd of one cluster on this node.
+type Runtime interface {
+	// Resolve finds out which version a program really is, without touching any data.
+	// For an image it trusts the tag.
+	Resolve(ctx context.Context, program etcd.Program) (etcd.Version, error)
+	// Prove checks that the spec's program runs and accepts its flags,
+	// without touching the member's data or ports.
+	Prove(ctx context.Context, spec etcd.Spec) error
+	// Render returns the files that Start would write.
+	Render(spec etcd.Spec) ([]File, error)
+	// Start makes etcd run with this spec, and does not wait for it to be ready.
+	// It restarts a running etcd only if the spec differs from the one it runs with.
+	Start(ctx context.Context, spec etcd.Spec) error
+	// Stop returns once etcd has exited and cannot start again without a call to Start.
+	// It also works on an etcd that an earlier agent started.
+	Stop(ctx context.Context) error
+	// State is cheap enough to call on every turn of the loop.
+	State(ctx context.Context) (State, error)
+	// Changed receives when State may have changed. It may be nil.
+	Changed() <-chan struct{}
+	// Close releases resources. Only a child process is stopped by it.
+	Close() error
+}
+
+// File is a rendered file at a host path.
+type File struct {
+	Path string
+	Data []byte
+}
+
+// State is what the runtime knows of etcd's process.
+type State struct {
+	// Active is true while etcd runs, or its supervisor (systemd, the kubelet) is told to run it.
+	Active bool
+	// Exits counts exits that nobody asked for. It only rises; the kubelet reports none.
+	Exits int
+	// LastOutput is the end of what etcd said before its last exit, where the runtime has it.
+	LastOutput string
+}
