@@ -1,0 +1,205 @@
+package pki
+
+import (
+	"bytes"
+	"crypto"
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/x509"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+
+	"github.com/etcdboot/etcdboot/agent/internal/crashpoint"
+	"github.com/etcdboot/etcdboot/agent/internal/hostfs"
+)
+
+// errMalformed marks a file that could be read but holds no usable PEM.
+var errMalformed = errors.New("malformed")
+
+// bundle is the certificates of one PEM file, in order.
+type bundle []*x509.Certificate
+
+func pemBlocks(data []byte) []*pem.Block {
+	var blocks []*pem.Block
+	rest := bytes.TrimPrefix(data, []byte("\xef\xbb\xbf"))
+	for {
+		var block *pem.Block
+		if block, rest = pem.Decode(rest); block == nil {
+			return blocks
+		}
+		blocks = append(blocks, block)
+	}
+}
+
+func parseBundle(name string, data []byte) (bundle, error) {
+	var certs bundle
+	for _, block := range pemBlocks(data) {
+		if block.Type != "CERTIFICATE" {
+			continue
+		}
+		cert, err := x509.ParseCertificate(block.Bytes)
+		if err != nil {
+			return nil, fmt.Errorf("%s is %w: %w", name, errMalformed, err)
+		}
+		certs = append(certs, cert)
+	}
+	// pem skips a block that is cut short, which would silently drop a CA from a half-written bundle.
+	if begun := bytes.Count(data, []byte("-----BEGIN CERTIFICATE-----")); len(certs) == 0 || begun != len(certs) {
+		return nil, fmt.Errorf("%s is %w: expected %d or more whole PEM certificates, found %d", name, errMalformed, max(begun, 1), len(certs))
+	}
+	return certs, nil
+}
+
+func readBundle(path string) (bundle, error) {
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	return parseBundle(path, data)
+}
+
+// encode yields certificates only, so a key kept in the same file is never copied.
+func (b bundle) encode() []byte {
+	var out []byte
+	for _, cert := range b {
+		out = append(out, encodeCertificate(cert.Raw)...)
+	}
+	return out
+}
+
+func (b bundle) pool() *x509.CertPool {
+	pool := x509.NewCertPool()
+	for _, cert := range b {
+		pool.AddCert(cert)
+	}
+	return pool
+}
+
+func encodeCertificate(der []byte) []byte {
+	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})
+}
+
+// parseKey reads PKCS#1, PKCS#8 or SEC1. Its errors never quote the key.
+func parseKey(name string, data []byte) (crypto.Signer, error) {
+	for _, block := range pemBlocks(data) {
+		if !strings.HasSuffix(block.Type, "PRIVATE KEY") {
+			continue
+		}
+		if block.Type == "ENCRYPTED PRIVATE KEY" || block.Headers["DEK-Info"] != "" {
+			return nil, fmt.Errorf("%s has a passphrase; remove it with 'openssl pkey'", name)
+		}
+		if key, err := x509.ParsePKCS8PrivateKey(block.Bytes); err == nil {
+			if signer, ok := key.(crypto.Signer); ok {
+				return signer, nil
+			}
+		}
+		if key, err := x509.ParseECPrivateKey(block.Bytes); err == nil {
+			return key, nil
+		}
+		if key, err := x509.ParsePKCS1PrivateKey(block.Bytes); err == nil {
+			return key, nil
+		}
+	}
+	return nil, fmt.Errorf("%s is %w: expected a PEM private key (PKCS#1, PKCS#8 or SEC1)", name, errMalformed)
+}
+
+func readKey(path string) (crypto.Signer, error) {
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	return parseKey(path, data)
+}
+
+func newKey() (*ecdsa.PrivateKey, error) { return ecdsa.GenerateKey(elliptic.P256(), rand.Reader) }
+
+func writeNewKey(path string) (crypto.Signer, error) {
+	key, err := newKey()
+	if err != nil {
+		return nil, err
+	}
+	der, err := x509.MarshalPKCS8PrivateKey(key)
+	if err != nil {
+		return nil, err
+	}
+	_, err = replaceFile(path, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: der}), 0o600)
+	return key, err
+}
+
+func sameKey(cert *x509.Certificate, key crypto.Signer) bool {
+	public, ok := key.Public().(interface{ Equal(crypto.PublicKey) bool })
+	return ok && public.Equal(cert.PublicKey)
+}
+
+// replaceFile writes atomically and durably. The file has the owner of the one it replaces,
+// or else of its directory, from the moment it appears, because etcd may run as its own user.
+func replaceFile(path string, data []byte, mode fs.FileMode) (changed bool, err error) {
+	if old, err := os.ReadFile(path); err == nil && bytes.Equal(old, data) {
+		return false, nil
+	}
+	dir := filepath.Dir(path)
+	if err := hostfs.MkdirAll(dir, 0o755); err != nil {
+		return false, err
+	}
+	model, err := os.Stat(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		model, err = os.Stat(dir)
+	}
+	if err != nil {
+		return false, err
+	}
+	tmp, err := os.CreateTemp(dir, "."+filepath.Base(path)+".tmp*")
+	if err != nil {
+		return false, err
+	}
+	_, err = tmp.Write(data)
+	if owner, ok := model.Sys().(*syscall.Stat_t); ok && os.Geteuid() == 0 {
+		err = errors.Join(err, tmp.Chown(int(owner.Uid), int(owner.Gid)))
+	}
+	if err = errors.Join(err, tmp.Chmod(mode), tmp.Sync(), tmp.Close()); err == nil {
+		err = hostfs.Rename(tmp.Name(), path)
+	}
+	if err != nil {
+		_ = os.Remove(tmp.Name())
+		return false, fmt.Errorf("write %s: %w", path, err)
+	}
+	crashpoint.Pass("writing " + filepath.Base(path))
+	return true, nil
+}
+
+// lockDir keeps the agent and a command from each pairing their own new key with the other's certificate.
+func lockDir(dir string) (unlock func(), err error) {
+	if err := hostfs.MkdirAll(dir, 0o755); err != nil {
+		return nil, err
+	}
+	f, err := os.Open(dir)
+	if err != nil {
+		return nil, err
+	}
+	if err := syscall.Flock(int(f.Fd()), syscall.LOCK_EX); err != nil {
+		return nil, errors.Join(fmt.Errorf("lock %s: %w", dir, err), f.Close())
+	}
+	return func() { _ = f.Close() }, nil
+}
+
+// stamp changes whenever one of the files does.
+func stamp(paths ...string) string {
+	var b strings.Builder
+	for _, path := range paths {
+		if info, err := os.Stat(path); err == nil {
+			if stat, ok := info.Sys().(*syscall.Stat_t); ok {
+				fmt.Fprint(&b, stat.Ino, " ")
+			}
+			fmt.Fprint(&b, info.ModTime().UnixNano(), info.Size(), info.Mode())
+		}
+		b.WriteByte(';')
+	}
+	return b.String()
+}

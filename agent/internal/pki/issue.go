@@ -1,0 +1,42 @@
+package pki
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"time"
+)
+
+// Request asks for one certificate that the agent will not look after.
+type Request struct {
+	Name, Organization string
+	// Hosts make it a member's certificate, for serving too, and covering loopback.
+	Hosts []string
+	// Peer has the peer CA sign it.
+	Peer     bool
+	Validity time.Duration
+	// Cert and Key are paths that this process can open. A key that is there is kept.
+	Cert, Key string
+}
+
+// Issue writes the certificate, and returns when it ends.
+func (m *Manager) Issue(ctx context.Context, r Request) (time.Time, error) {
+	ca := m.clientCA
+	if r.Peer {
+		ca = m.peerCA
+	}
+	_, signer, err := m.loadSigner(ctx, ca)
+	if err != nil {
+		return time.Time{}, err
+	}
+	if old, err := readBundle(r.Cert); err == nil && old[0].IsCA {
+		return time.Time{}, fmt.Errorf("%s is a CA, which is never overwritten; choose another name or directory", r.Cert)
+	}
+	p := profile{commonName: r.Name}
+	if len(r.Hosts) > 0 {
+		p = memberProfile(r.Name, r.Hosts, nil)
+	}
+	p.organization = r.Organization
+	now, validity := m.now(), cmp.Or(r.Validity, m.config.Validity)
+	return now.Add(validity), signer.issueTo(r.Cert, r.Key, p, now, validity)
+}

@@ -1,0 +1,201 @@
+package pki
+
+import (
+	"crypto"
+	"crypto/rand"
+	"crypto/rsa"
+	"crypto/tls"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+)
+
+// leafBackdate lets peers whose clocks are behind accept a new certificate.
+const leafBackdate = 24 * time.Hour
+
+// profile is what a certificate must say.
+type profile struct {
+	commonName, organization string
+	// serves adds server usage to the client usage that every certificate has.
+	serves    bool
+	names     []string
+	addresses []netip.Addr
+}
+
+// memberProfile covers loopback, hosts (names or literal addresses) and addresses.
+func memberProfile(name string, hosts []string, addresses []netip.Addr) profile {
+	p := profile{commonName: name, serves: true}
+	all := slices.Clone(addresses)
+	for _, host := range append([]string{"localhost", "127.0.0.1", "::1"}, hosts...) {
+		if address, err := netip.ParseAddr(host); err == nil {
+			all = append(all, address)
+		} else if host != "" {
+			p.names = append(p.names, strings.ToLower(strings.TrimSuffix(host, ".")))
+		}
+	}
+	for _, address := range all {
+		if address.IsValid() {
+			p.addresses = append(p.addresses, address.WithZone("").Unmap())
+		}
+	}
+	slices.Sort(p.names)
+	slices.SortFunc(p.addresses, netip.Addr.Compare)
+	p.names, p.addresses = slices.Compact(p.names), slices.Compact(p.addresses)
+	return p
+}
+
+func (p profile) usages() []x509.ExtKeyUsage {
+	if p.serves {
+		return []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth}
+	}
+	return []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}
+}
+
+// metBy reports whether cert says all that p asks. It may say more: an address that vanished is no reason to reissue.
+func (p profile) metBy(cert *x509.Certificate) bool {
+	for _, name := range p.names {
+		if !slices.Contains(cert.DNSNames, name) {
+			return false
+		}
+	}
+	for _, address := range p.addresses {
+		if !slices.ContainsFunc(cert.IPAddresses, net.IP(address.AsSlice()).Equal) {
+			return false
+		}
+	}
+	for _, usage := range p.usages() {
+		if !slices.Contains(cert.ExtKeyUsage, usage) {
+			return false
+		}
+	}
+	return cert.Subject.CommonName == p.commonName && strings.Join(cert.Subject.Organization, ",") == p.organization
+}
+
+// renewAt is two thirds of the way from a certificate's issue to its end.
+func renewAt(cert *x509.Certificate) time.Time {
+	issued := cert.NotBefore.Add(leafBackdate)
+	if !issued.Before(cert.NotAfter) {
+		issued = cert.NotBefore
+	}
+	return issued.Add(cert.NotAfter.Sub(issued) / 3 * 2)
+}
+
+func (s *signer) sign(p profile, key crypto.Signer, now time.Time, validity time.Duration) (*x509.Certificate, error) {
+	template := &x509.Certificate{
+		Subject:               pkix.Name{CommonName: p.commonName},
+		NotBefore:             now.Add(-leafBackdate),
+		NotAfter:              now.Add(validity),
+		KeyUsage:              x509.KeyUsageDigitalSignature,
+		ExtKeyUsage:           p.usages(),
+		BasicConstraintsValid: true,
+		DNSNames:              p.names,
+	}
+	if _, isRSA := key.(*rsa.PrivateKey); isRSA {
+		template.KeyUsage |= x509.KeyUsageKeyEncipherment
+	}
+	if p.organization != "" {
+		template.Subject.Organization = []string{p.organization}
+	}
+	for _, address := range p.addresses {
+		template.IPAddresses = append(template.IPAddresses, address.AsSlice())
+	}
+	der, err := x509.CreateCertificate(rand.Reader, template, s.cert, key.Public(), s.key)
+	if err != nil {
+		return nil, fmt.Errorf("issue a certificate for %q: %w", p.commonName, err)
+	}
+	cert, err := x509.ParseCertificate(der)
+	if err != nil {
+		return nil, fmt.Errorf("issue a certificate for %q: %w", p.commonName, err)
+	}
+	// A CA with name or usage constraints signs anything; only verifying shows them.
+	if err := (pair{bundle{cert}, key}).verify(bundle{s.cert}, now, p.usages()...); err != nil {
+		return nil, fmt.Errorf("the CA cannot vouch for a new certificate: %w", err)
+	}
+	return cert, nil
+}
+
+// issueTo writes a certificate for the key that is there, and makes a key only if there is none.
+// A renewal is thus one rename, and no reader ever sees a certificate beside another's key.
+func (s *signer) issueTo(certPath, keyPath string, p profile, now time.Time, validity time.Duration) error {
+	key, err := readKey(keyPath)
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, errMalformed) {
+		key, err = writeNewKey(keyPath)
+	}
+	if err != nil {
+		return err
+	}
+	cert, err := s.sign(p, key, now, validity)
+	if err != nil {
+		return err
+	}
+	_, err = replaceFile(certPath, encodeCertificate(cert.Raw), 0o644)
+	return err
+}
+
+// pair is a certificate, any intermediates, and its key.
+type pair struct {
+	chain bundle
+	key   crypto.Signer
+}
+
+func readPair(certPath, keyPath string) (pair, error) {
+	chain, err := readBundle(certPath)
+	if err != nil {
+		return pair{}, err
+	}
+	key, err := readKey(keyPath)
+	if err != nil {
+		return pair{}, err
+	}
+	if !sameKey(chain[0], key) {
+		return pair{}, fmt.Errorf("%s is not the key of %s", keyPath, certPath)
+	}
+	return pair{chain, key}, nil
+}
+
+func (p pair) leaf() *x509.Certificate { return p.chain[0] }
+
+// verify checks the pair as a TLS peer would, for each usage.
+func (p pair) verify(trusted bundle, now time.Time, usages ...x509.ExtKeyUsage) error {
+	if err := checkDates(p.leaf(), now); err != nil {
+		return err
+	}
+	for _, usage := range usages {
+		_, err := p.leaf().Verify(x509.VerifyOptions{
+			Roots: trusted.pool(), Intermediates: p.chain[1:].pool(), CurrentTime: now, KeyUsages: []x509.ExtKeyUsage{usage},
+		})
+		if err != nil {
+			if issuer := p.issuerIn(trusted); issuer != nil && checkDates(issuer, now) != nil {
+				return fmt.Errorf("its CA %w", checkDates(issuer, now))
+			}
+			return fmt.Errorf("%q, issued by %q: %w", p.leaf().Subject.CommonName, p.leaf().Issuer.CommonName, err)
+		}
+	}
+	return nil
+}
+
+// issuerIn finds the longest-lasting CA that signed the chain, whatever the time is.
+func (p pair) issuerIn(trusted bundle) (issuer *x509.Certificate) {
+	for _, ca := range trusted {
+		signed := slices.ContainsFunc(p.chain, func(c *x509.Certificate) bool { return c.Equal(ca) || c.CheckSignatureFrom(ca) == nil })
+		if signed && (issuer == nil || ca.NotAfter.After(issuer.NotAfter)) {
+			issuer = ca
+		}
+	}
+	return issuer
+}
+
+func (p pair) forTLS() tls.Certificate {
+	out := tls.Certificate{PrivateKey: p.key, Leaf: p.leaf()}
+	for _, cert := range p.chain {
+		out.Certificate = append(out.Certificate, cert.Raw)
+	}
+	return out
+}

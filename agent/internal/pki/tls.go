@@ -1,0 +1,88 @@
+package pki
+
+import (
+	"context"
+	"crypto/tls"
+	"fmt"
+	"sync"
+	"time"
+)
+
+// transientValidity is the life of a certificate that exists in one process's memory only.
+const transientValidity = time.Hour
+
+type tlsCache struct {
+	mu     sync.Mutex
+	stamp  string
+	config *tls.Config
+}
+
+// ClientTLS is for calling etcd's client port. It writes nothing: if the certificate on disk
+// is missing or invalid and the CA key can be read, one is issued in memory.
+// The caller owns the result. Its client certificate follows renewals; its CAs are those of now.
+func (m *Manager) ClientTLS() (*tls.Config, error) {
+	_, _, client := m.own(Subject{})
+	return m.tlsConfig(&m.clientTLS, client)
+}
+
+// PeerTLS is ClientTLS for the peer CA, and serves both ends of a connection between agents.
+func (m *Manager) PeerTLS() (*tls.Config, error) {
+	_, peer, _ := m.own(Subject{})
+	return m.tlsConfig(&m.peerTLS, peer)
+}
+
+func (m *Manager) tlsConfig(cache *tlsCache, l leaf) (*tls.Config, error) {
+	cache.mu.Lock()
+	defer cache.mu.Unlock()
+	current := stamp(m.root.Path(l.authority.copy), m.root.Path(l.Cert), m.root.Path(l.Key)) + m.sourceStamp()
+	if cache.config != nil && cache.stamp == current && checkDates(cache.config.Certificates[0].Leaf, m.now()) == nil {
+		return cache.config.Clone(), nil
+	}
+	trusted, p, err := m.credentials(l)
+	if err != nil {
+		return nil, err
+	}
+	pool := trusted.pool()
+	cache.stamp, cache.config = current, &tls.Config{
+		MinVersion:   tls.VersionTLS12,
+		Certificates: []tls.Certificate{p.forTLS()},
+		RootCAs:      pool,
+		ClientCAs:    pool,
+		ClientAuth:   tls.RequireAndVerifyClientCert,
+		GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
+			latest, err := m.tlsConfig(cache, l)
+			if err != nil {
+				return nil, err
+			}
+			return &latest.Certificates[0], nil
+		},
+	}
+	return cache.config.Clone(), nil
+}
+
+func (m *Manager) credentials(l leaf) (bundle, pair, error) {
+	if trusted, err := readBundle(m.root.Path(l.authority.copy)); err == nil {
+		if p, err := m.check(l, trusted); err == nil {
+			return trusted, p, nil
+		}
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), fetchTimeout)
+	defer cancel()
+	trusted, signer, caErr := m.loadSigner(ctx, l.authority)
+	if trusted == nil {
+		return nil, pair{}, caErr
+	}
+	p, err := m.check(l, trusted)
+	if err == nil {
+		return trusted, p, nil
+	}
+	if caErr != nil {
+		return nil, pair{}, fmt.Errorf("no usable certificate (%w), and none can be issued: %w", err, caErr)
+	}
+	key, err := newKey()
+	if err != nil {
+		return nil, pair{}, err
+	}
+	cert, err := signer.sign(l.profile, key, m.now(), transientValidity)
+	return trusted, pair{bundle{cert}, key}, err
+}
