@@ -1,0 +1,119 @@
+package decide
+
+import (
+	"fmt"
+
+	"github.com/etcdboot/etcdboot/agent/internal/record"
+)
+
+// Evidence is what was read from a mounted data volume and from the root disk.
+type Evidence struct {
+	// Record and Machine are nil where there is none.
+	Record  *record.Volume
+	Machine *record.Machine
+	// Here is this machine, and OwnVolume whether the data has a volume of its own.
+	Here      record.MachineID
+	OwnVolume bool
+	// Home is where the record is now.
+	Home record.Home
+	// WAL and Staged are the identities in etcd's WAL and in a staged one, or zero.
+	WAL, Staged record.Launch
+	// Damage is what is wrong with etcd's files. With it, WAL may be zero although files exist.
+	Damage record.Damage
+	// Blank is the record that a disk with none gets, with a fresh disk ID.
+	Blank record.Volume
+}
+
+// Disk is the verdict on a disk.
+type Disk struct {
+	State  DiskState
+	Damage record.Damage
+	Record record.Volume
+	// Unrecorded and Staged are as in Facts.
+	Unrecorded, Staged bool
+}
+
+// Classify says whether a disk is blank, intact, lost or foreign.
+func Classify(e Evidence) Disk {
+	hasFiles := e.WAL.MemberID != 0 || e.Damage.Reason != ""
+	if m := e.Machine; m != nil && m.Owner.Differs(e.Here) {
+		// State that came with the image says nothing about this machine.
+		e.Machine = nil
+		if !e.OwnVolume && e.Record != nil && e.Record.Disk == m.Volume.Disk {
+			if hasFiles {
+				return Disk{State: Foreign, Record: *e.Record, Damage: record.Damage{
+					Reason: fmt.Sprintf("the data of member %s was written by another machine; it probably came with the image", e.Record.Member),
+				}}
+			}
+			e.Record = nil
+		}
+	}
+	if e.Record != nil && e.Record.Cluster != e.Blank.Cluster {
+		return Disk{State: Foreign, Record: e.Blank, Damage: record.Damage{
+			Reason: fmt.Sprintf("the disk holds cluster %q, not %q", e.Record.Cluster, e.Blank.Cluster),
+		}}
+	}
+
+	d := e.identify()
+	rec := d.Record
+	switch {
+	case rec.Launched() && sameMember(e.Staged, rec.Launch) && !rec.Launch.Home.Differs(e.Staged.Home):
+		d.State, d.Staged = Intact, true
+		return d
+	case !rec.Launched() && !hasFiles:
+		d.State = Blank
+		return d
+	case rec.Condemned.Reason != "":
+		d.Damage = rec.Condemned
+		d.Damage.Readable = d.Damage.Readable && sameMember(e.WAL, rec.Launch) && e.Damage.Reason == ""
+	case e.Damage.Reason != "":
+		d.Damage = e.Damage
+	case !hasFiles:
+		d.Damage.Reason = fmt.Sprintf("member %s ran here, and its WAL is gone", rec.Launch.MemberID)
+	case !sameMember(e.WAL, rec.Launch):
+		d.State = Foreign
+		d.Damage.Reason = fmt.Sprintf("the record names member %s of cluster %s, but the WAL holds member %s of cluster %s",
+			rec.Launch.MemberID, rec.Launch.ClusterID, e.WAL.MemberID, e.WAL.ClusterID)
+		return d
+	case rec.Launch.Home.Differs(e.WAL.Home):
+		d.Damage = record.Damage{Reason: "the data is a copy, which may lack writes that this member acknowledged", Readable: true}
+	default:
+		d.State = Intact
+		return d
+	}
+	d.State = Lost
+	return d
+}
+
+// identify returns the disk's record, or draws one up.
+func (e Evidence) identify() Disk {
+	var former record.Volume
+	if e.Machine != nil {
+		former = e.Machine.Volume
+	}
+	if e.Record != nil {
+		// An unlaunched record that is a copy, or older than the root disk's, could launch a founder twice.
+		outdated := e.Record.Home.Differs(e.Home) || (former.Disk == e.Record.Disk && former.Launched())
+		if e.Record.Launched() || (!outdated && e.WAL.MemberID == 0) {
+			return Disk{Record: *e.Record}
+		}
+	}
+
+	rec := e.Blank
+	rec.Home = e.Home
+	if e.WAL.MemberID == 0 || sameMember(e.WAL, former.Launch) {
+		// What the root disk remembers still holds; promises made by another disk do not bind this one.
+		rec.Launch, rec.Lineage, rec.Members, rec.Left = former.Launch, former.Lineage, former.Members, former.Left
+		if e.WAL.MemberID != 0 {
+			rec.Order, rec.Superseded, rec.SplitBrain, rec.Condemned = former.Order, former.Superseded, former.SplitBrain, former.Condemned
+		}
+	} else {
+		// Data with no record is adopted as what etcd's own files say it is.
+		rec.Launch = e.WAL
+	}
+	return Disk{Record: rec, Unrecorded: true}
+}
+
+func sameMember(a, b record.Launch) bool {
+	return a.MemberID != 0 && a.MemberID == b.MemberID && a.ClusterID == b.ClusterID
+}

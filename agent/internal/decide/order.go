@@ -1,0 +1,127 @@
+package decide
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/etcdboot/etcdboot/agent/internal/record"
+)
+
+// order draws up a recovery among the members present. Like a charter it must be
+// unanimous, so two seeds can be built only if someone was wrongly declared lost.
+func (a Assessment) order(f Facts, token record.Token, source record.Source, acceptLoss bool) record.Order {
+	o := record.Order{Token: token, Proposer: f.Self.Name, Source: source, AcceptLoss: acceptLoss}
+	o.Lineage = f.Store.Lineage.Next(f.Store.ClusterID)
+	for _, r := range a.present {
+		o.Seats = append(o.Seats, record.Seat{Name: r.Name, PeerURL: r.PeerURL, Disk: r.Record.Disk})
+		o.Sequence = max(o.Sequence, r.Record.Order.Sequence+1)
+		o.Lineage = o.Lineage.Merge(r.Record.Lineage.Next(r.Record.Launch.ClusterID))
+		if held := r.Record.Order; held.Exists() {
+			o.Lineage = o.Lineage.Merge(held.Lineage.Next(0))
+		}
+		if r.holdsData() {
+			o.Holders = append(o.Holders, r.Record.Disk)
+		}
+	}
+	for _, q := range f.Quorums {
+		o.Lineage = o.Lineage.Merge(record.Lineage{Ancestors: []record.ID{q.ClusterID}})
+	}
+	return o
+}
+
+// promise stops etcd first, so that a stored order means a WAL that no longer moves.
+func promise(f Facts, o record.Order) []Step {
+	rec := f.Self.Record
+	rec.Order, rec.Joining = o, record.Joining{}
+	return append(stopIfRunning(f), save(rec, "promise not to start etcd, for recovery "+string(o.Token)))
+}
+
+// spent reports whether the order's cluster, or a later one, has been built.
+func (f Facts) spent(o record.Order) bool {
+	return slices.ContainsFunc(f.reports(), func(r Report) bool { return r.Record.Lineage.Generation >= o.Lineage.Generation })
+}
+
+// followOrder takes part in a recovery that names this disk.
+func followOrder(f Facts) (Plan, bool) {
+	held := f.Self.Record.Order
+	best := held
+	for _, r := range f.reports() {
+		if o := r.Record.Order; o.Names(f.Self.Record.Disk) && o.Outranks(best) && !f.spent(o) {
+			best = o
+		}
+	}
+	if !best.Exists() {
+		return Plan{}, false
+	}
+	why := fmt.Sprintf("%s has ordered recovery %s", best.Proposer, best.Token)
+	if best.Token != held.Token {
+		return act(Recover, RuleRecovering, why, promise(f, best)...), true
+	}
+	if f.spent(held) || f.Self.Record.Superseded && len(f.liveQuorums()) > 0 {
+		if f.Self.Disk == Intact {
+			return superseded(f), true
+		}
+		return Plan{}, false
+	}
+	return awaitSeed(f, held, why).after(stopIfRunning(f)...), true
+}
+
+func awaitSeed(f Facts, o record.Order, why string) Plan {
+	var present []Report
+	var pending []string
+	for _, seat := range o.Seats {
+		r, ok := f.report(seat.Name)
+		switch {
+		case !ok || r.Disk == Unavailable:
+			pending = append(pending, f.silence(seat.Name))
+		case r.Record.Disk != seat.Disk || r.Record.Order.Outranks(o):
+			if plan, gone := recoverIfGone(f); gone {
+				return plan
+			}
+			pending = append(pending, seat.Name+" no longer has the disk that the order names")
+		case r.Record.Order.Token != o.Token || r.Running:
+			pending = append(pending, seat.Name+" has yet to stop etcd")
+		default:
+			present = append(present, r)
+		}
+	}
+	if len(pending) > 0 {
+		return wait(RuleRecovering, why+", which needs every member's promise: "+strings.Join(pending, "; "),
+			"bring those members back, or run 'etcdboot recover --lost NAME' to go on without them")
+	}
+
+	seed, fromSurvivor := o.Proposer, false
+	if survivors := slices.DeleteFunc(present, func(r Report) bool { return !r.holdsData() }); len(survivors) > 0 && o.Source == (record.Source{}) {
+		seed, fromSurvivor = slices.MaxFunc(survivors, byKnowledge).Name, true
+	}
+	if !o.AcceptLoss && !(fromSurvivor && Assess(f, nil).Lossless) {
+		return wait(RuleQuorumGone, why+" as lossless, but the stopped survivors cannot show that they hold every write",
+			"run 'etcdboot recover', which shows its source and asks first")
+	}
+	if seed != f.Self.Name {
+		return act(Recover, RuleRecovering, fmt.Sprintf("%s; %s is building the new cluster's first member", why, seed))
+	}
+	if obstacle := f.installObstacle(); obstacle.Exists() {
+		return blocked(obstacle)
+	}
+	rec := reborn(f.Self.Record)
+	rec.Launch.Token, rec.Lineage = o.Token, o.Lineage
+	from := sourceText(o.Source, fromSurvivor)
+	stage := Step{Effect: StageSeed, Record: rec, Order: o, FromSurvivor: fromSurvivor, Text: "build the new cluster's first member from " + from}
+	return act(Recover, RuleRecovering, fmt.Sprintf("%s, and every member has promised; the source is %s", why, from), launch(f, stage)...)
+}
+
+func sourceText(s record.Source, fromSurvivor bool) string {
+	switch {
+	case fromSurvivor:
+		return "this member's data, the latest that survives"
+	case s.Empty:
+		return "nothing: the cluster starts empty"
+	case s.File != "":
+		return "the file " + s.File
+	case s.Snapshot != "":
+		return "snapshot " + s.Snapshot
+	}
+	return "the newest good snapshot"
+}

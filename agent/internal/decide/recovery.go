@@ -1,0 +1,211 @@
+package decide
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/etcdboot/etcdboot/agent/internal/record"
+)
+
+// Assessment is what a recovery would have to work with.
+type Assessment struct {
+	// Survivors hold data that could seed the new cluster.
+	Survivors []string
+	// Missing are members that neither take part nor were declared lost.
+	Missing []string
+	// Lossless is true if the survivors hold every acknowledged write.
+	Lossless bool
+
+	present []Report
+	// latest is the record that knows most about the newest cluster.
+	latest record.Volume
+}
+
+// Assess takes stock of the members for a recovery, counting those named as gone.
+func Assess(f Facts, lost []string) Assessment {
+	var a Assessment
+	for _, r := range f.reports() {
+		if r.Disk == Unavailable || r.Disk == Foreign || r.Record.Left {
+			continue
+		}
+		a.present = append(a.present, r)
+		if r.holdsData() {
+			a.Survivors = append(a.Survivors, r.Name)
+		}
+	}
+	slices.SortFunc(a.present, func(x, y Report) int { return cmp.Compare(x.Name, y.Name) })
+	slices.Sort(a.Survivors)
+	if len(a.present) > 0 {
+		a.latest = slices.MaxFunc(a.present, byKnowledge).Record
+	}
+
+	var expected []string
+	for _, seat := range f.Self.Seats {
+		expected = append(expected, seat.Name)
+	}
+	for _, r := range a.present {
+		for _, m := range r.Record.Members {
+			if r.holdsData() && !m.Learner && m.Name != "" {
+				expected = append(expected, m.Name)
+			}
+		}
+	}
+	slices.Sort(expected)
+	for _, name := range slices.Compact(expected) {
+		r, answered := f.report(name)
+		if (!answered || r.Disk == Unavailable || r.Disk == Foreign) && !slices.Contains(lost, name) {
+			a.Missing = append(a.Missing, name)
+		}
+	}
+	a.Lossless = a.lossless(f)
+	return a
+}
+
+// holdsData reports whether the member's files could seed a cluster. A learner may have next to nothing.
+func (r Report) holdsData() bool {
+	me, listed := find(r.Record.Members, func(m record.Member) bool { return m.ID == r.Record.Launch.MemberID })
+	return (r.Disk == Intact || (r.Disk == Lost && r.Damage.Readable)) && !(listed && me.Learner)
+}
+
+// byKnowledge orders reports by how late a state of the cluster they know.
+func byKnowledge(a, b Report) int {
+	rank := func(yes bool) int {
+		if yes {
+			return 1
+		}
+		return 0
+	}
+	return cmp.Or(
+		cmp.Compare(a.Record.Lineage.Generation, b.Record.Lineage.Generation),
+		cmp.Compare(rank(a.holdsData()), rank(b.holdsData())),
+		cmp.Compare(rank(a.Record.Launched()), rank(b.Record.Launched())),
+		cmp.Compare(a.Position.Term, b.Position.Term),
+		cmp.Compare(a.Position.Index, b.Position.Index),
+		cmp.Compare(b.Name, a.Name),
+	)
+}
+
+func (a Assessment) voters() []record.Member {
+	return slices.DeleteFunc(slices.Clone(a.latest.Members), func(m record.Member) bool { return m.Learner })
+}
+
+// lossless reports whether the intact survivors meet every quorum of the newest cluster.
+func (a Assessment) lossless(f Facts) bool {
+	if f.Store.Lineage.Generation > a.latest.Lineage.Generation || f.superseded(a.latest.Launch.ClusterID) {
+		return false
+	}
+	voters, survivors := a.voters(), 0
+	for _, r := range a.present {
+		if r.Position.Reconfiguring {
+			return false
+		}
+		// A holder that has vanished may have become the seed, and acknowledged writes.
+		if order := r.Record.Order; !f.spent(order) && slices.ContainsFunc(order.Holders, func(d record.DiskID) bool { return !a.has(d) }) {
+			return false
+		}
+		if r.Disk == Intact && r.holdsData() && slices.ContainsFunc(voters, func(m record.Member) bool { return m.ID == r.Record.Launch.MemberID }) {
+			survivors++
+		}
+	}
+	return survivors > 0 && survivors > len(voters)-majority(len(voters))
+}
+
+func (a Assessment) has(disk record.DiskID) bool {
+	return slices.ContainsFunc(a.present, func(r Report) bool { return r.Record.Disk == disk })
+}
+
+// goneForGood says why quorum can never return, if that is certain.
+func (a Assessment) goneForGood(f Facts) (why string, gone bool) {
+	if len(a.Missing) > 0 || len(f.liveQuorums()) > 0 {
+		return "", false
+	}
+	if slices.ContainsFunc(a.present, func(r Report) bool { return r.Record.Order.Exists() && !f.spent(r.Record.Order) }) {
+		return "a recovery was begun, and a disk that took part in it is gone", true
+	}
+	voters := a.voters()
+	if len(voters) == 0 {
+		allGone := !slices.ContainsFunc(a.present, func(r Report) bool { return r.Disk == Intact || !f.provesLoss(r) })
+		return "every member's disk is blank or lost", allGone && (a.latest.Launched() || f.Store.Trace == Yes)
+	}
+	var lost []string
+	moved := 0
+	for _, v := range voters {
+		if holder, ok := f.holder(v.ID); ok {
+			if holder.PeerURL != v.PeerURL {
+				moved++
+			}
+		} else if r, ok := find(a.present, func(r Report) bool { return r.Name == v.Name || r.PeerURL == v.PeerURL }); ok && f.lostVoter(r, v, a.latest) {
+			lost = append(lost, r.Name)
+		}
+	}
+	left := len(voters) - len(lost)
+	if left < majority(len(voters)) {
+		slices.Sort(lost)
+		return fmt.Sprintf("%s lost the data of %d of %d voters", strings.Join(lost, " and "), len(lost), len(voters)), true
+	}
+	// Members at new addresses can reach one that stayed, but not each other.
+	return "every member has a new address, so none can reach another", len(voters) > 1 && moved == left
+}
+
+// lostVoter reports whether the member that answers in a voter's place shows that the voter is gone.
+func (f Facts) lostVoter(r Report, voter record.Member, latest record.Volume) bool {
+	switch {
+	case r.Disk == Blank && stored(r.Record, latest.Launch.Token):
+		// A founder that has yet to launch.
+		return false
+	case r.Disk == Intact && r.Record.Launch.ClusterID == latest.Launch.ClusterID:
+		// A successor under the same name: the list is out of date, not the cluster dead.
+		return false
+	case r.Disk == Lost && r.Record.Launch.MemberID == voter.ID:
+		return true
+	}
+	return r.PeerURL == voter.PeerURL && f.fixedAddress(r.Name)
+}
+
+// provesLoss is false for a blank disk behind a DNS name: the old machine may still be out there.
+func (f Facts) provesLoss(r Report) bool { return r.Disk == Lost || f.fixedAddress(r.Name) }
+
+func (f Facts) fixedAddress(name string) bool {
+	if name == f.Self.Name {
+		return f.FixedAddress
+	}
+	return slices.ContainsFunc(f.Peers, func(p Peer) bool { return p.Name == name && p.FixedAddress })
+}
+
+// recoverIfGone proposes a recovery if quorum is gone for good and the policy allows one.
+func recoverIfGone(f Facts) (Plan, bool) {
+	a := Assess(f, nil)
+	why, gone := a.goneForGood(f)
+	if !gone {
+		return Plan{}, false
+	}
+	why = "quorum is gone for good: " + why
+	switch {
+	case len(a.Survivors) == 0 && f.Store.Trace == Unknown:
+		return wait(RuleQuorumGone, why+"; no data survives here, and the backup store cannot be read: "+f.Store.Detail,
+			"make the store reachable; 'etcdboot snapshot list' tries it"), true
+	case len(a.Survivors) == 0 && f.Store.Snapshots == 0:
+		return wait(RuleQuorumGone, why+"; neither data nor a snapshot survives",
+			"attach an old disk, run 'etcdboot recover --snapshot FILE', or start over with 'etcdboot recover --empty'"), true
+	case !a.Lossless && !f.AutoRecover:
+		return wait(RuleQuorumGone, why+"; a recovery may lose the latest writes",
+			"attach the old disks again, or run 'etcdboot recover', which shows its source and asks first"), true
+	case a.Lossless:
+		why += "; the survivors hold every acknowledged write"
+	default:
+		why += "; 'recovery: auto' accepts that writes may be lost"
+	}
+	proposer := a.present[0].Name
+	if len(a.Survivors) > 0 {
+		proposer = a.Survivors[0]
+	}
+	if proposer != f.Self.Name {
+		return act(Recover, RuleQuorumGone, why+"; "+proposer+" leads"), true
+	}
+	if o := f.installObstacle(); o.Exists() {
+		return blocked(o), true
+	}
+	return act(Recover, RuleQuorumGone, why, promise(f, a.order(f, f.Fresh, record.Source{}, f.AutoRecover))...), true
+}

@@ -1,0 +1,92 @@
+package record
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/binary"
+	"slices"
+)
+
+// Seat is a member's place in a configuration, a charter or an order.
+type Seat struct {
+	Name    string `json:"name"`
+	PeerURL string `json:"peerURL"`
+	Disk    DiskID `json:"disk,omitempty"`
+}
+
+// Charter is the agreement to found a cluster on exactly these disks.
+type Charter struct {
+	Token Token `json:"token"`
+	// Seats are in the order of their names.
+	Seats []Seat `json:"seats"`
+}
+
+// Names reports whether the disk is one of the founders.
+func (c Charter) Names(disk DiskID) bool { return seated(c.Seats, disk) }
+
+// ClusterID is the ID of the cluster that the charter founds.
+func (c Charter) ClusterID() ID { return derive(c.Token, "") }
+
+// MemberID is the ID of the founder with this name.
+func (c Charter) MemberID(name string) ID { return derive(c.Token, name) }
+
+// Members is the member list that the cluster starts with.
+func (c Charter) Members() []Member {
+	members := make([]Member, len(c.Seats))
+	for i, seat := range c.Seats {
+		members[i] = Member{ID: c.MemberID(seat.Name), Name: seat.Name, PeerURL: seat.PeerURL}
+	}
+	SortMembers(members)
+	return members
+}
+
+// SortMembers puts a member list in the order in which it is stored.
+func SortMembers(members []Member) {
+	slices.SortFunc(members, func(a, b Member) int { return cmp.Compare(a.ID, b.ID) })
+}
+
+func derive(token Token, name string) ID {
+	sum := sha256.Sum256([]byte(string(token) + "\x00" + name))
+	return ID(binary.BigEndian.Uint64(sum[:]))
+}
+
+func seated(seats []Seat, disk DiskID) bool {
+	return slices.ContainsFunc(seats, func(s Seat) bool { return s.Disk == disk })
+}
+
+// Order is the agreement to replace a cluster by one recovered from it.
+type Order struct {
+	Token Token `json:"token"`
+	// Sequence, then Token, ranks rival orders. A disk only ever moves up.
+	Sequence int `json:"sequence"`
+	// Lineage is that of the cluster to be built.
+	Lineage Lineage `json:"lineage"`
+	// Seats must all store the order before the seed is built.
+	Seats []Seat `json:"seats"`
+	// Holders are the seated disks that had data, and so may have become the seed.
+	Holders []DiskID `json:"holders,omitempty"`
+	// Proposer builds the seed unless a survivor does.
+	Proposer string `json:"proposer"`
+	Source   Source `json:"source,omitzero"`
+	// AcceptLoss is set by an operator's word, or by `recovery: auto`.
+	AcceptLoss bool `json:"acceptLoss,omitempty"`
+}
+
+// Source says what to recover from. The zero value means the best there is.
+type Source struct {
+	// Snapshot is a name in the store, and File a path on the proposer.
+	Snapshot string `json:"snapshot,omitempty"`
+	File     string `json:"file,omitempty"`
+	Empty    bool   `json:"empty,omitempty"`
+}
+
+// Exists reports whether there is an order at all.
+func (o Order) Exists() bool { return o.Token != "" }
+
+// Names reports whether the disk takes part.
+func (o Order) Names(disk DiskID) bool { return seated(o.Seats, disk) }
+
+// Outranks reports whether a disk that holds other must move to o.
+func (o Order) Outranks(other Order) bool {
+	return cmp.Or(cmp.Compare(o.Sequence, other.Sequence), cmp.Compare(o.Token, other.Token)) > 0
+}

@@ -1,0 +1,176 @@
+// Package record defines what the agent stores about a member, and its format.
+package record
+
+import (
+	"slices"
+	"strconv"
+)
+
+// Format is the version of the volume and machine records that this release writes.
+const Format = 1
+
+// ID is an etcd member or cluster ID, written in hexadecimal as etcd prints it.
+type ID uint64
+
+func (id ID) String() string { return strconv.FormatUint(uint64(id), 16) }
+
+// MarshalText implements encoding.TextMarshaler.
+func (id ID) MarshalText() ([]byte, error) { return []byte(id.String()), nil }
+
+// UnmarshalText implements encoding.TextUnmarshaler.
+func (id *ID) UnmarshalText(text []byte) error {
+	n, err := strconv.ParseUint(string(text), 16, 64)
+	*id = ID(n)
+	return err
+}
+
+// DiskID is drawn at random when a disk gets its first record.
+type DiskID string
+
+// Token is drawn at random for every founding and every recovery.
+type Token string
+
+// Volume is the record on the data volume.
+type Volume struct {
+	Format  int    `json:"format"`
+	Cluster string `json:"cluster"`
+	Member  string `json:"member"`
+	Disk    DiskID `json:"disk"`
+	// Address is the member's last address, for when the configuration no longer lists it.
+	Address string `json:"address,omitempty"`
+	// Home is where the record was first written. A copy has another.
+	Home Home `json:"home,omitzero"`
+
+	// Charters are those this disk has stored; only the last is in force.
+	Charters []Charter `json:"charters,omitempty"`
+	// Joining is set before asking for a learner, so that an unclear answer can be resumed.
+	Joining Joining `json:"joining,omitzero"`
+	// Launch is the member that this disk holds, or last held.
+	Launch  Launch  `json:"launch,omitzero"`
+	Lineage Lineage `json:"lineage,omitzero"`
+	// Members is the last member list seen.
+	Members []Member `json:"members,omitempty"`
+
+	// Condemned says why the data must never run again.
+	Condemned Damage `json:"condemned,omitzero"`
+	// Order is a recovery for whose sake this member promises not to start etcd.
+	Order Order `json:"order,omitzero"`
+	// Superseded is set once a cluster recovered from this one has been seen.
+	Superseded bool `json:"superseded,omitempty"`
+	// SplitBrain is set if this cluster still had quorum then.
+	SplitBrain bool `json:"splitBrain,omitempty"`
+	// Left is the tombstone of `leave`.
+	Left bool `json:"left,omitempty"`
+	// Rejoins counts rejoins since the member last stayed in its cluster for a while.
+	Rejoins int `json:"rejoins,omitempty"`
+}
+
+// Launched reports whether etcd may ever have run for this record.
+func (v Volume) Launched() bool { return v.Launch.MemberID != 0 }
+
+// Charter returns the charter in force, if there is one.
+func (v Volume) Charter() (Charter, bool) {
+	if len(v.Charters) == 0 {
+		return Charter{}, false
+	}
+	return v.Charters[len(v.Charters)-1], true
+}
+
+// Home tells a directory from its copies. An empty field is unknown.
+type Home struct {
+	// Serial is the volume's serial number or WWN.
+	Serial string `json:"serial,omitempty"`
+	// Inode is the directory's inode number and birth time.
+	Inode string `json:"inode,omitempty"`
+}
+
+// Differs reports whether the two are known to be different places.
+func (h Home) Differs(o Home) bool {
+	return knownToDiffer(h.Serial, o.Serial) || knownToDiffer(h.Inode, o.Inode)
+}
+
+func knownToDiffer(a, b string) bool { return a != "" && b != "" && a != b }
+
+// Joining names the cluster that was asked for a learner at a peer URL.
+type Joining struct {
+	ClusterID ID     `json:"clusterID"`
+	PeerURL   string `json:"peerURL"`
+}
+
+// Launch is the identity that the agent wrote into etcd's first WAL.
+type Launch struct {
+	ClusterID ID `json:"clusterID"`
+	MemberID  ID `json:"memberID"`
+	// Token is the charter's or the recovery's; a joiner has none.
+	Token Token `json:"token,omitempty"`
+	// Home is that of etcd's WAL directory.
+	Home Home `json:"home,omitzero"`
+}
+
+// Lineage places a cluster among those it was recovered from.
+type Lineage struct {
+	Generation int `json:"generation"`
+	// Floor is the revision at which this generation began.
+	Floor     int64 `json:"floor"`
+	Ancestors []ID  `json:"ancestors,omitempty"`
+}
+
+// Merge returns a lineage that is at least as late as both.
+func (l Lineage) Merge(o Lineage) Lineage {
+	ancestors := slices.Concat(l.Ancestors, o.Ancestors)
+	slices.Sort(ancestors)
+	return Lineage{max(l.Generation, o.Generation), max(l.Floor, o.Floor), slices.Compact(ancestors)}
+}
+
+// Next is the lineage of a cluster recovered from the given one, which has this lineage.
+func (l Lineage) Next(clusterID ID) Lineage {
+	next := Lineage{Generation: l.Generation + 1}
+	if clusterID != 0 {
+		next.Ancestors = []ID{clusterID}
+	}
+	return l.Merge(next)
+}
+
+// Member is one entry of etcd's member list. One that never started has no name.
+type Member struct {
+	ID      ID     `json:"id"`
+	Name    string `json:"name,omitempty"`
+	PeerURL string `json:"peerURL"`
+	Learner bool   `json:"learner,omitempty"`
+}
+
+// Label is the member's name, or its peer URL until it has one.
+func (m Member) Label() string {
+	if m.Name != "" {
+		return m.Name
+	}
+	return m.PeerURL
+}
+
+// Damage says why data cannot run as the member it was.
+type Damage struct {
+	Reason string `json:"reason"`
+	// Readable data may still be the source of a recovery.
+	Readable bool `json:"readable,omitempty"`
+}
+
+// Machine is the record on the root disk. It outlives the loss of the volume.
+type Machine struct {
+	Format int `json:"format"`
+	// Owner is the machine that wrote it. On any other, it came with the image.
+	Owner  MachineID `json:"owner"`
+	Volume Volume    `json:"volume"`
+	// Index is a raft index that the member's WAL is known to have reached.
+	Index uint64 `json:"index,omitempty"`
+}
+
+// MachineID identifies a machine. An empty field is unknown.
+type MachineID struct {
+	Machine  string `json:"machine,omitempty"`
+	Instance string `json:"instance,omitempty"`
+}
+
+// Differs reports whether the two are known to be different machines.
+func (m MachineID) Differs(o MachineID) bool {
+	return knownToDiffer(m.Machine, o.Machine) || knownToDiffer(m.Instance, o.Instance)
+}
