@@ -1,0 +1,46 @@
+package lab
+
+import (
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/pem"
+	"time"
+)
+
+// makeCA uses only the standard library, so that the agent's PKI is not its own judge.
+func (c *Cluster) makeCA() {
+	c.t.Helper()
+	ca := c.sign(&x509.Certificate{
+		Subject: pkix.Name{CommonName: "lab CA"}, IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign,
+	}, nil)
+	key, err := x509.MarshalPKCS8PrivateKey(ca.PrivateKey)
+	c.must(err)
+	c.WriteFile(CACertFile, string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: ca.Leaf.Raw})))
+	c.WriteFile(CAKeyFile, string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})))
+
+	client := c.sign(&x509.Certificate{
+		Subject: pkix.Name{CommonName: "lab"}, KeyUsage: x509.KeyUsageDigitalSignature,
+		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
+	}, &ca)
+	c.TLS = &tls.Config{Certificates: []tls.Certificate{client}, RootCAs: x509.NewCertPool(), MinVersion: tls.VersionTLS12}
+	c.TLS.RootCAs.AddCert(ca.Leaf)
+}
+
+func (c *Cluster) sign(template *x509.Certificate, issuer *tls.Certificate) tls.Certificate {
+	c.t.Helper()
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	c.must(err)
+	template.NotBefore, template.NotAfter = time.Now().AddDate(-5, 0, 0), time.Now().AddDate(10, 0, 0)
+	if issuer == nil {
+		issuer = &tls.Certificate{Leaf: template, PrivateKey: key}
+	}
+	der, err := x509.CreateCertificate(rand.Reader, template, issuer.Leaf, key.Public(), issuer.PrivateKey)
+	c.must(err)
+	leaf, err := x509.ParseCertificate(der)
+	c.must(err)
+	return tls.Certificate{Certificate: [][]byte{der}, PrivateKey: key, Leaf: leaf}
+}
