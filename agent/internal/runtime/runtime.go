@@ -45,4 +45,6 @@ type State struct {
 	Exits int
 	// LastOutput is the end of what etcd said before its last exit, where the runtime has it.
 	LastOutput string
+	// Warning names something that does not stop etcd but needs an operator, such as a duplicate manifest.
+	Warning string
 }

@@ -1,0 +1,66 @@
+package etcd
+
+import (
+	"regexp"
+	"strings"
+)
+
+// DefaultImage is the repository that kubeadm uses.
+const DefaultImage = "registry.k8s.io/etcd"
+
+// ImageFor returns the full reference of version v in a repository, in that registry's own tag form.
+// A reference that has a tag or digest already is returned as it is; "" means DefaultImage.
+func ImageFor(image string, v Version) string {
+	if image == "" {
+		image = DefaultImage
+	}
+	if _, tag := splitTag(image); tag != "" || strings.Contains(image, "@") {
+		return image
+	}
+	switch {
+	case builtByKubernetes(image):
+		return image + ":" + v.String() + "-0"
+	case strings.Contains(image, "bitnami"):
+		return image + ":" + v.String()
+	}
+	return image + ":v" + v.String()
+}
+
+// builtByKubernetes recognises Kubernetes' registry, and the mirrors that keep its name in their path.
+func builtByKubernetes(image string) bool {
+	for part := range strings.SplitSeq(image, "/") {
+		switch part {
+		case "registry.k8s.io", "k8s.gcr.io", "google_containers", "google-containers":
+			return true
+		}
+	}
+	return false
+}
+
+var versionTag = regexp.MustCompile(`^v?(\d+\.\d+\.\d+)($|[-_])`)
+
+// ImageVersion reads the etcd version from a reference's tag, such as 3.5.21-0 or v3.5.21-arm64.
+func ImageVersion(ref string) (Version, bool) {
+	_, tag := splitTag(ref)
+	match := versionTag.FindStringSubmatch(tag)
+	if match == nil {
+		return Version{}, false
+	}
+	v, err := ParseVersion(match[1])
+	return v, err == nil
+}
+
+// ImageRepository returns a reference without its tag and digest.
+func ImageRepository(ref string) string {
+	repository, _ := splitTag(ref)
+	return repository
+}
+
+func splitTag(ref string) (repository, tag string) {
+	ref, _, _ = strings.Cut(ref, "@")
+	// A colon before the last slash is the registry's port.
+	if colon := strings.LastIndex(ref, ":"); colon > strings.LastIndex(ref, "/") {
+		return ref[:colon], ref[colon+1:]
+	}
+	return ref, ""
+}
