@@ -1,0 +1,172 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/etcdboot/etcdboot/agent/internal/hostfs"
+)
+
+// DefaultFile is the host path of the first layer.
+const DefaultFile = "/etc/etcdboot/config.yaml"
+
+// Layer is one document of a configuration.
+type Layer struct {
+	// Name is what problems call it.
+	Name string
+	Data []byte
+}
+
+// Paths returns where this process opens the configuration file, which need
+// not exist, and the drop-ins beside it, in the order in which they apply.
+// An empty file means DefaultFile under the root. Any other is taken as typed
+// if it exists, and else under the root.
+func Paths(root hostfs.Root, file string) (main string, dropIns []string, err error) {
+	open := func(name string) string { return root.Path(name) }
+	if file == "" {
+		file = DefaultFile
+	} else if _, err := os.Stat(file); err == nil || root.IsHost() {
+		open = filepath.Clean
+	}
+	dir := path.Join(path.Dir(file), "config.d")
+	entries, err := os.ReadDir(open(dir))
+	if errors.Is(err, fs.ErrNotExist) {
+		err = nil
+	}
+	for _, entry := range entries {
+		name := entry.Name()
+		if ext := path.Ext(name); (ext == ".yaml" || ext == ".yml") && !strings.HasPrefix(name, ".") {
+			dropIns = append(dropIns, open(path.Join(dir, name)))
+		}
+	}
+	if main = open(file); slices.Contains(dropIns, main) {
+		dropIns = nil
+	}
+	return main, dropIns, err
+}
+
+// ReadFiles reads the layers that Paths names. Only the default file may be absent.
+func ReadFiles(root hostfs.Root, file string) ([]Layer, error) {
+	main, dropIns, err := Paths(root, file)
+	if err != nil {
+		return nil, unreadable(main, err)
+	}
+	var layers []Layer
+	room := MaxSize
+	for i, name := range append([]string{main}, dropIns...) {
+		data, err := readAtMost(name, room+1)
+		if i == 0 && file == "" && errors.Is(err, fs.ErrNotExist) {
+			continue
+		} else if err != nil {
+			return nil, unreadable(name, err)
+		}
+		if room -= len(data); room < 0 {
+			return nil, tooLarge(name)
+		}
+		layers = append(layers, Layer{name, data})
+	}
+	return layers, nil
+}
+
+func readAtMost(name string, limit int) ([]byte, error) {
+	f, err := os.Open(name)
+	if err != nil {
+		return nil, err
+	}
+	data, err := io.ReadAll(io.LimitReader(f, int64(limit)))
+	return data, errors.Join(err, f.Close())
+}
+
+func unreadable(name string, err error) Problems {
+	var pathErr *fs.PathError
+	if errors.As(err, &pathErr) {
+		name, err = pathErr.Path, pathErr.Err
+	}
+	suggestion := "name a readable file with --config"
+	if errors.Is(err, fs.ErrPermission) {
+		suggestion = "run this as root"
+	}
+	return Problems{{Position: Position{File: name}, Message: "cannot be read: " + err.Error(), Suggestion: suggestion}}
+}
+
+func tooLarge(name string) Problems {
+	return Problems{{Position: Position{File: name}, Message: "the configuration is larger than 1 MiB", Suggestion: "check that this is the right file"}}
+}
+
+// UserDataLayers names the #etcdboot documents of user-data.
+func UserDataLayers(documents [][]byte) []Layer {
+	var layers []Layer
+	for i, data := range documents {
+		name := "user-data"
+		if len(documents) > 1 {
+			name = fmt.Sprintf("user-data#%d", i+1)
+		}
+		layers = append(layers, Layer{name, data})
+	}
+	return layers
+}
+
+// combine lays each layer over those before it. It returns nil if one has no clear meaning.
+func combine(layers []Layer) (*node, Problems) {
+	top := &node{kind: mapping}
+	var problems Problems
+	size, broken := 0, false
+	for i, layer := range layers {
+		if size += len(layer.Data); size > MaxSize {
+			return nil, tooLarge(layer.Name)
+		}
+		if i == 0 {
+			top.at = Position{layer.Name, 1}
+		}
+		d := document{name: layer.Name, anchors: map[string]*node{}}
+		if n := d.parse(layer.Data); n != nil {
+			overlay(top, n, true)
+		}
+		problems, broken = append(problems, d.problems...), broken || d.broken
+	}
+	if broken {
+		return nil, problems
+	}
+	return top, problems
+}
+
+// overlay merges mappings key by key and clusters by name, and replaces all else.
+func overlay(under, over *node, top bool) {
+	for _, value := range over.children {
+		switch old := under.child(value.key); {
+		case old == nil:
+			under.children = append(under.children, value)
+		case old.kind == mapping && value.kind == mapping:
+			overlay(old, value, false)
+		case top && value.key == "clusters" && old.kind == sequence && value.kind == sequence:
+			overlayClusters(old, value)
+		default:
+			*old = *value
+			old.unsets = value.kind == null
+		}
+	}
+}
+
+func overlayClusters(under, over *node) {
+	// Each earlier cluster matches once, so that a name repeated in one layer is still reported.
+	earlier := slices.Clone(under.children)
+	for _, cluster := range over.children {
+		name := cluster.child("name")
+		i := slices.IndexFunc(earlier, func(c *node) bool {
+			return name != nil && c.child("name") != nil && c.child("name").text == name.text
+		})
+		if i < 0 {
+			under.children = append(under.children, cluster)
+			continue
+		}
+		overlay(earlier[i], cluster, false)
+		earlier = slices.Delete(earlier, i, i+1)
+	}
+}
