@@ -1,0 +1,101 @@
+package backup
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/etcdboot/etcdboot/agent/internal/config"
+	"github.com/etcdboot/etcdboot/agent/internal/crashpoint"
+)
+
+// leftoverAge is how much older than a published snapshot an unpublished one must be to count as abandoned.
+const leftoverAge = 24 * time.Hour
+
+// Prune deletes the snapshots that retention does not keep. Before it deletes any, it reads the
+// best one back from the store, so that what stays is known to be good. If it met damage on the way,
+// it prunes around it and returns an error that wraps ErrDamaged.
+func (r *Repository) Prune(ctx context.Context) error {
+	all, leftovers, err := r.listOwn(ctx)
+	if err != nil {
+		return err
+	}
+	good := slices.DeleteFunc(slices.Clone(all), func(s Snapshot) bool { return s.Damage != "" || s.format != formatVersion })
+	var damage []error
+	for len(retain(good, r.config.Keep)) < len(good) {
+		err := r.VerifyStored(ctx, good[0])
+		if err == nil {
+			break
+		} else if !errors.Is(err, ErrDamaged) {
+			return fmt.Errorf("nothing was pruned: %w", err)
+		}
+		damage, good = append(damage, err), good[1:]
+	}
+	if len(good) == 0 {
+		return nil
+	}
+
+	kept := retain(good, r.config.Keep)
+	oldestKept := slices.MinFunc(kept, func(a, b Snapshot) int { return a.Taken.Compare(b.Taken) }).Taken
+	for _, s := range slices.Backward(all) {
+		named := func(other Snapshot) bool { return other.Name == s.Name }
+		// A damaged snapshot stays as evidence until retention has moved past it.
+		evidence := !slices.ContainsFunc(good, named) && !s.Taken.Before(oldestKept)
+		if s.format > formatVersion || evidence || slices.ContainsFunc(kept, named) {
+			continue
+		}
+		if err := r.delete(ctx, s); err != nil {
+			return err
+		}
+	}
+	for _, l := range leftovers {
+		if good[0].Taken.Sub(l.taken) > leftoverAge {
+			if err := r.store.Delete(ctx, l.key); err != nil {
+				return err
+			}
+		}
+	}
+	return errors.Join(damage...)
+}
+
+// delete unpublishes first, so that a kill leaves a leftover and never a listed snapshot with no data.
+func (r *Repository) delete(ctx context.Context, s Snapshot) error {
+	if err := r.store.Delete(ctx, r.metadataKey(s.Name)); err != nil {
+		return err
+	}
+	crashpoint.Pass("unpublishing a snapshot")
+	return r.store.Delete(ctx, r.dataKey(s.Name, s.Encrypted))
+}
+
+// retain picks from snapshots that are sorted best first. It counts only the hours, days and weeks
+// that have a snapshot and reads no clock, so neither an outage nor a wrong clock can empty the store.
+// The best of every generation stays: it is the state before a recovery.
+func retain(good []Snapshot, keep config.Retention) []Snapshot {
+	const day = 24 * time.Hour
+	tiers := []struct {
+		period time.Duration
+		count  int
+		seen   map[time.Time]bool
+	}{
+		{time.Hour, keep.Hourly, map[time.Time]bool{}},
+		{day, keep.Daily, map[time.Time]bool{}},
+		{7 * day, keep.Weekly, map[time.Time]bool{}}, // Truncate counts from a Monday
+	}
+	var kept []Snapshot
+	clusters := map[uint64]bool{}
+	for i, s := range good {
+		wanted := i < keep.Last || i == 0 || s.Generation != good[i-1].Generation || !clusters[s.ClusterID]
+		clusters[s.ClusterID] = true
+		for _, tier := range tiers {
+			if period := s.Taken.UTC().Truncate(tier.period); !tier.seen[period] && len(tier.seen) < tier.count {
+				tier.seen[period], wanted = true, true
+			}
+		}
+		if wanted {
+			kept = append(kept, s)
+		}
+	}
+	return kept
+}

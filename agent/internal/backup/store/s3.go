@@ -1,0 +1,192 @@
+package store
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"path"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/aws/retry"
+	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
+	awsconfig "github.com/aws/aws-sdk-go-v2/config"
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+	"github.com/aws/smithy-go"
+	"github.com/aws/smithy-go/logging"
+
+	"github.com/etcdboot/etcdboot/agent/internal/config"
+)
+
+const (
+	attempts   = 5
+	maxBackoff = time.Second
+)
+
+// bucket is a store in S3, or in anything that speaks its API.
+type bucket struct {
+	config       config.Backup
+	name, prefix string
+
+	mu  sync.Mutex
+	api *s3.Client
+}
+
+// client is made on first use, because finding the region may ask the metadata service.
+func (b *bucket) client(ctx context.Context) (*s3.Client, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.api != nil {
+		return b.api, nil
+	}
+	options := []func(*awsconfig.LoadOptions) error{
+		awsconfig.WithRegion(b.config.Region),
+		awsconfig.WithLogger(logging.Nop{}),
+		awsconfig.WithHTTPClient(awshttp.NewBuildableClient().
+			WithDialerOptions(func(d *net.Dialer) { d.Timeout = 5 * time.Second }).
+			WithTransportOptions(func(t *http.Transport) { t.ResponseHeaderTimeout = time.Minute })),
+	}
+	if cmp.Or(b.config.Endpoint, os.Getenv("AWS_ENDPOINT_URL_S3"), os.Getenv("AWS_ENDPOINT_URL")) == "" {
+		options = append(options, awsconfig.WithEC2IMDSRegion())
+	}
+	cfg, err := awsconfig.LoadDefaultConfig(ctx, options...)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w; outside EC2 set backup.region", b.config.Store, err)
+	}
+	cfg.Region = cmp.Or(cfg.Region, "us-east-1")
+	b.api = s3.NewFromConfig(cfg, func(o *s3.Options) {
+		if b.config.Endpoint != "" {
+			o.BaseEndpoint = &b.config.Endpoint
+		}
+		o.UsePathStyle = b.config.PathStyle
+		// Not every compatible server knows the newer checksums; all check Content-MD5.
+		o.RequestChecksumCalculation = aws.RequestChecksumCalculationWhenRequired
+		o.ResponseChecksumValidation = aws.ResponseChecksumValidationWhenRequired
+		o.Retryer = retry.NewStandard(func(r *retry.StandardOptions) { r.MaxAttempts, r.MaxBackoff = attempts, maxBackoff })
+	})
+	return b.api, nil
+}
+
+func (b *bucket) key(key string) *string { return aws.String(path.Join(b.prefix, key)) }
+
+// explain adds the next step to the errors that have one.
+func (b *bucket) explain(verb, key string, err error) error {
+	if err == nil {
+		return nil
+	}
+	var hint string
+	if api, ok := errors.AsType[smithy.APIError](err); ok {
+		switch api.ErrorCode() {
+		case "NoSuchKey":
+			if verb == "read" {
+				return fmt.Errorf("%s is %w", key, ErrNotFound)
+			}
+		case "NoSuchBucket":
+			hint = "; create the bucket, or correct backup.store"
+		case "PermanentRedirect", "AuthorizationHeaderMalformed":
+			hint = "; set backup.region to the bucket's region"
+		case "AccessDenied", "Forbidden":
+			hint = "; allow s3:ListBucket, s3:GetObject, s3:PutObject, s3:DeleteObject and s3:AbortMultipartUpload"
+		}
+	}
+	return fmt.Errorf("%s s3://%s/%s: %w%s", verb, b.name, *b.key(key), err, hint)
+}
+
+func (b *bucket) List(ctx context.Context, dir string) ([]Entry, error) {
+	api, err := b.client(ctx)
+	if err != nil {
+		return nil, err
+	}
+	prefix := *b.key(dir)
+	if prefix != "" {
+		prefix += "/"
+	}
+	var entries []Entry
+	pages := s3.NewListObjectsV2Paginator(api, &s3.ListObjectsV2Input{Bucket: &b.name, Prefix: &prefix, Delimiter: aws.String("/")})
+	for pages.HasMorePages() {
+		page, err := pages.NextPage(ctx)
+		if err != nil {
+			return nil, b.explain("list", dir, err)
+		}
+		// Some other web server's "200 OK" parses as a listing with nothing in it.
+		if page.Name == nil && page.IsTruncated == nil {
+			return nil, b.explain("list", dir, errors.New("the answer is not an S3 listing; check backup.endpoint"))
+		}
+		for _, object := range page.Contents {
+			if name := strings.TrimPrefix(aws.ToString(object.Key), prefix); name != "" {
+				entries = append(entries, Entry{Name: name, Size: aws.ToInt64(object.Size), Modified: aws.ToTime(object.LastModified)})
+			}
+		}
+		for _, sub := range page.CommonPrefixes {
+			entries = append(entries, Entry{Name: strings.TrimSuffix(strings.TrimPrefix(aws.ToString(sub.Prefix), prefix), "/"), IsDir: true})
+		}
+	}
+	slices.SortFunc(entries, func(a, b Entry) int { return cmp.Compare(a.Name, b.Name) })
+	return slices.Compact(entries), nil
+}
+
+func (b *bucket) Get(ctx context.Context, key string) (io.ReadCloser, error) {
+	api, err := b.client(ctx)
+	if err != nil {
+		return nil, err
+	}
+	out, err := api.GetObject(ctx, &s3.GetObjectInput{Bucket: &b.name, Key: b.key(key)})
+	if err != nil {
+		return nil, b.explain("read", key, err)
+	}
+	return &download{ReadCloser: out.Body, resume: func(offset int64) (io.ReadCloser, error) {
+		rest, err := api.GetObject(ctx, &s3.GetObjectInput{
+			Bucket: &b.name, Key: b.key(key), IfMatch: out.ETag, Range: aws.String(fmt.Sprintf("bytes=%d-", offset)),
+		})
+		if err != nil {
+			return nil, b.explain("resume", key, err)
+		}
+		if rest.ContentRange == nil {
+			return nil, errors.Join(b.explain("resume", key, errors.New("the server ignored the range")), rest.Body.Close())
+		}
+		return rest.Body, nil
+	}}, nil
+}
+
+// download picks up where a broken connection left off; the SDK retries only until the headers arrive.
+type download struct {
+	io.ReadCloser
+	resume func(offset int64) (io.ReadCloser, error)
+	offset int64
+	breaks int
+}
+
+func (d *download) Read(p []byte) (int, error) {
+	n, err := d.ReadCloser.Read(p)
+	d.offset += int64(n)
+	if err == nil || err == io.EOF {
+		return n, err
+	}
+	if d.breaks++; d.breaks >= attempts {
+		return n, fmt.Errorf("the download broke %d times: %w", d.breaks, err)
+	}
+	rest, err := d.resume(d.offset)
+	if err != nil {
+		return n, err
+	}
+	_ = d.Close()
+	d.ReadCloser = rest
+	return n, nil
+}
+
+func (b *bucket) Delete(ctx context.Context, key string) error {
+	api, err := b.client(ctx)
+	if err != nil {
+		return err
+	}
+	_, err = api.DeleteObject(ctx, &s3.DeleteObjectInput{Bucket: &b.name, Key: b.key(key)})
+	return b.explain("delete", key, err)
+}

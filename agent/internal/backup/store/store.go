@@ -1,0 +1,52 @@
+// Package store keeps objects in a directory or in an S3 bucket.
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/url"
+	"path"
+	"strings"
+	"time"
+
+	"github.com/etcdboot/etcdboot/agent/internal/config"
+	"github.com/etcdboot/etcdboot/agent/internal/hostfs"
+)
+
+// ErrNotFound means that the store answered, and holds no such object. Every other error means unknown.
+var ErrNotFound = errors.New("not in the store")
+
+// Store holds objects under keys whose parts are separated by slashes.
+type Store interface {
+	// List returns what lies directly in dir ("" is the top), by name. A dir with nothing in it is no error.
+	List(ctx context.Context, dir string) ([]Entry, error)
+	// Get opens an object.
+	Get(ctx context.Context, key string) (io.ReadCloser, error)
+	// Put makes an object appear whole and durable, or, if r fails, not at all.
+	Put(ctx context.Context, key string, r io.Reader) error
+	// Delete removes an object. A missing one is no error.
+	Delete(ctx context.Context, key string) error
+}
+
+// Entry is an object or a directory.
+type Entry struct {
+	Name     string
+	IsDir    bool
+	Size     int64
+	Modified time.Time
+}
+
+// Open does no I/O.
+func Open(root hostfs.Root, c config.Backup) (Store, error) {
+	u, err := url.Parse(c.Store)
+	switch {
+	case err != nil:
+	case u.Scheme == "file" && u.Host == "" && path.IsAbs(u.Path):
+		return &directory{root: root, path: path.Clean(u.Path)}, nil
+	case u.Scheme == "s3" && u.Host != "":
+		return &bucket{config: c, name: u.Host, prefix: strings.Trim(u.Path, "/")}, nil
+	}
+	return nil, fmt.Errorf("backup store %q: expected file:///absolute/path or s3://bucket/prefix", c.Store)
+}
