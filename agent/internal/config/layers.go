@@ -101,12 +101,15 @@ func tooLarge(name string) Problems {
 }
 
 // UserDataLayers names the #etcdboot documents of user-data.
-func UserDataLayers(documents [][]byte) []Layer {
+func UserDataLayers(documents [][]byte) []Layer { return NamedLayers("user-data", documents) }
+
+// NamedLayers names documents that share one source, numbering them if there are several.
+func NamedLayers(source string, documents [][]byte) []Layer {
 	var layers []Layer
 	for i, data := range documents {
-		name := "user-data"
+		name := source
 		if len(documents) > 1 {
-			name = fmt.Sprintf("user-data#%d", i+1)
+			name = fmt.Sprintf("%s#%d", source, i+1)
 		}
 		layers = append(layers, Layer{name, data})
 	}

@@ -60,13 +60,17 @@ func (c *Config) Source() Source {
 
 // Peek checks layers that later ones will complete, and returns where they say
 // that metadata is. It reports what is wrong with each key, but not what is
-// missing or at odds with another key. The error is Problems.
+// missing or at odds with another key. The error is Problems; the Source is
+// zero if they leave it in doubt.
 func Peek(layers []Layer) (Source, error) {
 	f, d := decode(layers)
-	if len(d.problems) > 0 {
+	switch {
+	case len(d.problems) == 0:
+		return f.Source(), nil
+	case f == nil || !d.good("platform", "tinkerbell", "tinkerbell.metadataURL"):
 		return Source{}, d.problems.sorted()
 	}
-	return f.Source(), nil
+	return f.Source(), d.problems.sorted()
 }
 
 func decode(layers []Layer) (*file, *decoder) {

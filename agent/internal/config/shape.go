@@ -127,7 +127,9 @@ func (d *decoder) unknownKey(n *node, parent string, fields []field, names []str
 }
 
 // optional allocates its object only when the key is given.
-func optional[T interface{ Volume | Backup | Discovery | PKI }](into **T, shapeOf func(*T) shape) shape {
+func optional[T interface {
+	Volume | Backup | Discovery | PKI
+}](into **T, shapeOf func(*T) shape) shape {
 	v := new(T)
 	s := shapeOf(v)
 	return shape{s.kind, func(d *decoder, n *node, key string) {
