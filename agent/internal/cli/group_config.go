@@ -2,4 +2,6 @@ package cli
 
 import "github.com/spf13/cobra"
 
-func configCommands(_ *globals) []*cobra.Command { return nil }
+func configCommands(g *globals) []*cobra.Command {
+	return []*cobra.Command{validateCommand(g), schemaCommand()}
+}
