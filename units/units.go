@@ -1,0 +1,65 @@
+// Package units holds etcdboot's systemd units and its sysusers entry.
+package units
+
+import (
+	"bytes"
+	_ "embed"
+	"path"
+)
+
+// Unit names.
+const (
+	// Agent is the only unit to enable. It is wanted by multi-user.target.
+	Agent = "etcdboot.service"
+	// Etcd is the template that the agent starts, once for each cluster.
+	Etcd = "etcdboot-etcd@.service"
+	// Ready is the target that other units can order after.
+	Ready = "etcdboot-ready.target"
+	// Wait is the service behind Ready.
+	Wait = "etcdboot-wait.service"
+)
+
+// Binary is where the units expect etcdboot unless they are told otherwise.
+const Binary = "/usr/bin/etcdboot"
+
+// The prefixes under which systemd looks for units and sysusers entries.
+const (
+	// Vendor is for packages and system extensions.
+	Vendor = "/usr/lib"
+	// Local is for hosts whose /usr is read-only.
+	Local = "/etc"
+)
+
+var (
+	//go:embed etcdboot.service
+	agent []byte
+	//go:embed etcdboot-etcd@.service
+	etcd []byte
+	//go:embed etcdboot-ready.target
+	ready []byte
+	//go:embed etcdboot-wait.service
+	wait []byte
+	//go:embed etcdboot.sysusers
+	sysusers []byte
+)
+
+// File is a file to install, with mode 0644, at a host path.
+type File struct {
+	Path string
+	Data []byte
+}
+
+// Files returns every file under a prefix (Vendor or Local), for etcdboot at the host path binary.
+// That path is written into the units as it is, so it must hold no space, quote, $ or %.
+func Files(prefix, binary string) []File {
+	unit := func(name string, data []byte) File {
+		return File{path.Join(prefix, "systemd/system", name), bytes.ReplaceAll(data, []byte(Binary), []byte(binary))}
+	}
+	return []File{
+		unit(Agent, agent), unit(Etcd, etcd), unit(Ready, ready), unit(Wait, wait),
+		{path.Join(prefix, "sysusers.d/etcdboot.conf"), bytes.Clone(sysusers)},
+	}
+}
+
+// EtcdTemplate returns the text of the Etcd unit.
+func EtcdTemplate() []byte { return bytes.Clone(etcd) }
