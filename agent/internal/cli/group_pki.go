@@ -1,5 +1,44 @@
 package cli
 
-import "github.com/spf13/cobra"
+import (
+	"context"
+	"path"
 
-func pkiCommands(_ *globals) []*cobra.Command { return nil }
+	"github.com/spf13/cobra"
+
+	"github.com/etcdboot/etcdboot/agent/internal/config"
+	"github.com/etcdboot/etcdboot/agent/internal/pki"
+	"github.com/etcdboot/etcdboot/agent/internal/settings"
+)
+
+func pkiCommands(g *globals) []*cobra.Command {
+	return []*cobra.Command{commandGroup("pki", "Make a CA, and issue or renew certificates",
+		`  etcdboot pki init
+  etcdboot pki issue admin
+  etcdboot pki renew`,
+		newPKIInitCommand(g), newPKIIssueCommand(g), newPKIRenewCommand(g))}
+}
+
+// caInDirectory is the CA that `pki init --dir` makes.
+func caInDirectory(dir string) config.PKI {
+	return config.PKI{CACert: path.Join(dir, "ca.crt"), CAKey: path.Join(dir, "ca.key")}
+}
+
+// clustersOrDefaultCA returns the selected clusters. Where there is no configuration
+// at all, it returns one nameless cluster with the CA at the default place.
+func clustersOrDefaultCA(ctx context.Context, g *globals) ([]config.Cluster, config.AWS, error) {
+	s, err := settings.Load(ctx, g.root, g.configFile)
+	if err != nil && len(s.Documents) == 0 && g.configFile == "" {
+		if _, readErr := config.ReadFiles(g.root, ""); readErr == nil {
+			return []config.Cluster{{PKI: caInDirectory(pki.DefaultCADir)}}, config.AWS{}, nil
+		}
+	}
+	if err != nil {
+		return nil, config.AWS{}, usageError{err}
+	}
+	clusters, err := s.Config.Select(g.cluster)
+	if err != nil {
+		return nil, config.AWS{}, usageError{err}
+	}
+	return clusters, s.Config.AWS, nil
+}

@@ -36,7 +36,7 @@ func memberProfile(name string, hosts []string, addresses []netip.Addr) profile 
 	for _, host := range append([]string{"localhost", "127.0.0.1", "::1"}, hosts...) {
 		if address, err := netip.ParseAddr(host); err == nil {
 			all = append(all, address)
-		} else if host != "" {
+		} else if ValidHost(host) { // an odd hostname must not cost the member its certificate
 			p.names = append(p.names, strings.ToLower(strings.TrimSuffix(host, ".")))
 		}
 	}
@@ -49,6 +49,19 @@ func memberProfile(name string, hosts []string, addresses []netip.Addr) profile 
 	slices.SortFunc(p.addresses, netip.Addr.Compare)
 	p.names, p.addresses = slices.Compact(p.names), slices.Compact(p.addresses)
 	return p
+}
+
+// ValidHost reports whether host is an address, a DNS name or a wildcard that a certificate can hold.
+func ValidHost(host string) bool {
+	if _, err := netip.ParseAddr(host); err == nil {
+		return true
+	}
+	for label := range strings.SplitSeq(strings.TrimPrefix(strings.TrimSuffix(host, "."), "*."), ".") {
+		if label == "" || strings.Trim(strings.ToLower(label), "abcdefghijklmnopqrstuvwxyz0123456789-_") != "" {
+			return false
+		}
+	}
+	return true
 }
 
 func (p profile) usages() []x509.ExtKeyUsage {
