@@ -13,7 +13,7 @@ PARALLEL ?= 6
 FAULTS ?= 300
 SEED   ?= $(shell date +%s)
 
-LINTER_MODULE := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
+LINTER_MODULE := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.12.2
 
 .PHONY: build demo test test-packages lint soak clean
 
