@@ -8,6 +8,7 @@ import (
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/pem"
+	"net"
 	"time"
 )
 
@@ -19,6 +20,7 @@ func (c *Cluster) makeCA() {
 	}, nil)
 	key, err := x509.MarshalPKCS8PrivateKey(ca.PrivateKey)
 	c.must(err)
+	c.ca = ca
 	c.WriteFile(CACertFile, string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: ca.Leaf.Raw})))
 	c.WriteFile(CAKeyFile, string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})))
 
@@ -28,6 +30,12 @@ func (c *Cluster) makeCA() {
 	}, &ca)
 	c.TLS = &tls.Config{Certificates: []tls.Certificate{client}, RootCAs: x509.NewCertPool(), MinVersion: tls.VersionTLS12}
 	c.TLS.RootCAs.AddCert(ca.Leaf)
+}
+
+// ServerCertificate returns a certificate from the cluster's CA, for a fake or a proxy at an IP address.
+func (c *Cluster) ServerCertificate(address string) tls.Certificate {
+	c.t.Helper()
+	return c.sign(&x509.Certificate{IPAddresses: []net.IP{net.ParseIP(address)}, KeyUsage: x509.KeyUsageDigitalSignature}, &c.ca)
 }
 
 func (c *Cluster) sign(template *x509.Certificate, issuer *tls.Certificate) tls.Certificate {

@@ -68,6 +68,7 @@ type Cluster struct {
 	options Options
 	dir     string
 	agent   string
+	ca      tls.Certificate
 	// hub holds the bridge, and is nil on loopback.
 	hub      *os.File
 	subnet   string

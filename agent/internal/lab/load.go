@@ -107,3 +107,6 @@ func (l *Load) Stop() {
 	l.writers.Wait()
 	maps.Copy(l.cluster.written, l.acknowledged)
 }
+
+// Written counts the acknowledged writes that CheckKeys checks.
+func (c *Cluster) Written() int { return len(c.written) }

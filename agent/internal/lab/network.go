@@ -80,7 +80,14 @@ func (n *Node) Filter(rule string) {
 	n.nft("table inet lab {\n chain input {\n type filter hook input priority 0;\n " + rule + "\n }\n}\n")
 }
 
-// Heal removes every partition and filter.
+// Divert sends another node's new connections to one of this node's ports to another, where a proxy listens.
+func (n *Node) Divert(from *Node, port, proxyPort int) {
+	n.cluster.t.Helper()
+	n.nft(fmt.Sprintf("table ip divert {\n chain prerouting {\n type nat hook prerouting priority -100;\n"+
+		" ip saddr %s tcp dport %d dnat to %s:%d\n }\n}\n", from.Address, port, n.Address, proxyPort))
+}
+
+// Heal removes every partition, filter and diversion.
 func (c *Cluster) Heal() {
 	c.t.Helper()
 	for _, n := range c.Nodes {

@@ -203,6 +203,7 @@ func (n *Node) Shell(script string, arguments ...string) string {
 // Plan is one cluster's entry in `etcdboot plan --json`.
 type Plan struct {
 	Name, Member, Action, Reason, Next string
+	Steps                              []struct{ Effect string }
 }
 
 // Plans returns what the node would do now in each of its clusters.
@@ -212,7 +213,7 @@ func (n *Node) Plans() ([]Plan, error) {
 		return nil, err
 	}
 	var document struct{ Clusters []Plan }
-	if result.Code != 0 || json.Unmarshal([]byte(result.Stdout), &document) != nil {
+	if result.Code != 0 || json.Unmarshal([]byte(result.Stdout), &document) != nil || len(document.Clusters) == 0 {
 		return nil, errors.New("plan --json: " + result.String())
 	}
 	return document.Clusters, nil
@@ -224,8 +225,8 @@ func (n *Node) WaitPlan(action string, mentions ...string) Plan {
 	var plan Plan
 	n.cluster.Eventually(fmt.Sprintf("%s plans to %s %q", n.Name, action, mentions), func() error {
 		plans, err := n.Plans()
-		if err != nil || len(plans) == 0 {
-			return errors.Join(err, errors.New("no plan"))
+		if err != nil {
+			return err
 		}
 		plan = plans[0]
 		missing := func(text string) bool { return !strings.Contains(plan.Reason+" "+plan.Next, text) }
