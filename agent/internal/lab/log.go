@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -21,7 +22,7 @@ func (n *Node) note(event string) {
 	}
 }
 
-// Log is everything that the node's agents and their children have printed.
+// Log is everything that the node's agents and spawned programs have printed.
 func (n *Node) Log() string {
 	data, _ := os.ReadFile(n.logFile())
 	return string(data)
@@ -42,7 +43,13 @@ func (n *Node) WaitLog(text string) {
 func (n *Node) dump() {
 	const agentLines, etcdLines, width = 40, 4, 500
 	var agent, etcd []string
-	for line := range strings.Lines(n.Log()) {
+	log := n.Log()
+	etcdLogs, _ := filepath.Glob(n.Path("/var/log/etcdboot/etcd-*.log"))
+	for _, path := range etcdLogs {
+		data, _ := os.ReadFile(path)
+		log += string(data)
+	}
+	for line := range strings.Lines(log) {
 		line = strings.TrimSpace(line[:min(len(line), width)])
 		if !strings.HasPrefix(line, `{"level"`) {
 			agent = append(agent, line)

@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"syscall"
 )
 
@@ -114,6 +115,7 @@ func (n *Node) powerOff() (err error) {
 }
 
 // EtcdPIDs lists the node's etcd processes: those whose data directory is under its root.
+// The throwaway ones with which the agent proves a program are in /run, and do not count.
 func (n *Node) EtcdPIDs() []int {
 	var pids []int
 	entries, _ := os.ReadDir("/proc")
@@ -123,7 +125,8 @@ func (n *Node) EtcdPIDs() []int {
 			continue
 		}
 		arguments, _ := os.ReadFile(filepath.Join("/proc", entry.Name(), "cmdline"))
-		if bytes.Contains(bytes.ReplaceAll(arguments, []byte{0}, []byte("=")), []byte("-data-dir="+n.Root+"/")) {
+		_, dataDir, found := strings.Cut(strings.ReplaceAll(string(arguments), "\x00", "="), "-data-dir="+n.Root+"/")
+		if found && !strings.HasPrefix(dataDir, "run/") {
 			pids = append(pids, pid)
 		}
 	}
