@@ -67,7 +67,7 @@ func rankLine(line string) (text string, rank int) {
 		}
 		return text, routine
 	}
-	for _, sign := range []string{"flag provided but not defined", "invalid value", "invalid boolean", "panic: ", " C | ", "error verifying flags"} {
+	for _, sign := range []string{"flag provided but not defined", "invalid value", "invalid boolean", "panic: ", " C | ", "error verifying flags", "Failed at step"} {
 		if strings.Contains(line, sign) {
 			return line, fatal
 		}
