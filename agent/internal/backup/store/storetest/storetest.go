@@ -1,0 +1,165 @@
+// Package storetest starts the stores that tests run against. All listen on loopback only.
+package storetest
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/credentials"
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+	"github.com/johannesboyne/gofakes3"
+	"github.com/johannesboyne/gofakes3/backend/s3mem"
+
+	"github.com/etcdboot/etcdboot/agent/internal/config"
+	"github.com/etcdboot/etcdboot/agent/internal/lab/need"
+)
+
+const (
+	bucket    = "backups"
+	accessKey = "test-access-key"
+	secretKey = "test-secret-key"
+)
+
+// Isolate gives this process the test servers' credentials, and keeps the SDK
+// from the developer's own and from any metadata service. Call it in TestMain.
+func Isolate() {
+	for _, entry := range os.Environ() {
+		if name, _, _ := strings.Cut(entry, "="); strings.HasPrefix(name, "AWS_") {
+			_ = os.Unsetenv(name)
+		}
+	}
+	for name, value := range map[string]string{
+		"AWS_ACCESS_KEY_ID": accessKey, "AWS_SECRET_ACCESS_KEY": secretKey, "AWS_EC2_METADATA_DISABLED": "true",
+		"AWS_CONFIG_FILE": os.DevNull, "AWS_SHARED_CREDENTIALS_FILE": os.DevNull,
+	} {
+		_ = os.Setenv(name, value)
+	}
+}
+
+func at(endpoint string) config.Backup {
+	return config.Backup{Store: "s3://" + bucket + "/some/prefix", Endpoint: endpoint, PathStyle: true}
+}
+
+// Fake is an S3 server in memory whose answers a test can spoil.
+type Fake struct {
+	Config config.Backup
+
+	mu    sync.Mutex
+	fault func(w http.ResponseWriter, r *http.Request, next http.Handler)
+}
+
+// NewFake starts a Fake with one empty bucket.
+func NewFake(t testing.TB) *Fake {
+	t.Helper()
+	backend := s3mem.New()
+	if err := backend.CreateBucket(bucket); err != nil {
+		t.Fatal(err)
+	}
+	f, next := &Fake{}, gofakes3.New(backend).Server()
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		f.mu.Lock()
+		fault := f.fault
+		f.mu.Unlock()
+		if fault == nil {
+			next.ServeHTTP(w, r)
+		} else {
+			fault(w, r, next)
+		}
+	}))
+	t.Cleanup(server.Close)
+	f.Config = at(server.URL)
+	return f
+}
+
+// Inject puts fault in front of the server; nil takes it away.
+func (f *Fake) Inject(fault func(w http.ResponseWriter, r *http.Request, next http.Handler)) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.fault = fault
+}
+
+// Refuse answers with an S3 error.
+func Refuse(w http.ResponseWriter, status int, code string) {
+	w.WriteHeader(status)
+	_, _ = fmt.Fprintf(w, "<Error><Code>%s</Code><Message>injected</Message></Error>", code)
+}
+
+// FreePorts returns distinct loopback ports that were free a moment ago.
+func FreePorts(t testing.TB, count int) (ports []int) {
+	t.Helper()
+	for range count {
+		listener, err := net.Listen("tcp", "127.0.0.1:0")
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer func() { _ = listener.Close() }()
+		ports = append(ports, listener.Addr().(*net.TCPAddr).Port)
+	}
+	return ports
+}
+
+// Serve runs a server until the test ends, and returns once ready succeeds.
+func Serve(t testing.TB, cmd *exec.Cmd, ready func(context.Context) error) {
+	t.Helper()
+	log, err := os.Create(filepath.Join(t.TempDir(), "log"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = log, log, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	if err := cmd.Start(); err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _, _, _ = cmd.Process.Kill(), cmd.Wait(), log.Close() })
+	for deadline := time.Now().Add(2 * time.Minute); ; time.Sleep(50 * time.Millisecond) {
+		ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second)
+		err := ready(ctx)
+		cancel()
+		if err == nil {
+			return
+		} else if time.Now().After(deadline) {
+			output, _ := os.ReadFile(log.Name())
+			t.Fatalf("%s never became ready: %v\n%s", cmd.Path, err, output)
+		}
+	}
+}
+
+// SeaweedFS starts a real S3 server that checks signatures, with one bucket.
+func SeaweedFS(t testing.TB) config.Backup {
+	t.Helper()
+	dir := t.TempDir()
+	identities := fmt.Sprintf(`{"identities":[{"name":"test","credentials":[{"accessKey":%q,"secretKey":%q}],"actions":["Admin"]}]}`, accessKey, secretKey)
+	if err := os.WriteFile(filepath.Join(dir, "s3.json"), []byte(identities), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	cmd := exec.Command(need.Program(t, "weed"), "server", "-dir=.", "-ip=127.0.0.1", "-ip.bind=127.0.0.1",
+		"-master.telemetry=false", "-master.peers=none", "-master.volumeSizeLimitMB=1024", "-volume.max=32", "-volume.minFreeSpace=100MiB",
+		"-s3", "-s3.config=s3.json", "-s3.port.iceberg=0", "-s3.localSocket=s3.sock", "-filer.localSocket=filer.sock")
+	cmd.Dir, cmd.Env = dir, []string{"HOME=" + dir}
+	ports := FreePorts(t, 8)
+	for i, service := range []string{"s3", "master", "volume", "filer"} {
+		cmd.Args = append(cmd.Args, fmt.Sprintf("-%s.port=%d", service, ports[2*i]), fmt.Sprintf("-%s.port.grpc=%d", service, ports[2*i+1]))
+	}
+	c := at(fmt.Sprintf("http://127.0.0.1:%d", ports[0]))
+	client := s3.New(s3.Options{
+		BaseEndpoint: &c.Endpoint, UsePathStyle: true, Region: "us-east-1", RetryMaxAttempts: 1,
+		Credentials: credentials.NewStaticCredentialsProvider(accessKey, secretKey, ""),
+	})
+	Serve(t, cmd, func(ctx context.Context) error {
+		_, _ = client.CreateBucket(ctx, &s3.CreateBucketInput{Bucket: aws.String(bucket)})
+		_, err := client.PutObject(ctx, &s3.PutObjectInput{Bucket: aws.String(bucket), Key: aws.String("ready"), Body: strings.NewReader("ready")})
+		return err
+	})
+	return c
+}
