@@ -23,7 +23,7 @@ func findDevice(root hostfs.Root, v claimedVolume) (serial, device string, err e
 		}
 		seen = append(seen, strings.TrimSpace(disk.Name()+" "+got))
 	}
-	if hypervisor, _ := os.ReadFile(root.Path("/sys/hypervisor/type")); strings.TrimSpace(string(hypervisor)) == "xen" && v.Device != "" {
+	if onXen(root) && v.Device != "" {
 		for _, name := range []string{xenName(v.Device), filepath.Join("/dev", filepath.Base(v.Device))} {
 			if _, err := os.Stat(root.Path(name)); err == nil {
 				return "", name, nil
@@ -31,6 +31,11 @@ func findDevice(root hostfs.Root, v claimedVolume) (serial, device string, err e
 		}
 	}
 	return "", "", fmt.Errorf("volume %s is attached as %s, but no disk has the serial %s yet; the disks are %q: check 'dmesg'", v.ID, v.Device, serial, seen)
+}
+
+func onXen(root hostfs.Root) bool {
+	hypervisor, _ := os.ReadFile(root.Path("/sys/hypervisor/type"))
+	return strings.TrimSpace(string(hypervisor)) == "xen"
 }
 
 // xenName is the name under which an attachment surfaces on Xen. EC2 treats sdf and xvdf as one.

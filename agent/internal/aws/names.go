@@ -16,6 +16,7 @@ import (
 	route53types "github.com/aws/aws-sdk-go-v2/service/route53/types"
 
 	"github.com/etcdboot/etcdboot/agent/internal/config"
+	"github.com/etcdboot/etcdboot/agent/internal/hostfs"
 	"github.com/etcdboot/etcdboot/agent/internal/hostsfile"
 )
 
@@ -78,7 +79,7 @@ func (n *Node) maintain(ctx context.Context, published map[string]netip.Addr) er
 	var sdkConfig sdk.Config
 	var err error
 	hosts := r.Hosts
-	if cfg.AWS.HostsFile || cfg.AWS.Route53ZoneID != "" || slices.ContainsFunc(cfg.Clusters, func(c config.Cluster) bool { return c.Discovery != nil }) {
+	if n.needsListing(cfg) {
 		sdkConfig, err = n.session.in(ctx, cmp.Or(cfg.AWS.Region, id.Region))
 		if err == nil && claimed {
 			api := ec2.NewFromConfig(sdkConfig)
@@ -106,6 +107,12 @@ func (n *Node) maintain(ctx context.Context, published map[string]netip.Addr) er
 	return n.publish(ctx, sdkConfig, cfg.AWS.Route53ZoneID, own, published)
 }
 
+// needsListing is false when nothing that EC2 could say would change anything.
+func (n *Node) needsListing(cfg *config.Config) bool {
+	return cfg.AWS.HostsFile || cfg.AWS.Route53ZoneID != "" || onXen(n.root) ||
+		slices.ContainsFunc(cfg.Clusters, func(c config.Cluster) bool { return c.Discovery != nil })
+}
+
 // update stores what EC2 now says, and puts back whatever was undone on this machine.
 func (n *Node) update(cfg *config.Config, inv inventory, hosts map[string]netip.Addr) (Prepared, error) {
 	n.mu.Lock()
@@ -119,6 +126,10 @@ func (n *Node) update(cfg *config.Config, inv inventory, hosts map[string]netip.
 		own := r.Volumes[c.Name]
 		was, _ := readLabel(c, resource{tags: own.Tags})
 		for _, v := range inv.volumes[c.Name] {
+			// On Xen only EC2 can tell that another volume now has the recorded device name.
+			if v.id != own.ID && v.holder == r.Instance && v.state == stateAttached && xenName(v.position) == xenName(own.Device) {
+				return Prepared{}, errors.Join(fmt.Errorf("%s is now %s, not %s; claiming again", own.Device, v.id, own.ID), hostfs.Remove(n.root.Path(RecordPath)))
+			}
 			// The tag may gain members, but an edit to it never makes a running member another.
 			if now, err := readLabel(c, v); v.id == own.ID && err == nil && now.key == was.key {
 				own.Tags = v.tags

@@ -98,7 +98,7 @@ func (r record) apply(root hostfs.Root, cfg *config.Config) (Prepared, error) {
 		if !plainName.MatchString(v.ID) {
 			return Prepared{}, fmt.Errorf("%q is no volume ID; delete %s", v.ID, RecordPath)
 		}
-		fill := strings.NewReplacer("{volume-id}", v.ID).Replace
+		fill := strings.NewReplacer(config.VolumeIDPlaceholder, v.ID).Replace
 		volume.Tags, volume.MountPoint = nil, fill(volume.MountPoint)
 		c.Volume, c.DataDir, c.PKI.Dir = &volume, fill(c.DataDir), fill(c.PKI.Dir)
 		if c.Discovery != nil {

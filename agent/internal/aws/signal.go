@@ -33,11 +33,12 @@ var ErrSignalledFailure = errors.New("signalled failure")
 
 const (
 	progressEvery = 200 * time.Millisecond
-	// evidenceTimeout keeps a dead store from holding back the failure signal.
-	evidenceTimeout = 30 * time.Second
+	// EvidenceTimeout keeps a dead store from holding back the failure signal.
+	EvidenceTimeout = 30 * time.Second
 	// deliveryTimeout is how long a signal is retried, well past any stack's patience for a throttled call.
 	deliveryTimeout = 15 * time.Minute
-	signalPath      = hostfs.RunDir + "/signal.json"
+	signalPath      = hostfs.RunDir + "/aws/signal.json"
+	signalFormat    = 1
 )
 
 // Signals reports whether there is anybody to signal.
@@ -50,6 +51,16 @@ func Signals(c config.AWS) bool { return c.Signal.CloudFormation || c.Signal.Lif
 func Signal(ctx context.Context, root hostfs.Root, c config.AWS, id platform.Identity, progress func() Progress, evidence func(context.Context) error, log *slog.Logger) error {
 	s := &signaller{session: &session{}, root: root, config: c, id: id, progress: progress, evidence: evidence, log: log}
 	return s.run(ctx)
+}
+
+// SignalNow sends an operator's verdict, whatever was or was not sent before.
+func SignalNow(ctx context.Context, root hostfs.Root, c config.AWS, id platform.Identity, success bool, log *slog.Logger) error {
+	s := &signaller{session: &session{}, root: root, config: c, id: id, log: log}
+	if err := s.try(ctx, s.identify); err != nil {
+		return err
+	}
+	s.state = signalState{Format: signalFormat, Instance: s.id.InstanceID}
+	return s.deliver(ctx, success)
 }
 
 type signaller struct {
@@ -84,7 +95,7 @@ func (s *signaller) run(ctx context.Context) error {
 		return err
 	}
 	if data, err := os.ReadFile(s.root.Path(signalPath)); err != nil || json.Unmarshal(data, &s.state) != nil || s.state.Instance != s.id.InstanceID {
-		s.state = signalState{Format: 1, Instance: s.id.InstanceID, Started: sinceBoot()}
+		s.state = signalState{Format: signalFormat, Instance: s.id.InstanceID, Started: sinceBoot()}
 	}
 	if s.state.Outcome != "" {
 		s.log.Info("already signalled in this boot", "outcome", s.state.Outcome)
@@ -109,7 +120,7 @@ func (s *signaller) run(ctx context.Context) error {
 	s.state.Reason = failure
 	s.save()
 	s.log.Error("signalling failure", "reason", failure)
-	upload, cancel := context.WithTimeout(ctx, evidenceTimeout)
+	upload, cancel := context.WithTimeout(ctx, EvidenceTimeout)
 	defer cancel()
 	if err := s.evidence(upload); err != nil {
 		s.log.Error("the bundle was not uploaded; run 'etcdboot bundle' before this instance goes", "error", err)

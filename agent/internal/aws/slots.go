@@ -10,10 +10,11 @@ import (
 
 	"github.com/etcdboot/etcdboot/agent/internal/config"
 	"github.com/etcdboot/etcdboot/agent/internal/hostsfile"
+	"github.com/etcdboot/etcdboot/agent/internal/platform"
 )
 
 const (
-	tagMember     = "etcdboot:member"
+	tagMember     = platform.MemberTag
 	kopsTagPrefix = "k8s.io/etcd/"
 )
 

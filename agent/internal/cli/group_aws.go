@@ -2,4 +2,6 @@ package cli
 
 import "github.com/spf13/cobra"
 
-func awsCommands(_ *globals) []*cobra.Command { return nil }
+func awsCommands(g *globals) []*cobra.Command {
+	return []*cobra.Command{bundleCommand(g), signalCommand(g)}
+}
