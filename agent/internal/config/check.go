@@ -28,11 +28,8 @@ func (f *file) check(d *decoder) {
 	} else if needsPKI {
 		d.require("pki", "add pki with caCert and caKey; 'etcdboot pki init' makes them")
 	}
-	for _, key := range []string{"labels", "annotations", "taints"} {
-		if d.has("kubernetes." + key) {
-			d.require("kubernetes.kubeconfig", "name a kubeconfig that may patch the Node")
-			break
-		}
+	if k := f.Kubernetes; len(k.Labels)+len(k.Annotations)+len(k.Taints) > 0 {
+		d.require("kubernetes.kubeconfig", "name a kubeconfig that may patch the Node")
 	}
 	f.checkClashes(d)
 }
@@ -160,11 +157,7 @@ func checkPKI(d *decoder, key string, p *PKI) {
 	} else if d.has(key+".peerCACert") && !d.has(key+".peer") {
 		d.report(key+".peerCAKey", "is missing", "name the peer CA's key, or a pre-issued certificate under peer")
 	}
-	files := claims{}
-	files.claim(d, key+".caCert", p.CACert, "")
-	if p.CAKey != p.CACert {
-		files.claim(d, key+".caKey", p.CAKey, "")
-	}
+	files := claims{p.CACert: key + ".caCert", p.CAKey: key + ".caKey", p.PeerCACert: key + ".peerCACert", p.PeerCAKey: key + ".peerCAKey"}
 	for i, client := range p.Clients {
 		item := fmt.Sprintf("%s.clients[%d]", key, i)
 		d.require(item+".name", "give the certificate's common name")

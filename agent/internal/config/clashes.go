@@ -2,7 +2,6 @@ package config
 
 import (
 	"fmt"
-	"maps"
 	"strconv"
 	"strings"
 )
@@ -55,11 +54,7 @@ func (f *file) checkClashes(d *decoder) {
 
 func (v *Volume) selector() string {
 	if len(v.Tags) > 0 {
-		tags := maps.Clone(v.Tags)
-		if _, selects := tags[v.MemberTag]; !selects {
-			tags[v.MemberTag] = ""
-		}
-		return strings.TrimPrefix(fmt.Sprint(tags), "map")
+		return strings.TrimPrefix(fmt.Sprint(v.Tags), "map")
 	}
 	return v.Device + v.Serial + v.Label + v.WWN
 }

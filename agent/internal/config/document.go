@@ -4,14 +4,16 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"io"
+	"slices"
+	"sort"
 	"strings"
+	"unicode"
 	"unicode/utf8"
 
-	"github.com/goccy/go-yaml"
-	"github.com/goccy/go-yaml/ast"
-	"github.com/goccy/go-yaml/lexer"
-	"github.com/goccy/go-yaml/parser"
-	"github.com/goccy/go-yaml/token"
+	// Not goccy/go-yaml: it reads {etcdboot:role: etcd} as the key "etcdboot",
+	// and drops whatever follows an empty document.
+	"go.yaml.in/yaml/v3"
 )
 
 // Limits on a configuration.
@@ -65,7 +67,6 @@ func (n *node) child(key string) *node {
 // document turns one layer's text into nodes.
 type document struct {
 	name     string
-	anchors  map[string]*node
 	values   int
 	problems Problems
 	// broken means that the layer's meaning is unknown, so checking its keys would mislead.
@@ -121,11 +122,13 @@ func (d *document) decodeText(data []byte) string {
 		lines[i] = line
 		content := strings.TrimLeft(line, " ")
 		switch {
-		case strings.HasPrefix(strings.TrimLeft(content, " \t"), "#"):
-			// What a comment holds, in whatever encoding, is nobody's problem.
+		case strings.HasPrefix(strings.TrimLeft(content, " \t"), "#") || strings.HasPrefix(line, "%YAML "):
+			// The parser refuses comments in other encodings, and the directive for YAML 1.2.
 			lines[i] = ""
 		case !utf8.ValidString(line) || strings.ContainsRune(line, 0):
 			d.giveUp(i+1, "the text is not UTF-8", "save it as UTF-8")
+		case strings.ContainsFunc(line, func(r rune) bool { return unicode.IsControl(r) && r != '\t' }):
+			d.giveUp(i+1, "the line has a control character", "retype it")
 		case strings.HasPrefix(content, "\t"):
 			d.giveUp(i+1, "the line is indented with a tab", "indent with spaces")
 		case strings.HasPrefix(content, "\u00a0") || strings.Contains(content, ":\u00a0"):
@@ -136,149 +139,100 @@ func (d *document) decodeText(data []byte) string {
 }
 
 // syntax returns the bodies of the text's YAML documents.
-func (d *document) syntax(text string) (bodies []ast.Node) {
-	const advice = "check the indentation, quotes and brackets on and above this line"
-	// A panic in the parser would stop an agent that must run on its last good configuration.
-	defer func() {
-		if recover() != nil {
-			d.giveUp(0, "the text is not valid YAML", "check its indentation, quotes and brackets")
-		}
-	}()
-	if !d.withinLimits(text) {
-		return nil
-	}
-	tokens := lexer.Tokenize(text)
-	if !d.shallow(tokens) {
-		return nil
-	}
-	file, err := parser.Parse(tokens, 0, parser.AllowDuplicateMapKey())
-	if err != nil {
-		var located yaml.Error
-		if errors.As(err, &located) && located.GetToken() != nil {
-			d.giveUp(located.GetToken().Position.Line, "not valid YAML: "+located.GetMessage(), advice)
-		} else {
-			d.giveUp(0, "the text is not valid YAML", advice)
-		}
-		return nil
-	}
-	for _, doc := range file.Docs {
-		if doc.Body != nil && doc.Body.Type() != ast.DirectiveType {
-			bodies = append(bodies, doc.Body)
-		}
-	}
-	return bodies
-}
-
-// withinLimits runs before the lexer and parser, which are slow and greedy on very many values.
-func (d *document) withinLimits(text string) bool {
+func (d *document) syntax(text string) (bodies []*yaml.Node) {
+	// Counted before parsing, which takes hundreds of bytes a value.
 	marks := 0
-	for _, mark := range []string{": ", ":\n", "- ", "-\n", ",", "[", "{", "]", "}", "&", "*", "!", "?"} {
+	for _, mark := range []string{":", "- ", "-\n", ",", "[", "{", "?"} {
 		marks += strings.Count(text, mark)
 	}
 	if marks > maxValues {
 		d.tooManyValues(0)
+		return nil
 	}
-	return !d.broken
+	bodies, _, complaint := parseYAML(text)
+	if rest, ok := strings.CutPrefix(complaint, "unknown anchor '"); ok {
+		name, _, _ := strings.Cut(rest, "'")
+		d.giveUp(faultyLine(text), "no anchor is named "+quote(name), "define it above this line, or quote a value that starts with *")
+	} else if complaint != "" {
+		d.giveUp(faultyLine(text), "not valid YAML: "+complaint, "check the indentation, quotes and brackets here and just above")
+	}
+	return bodies
 }
 
-func (d *document) shallow(tokens token.Tokens) bool {
-	depth := 0
-	for _, t := range tokens {
-		switch t.Type {
-		case token.SequenceStartType, token.MappingStartType:
-			if depth++; depth > maxDepth {
-				d.tooDeep(t.Position.Line)
+// parseYAML takes the line out of the parser's message, which is its only record of it.
+func parseYAML(text string) (bodies []*yaml.Node, line int, complaint string) {
+	decoder := yaml.NewDecoder(strings.NewReader(text))
+	for {
+		var doc yaml.Node
+		err := decoder.Decode(&doc)
+		if errors.Is(err, io.EOF) {
+			return bodies, 0, ""
+		} else if err != nil {
+			complaint = strings.TrimPrefix(err.Error(), "yaml: ")
+			if _, err := fmt.Sscanf(complaint, "line %d:", &line); err == nil {
+				_, complaint, _ = strings.Cut(complaint, ": ")
 			}
-		case token.SequenceEndType, token.MappingEndType:
-			depth--
+			return nil, line, complaint
 		}
+		bodies = append(bodies, doc.Content...)
 	}
-	return !d.broken
+}
+
+// faultyLine finds the first line at which the text draws its complaint.
+// The parser itself often names the start of the enclosing block.
+func faultyLine(text string) int {
+	_, from, complaint := parseYAML(text)
+	lines := strings.SplitAfter(text, "\n")
+	from = min(max(from, 1), len(lines))
+	return from + sort.Search(len(lines)-from, func(i int) bool {
+		_, _, got := parseYAML(strings.Join(lines[:from+i], ""))
+		return got == complaint
+	})
 }
 
 func (d *document) tooManyValues(line int) {
 	d.giveUp(line, fmt.Sprintf("more than %d values, counting what aliases repeat", maxValues), "check that this is an etcdboot configuration, and use fewer aliases")
 }
 
-func (d *document) tooDeep(line int) {
-	d.giveUp(line, fmt.Sprintf("values are nested more than %d deep", maxDepth), "check that this is an etcdboot configuration")
-}
-
-func (d *document) admit(line, depth int) bool {
-	if d.values++; d.values > maxValues {
-		d.tooManyValues(line)
-	} else if depth > maxDepth {
-		d.tooDeep(line)
-	}
-	return !d.broken
-}
-
-func (d *document) convert(from ast.Node, depth int) *node {
-	n := &node{at: Position{File: d.name}}
-	if from == nil {
-		return n
-	}
-	n.at.Line = from.GetToken().Position.Line
-	if !d.admit(n.at.Line, depth) {
-		return n
-	}
-	switch v := from.(type) {
-	case *ast.NullNode:
-	case *ast.AnchorNode:
-		n = d.convert(v.Value, depth+1)
-		d.anchors[v.Name.GetToken().Value] = n
-	case *ast.AliasNode:
-		name := v.Value.GetToken().Value
-		if target, ok := d.anchors[name]; ok {
-			return d.expand(target, n.at.Line, depth)
-		}
-		d.giveUp(n.at.Line, "no anchor is named "+quote(name), "define it above this line, or quote a value that starts with *")
-	case *ast.TagNode:
-		if !strings.HasPrefix(v.Start.Value, "!!") {
-			d.giveUp(n.at.Line, "the YAML tag "+quote(v.Start.Value)+" means nothing here", "render the template first, or quote the value")
-		}
-		return d.convert(v.Value, depth+1)
-	case *ast.MappingKeyNode:
-		return d.convert(v.Value, depth+1)
-	case *ast.SequenceNode:
+func (d *document) convert(from *yaml.Node, depth int) *node {
+	n := &node{at: Position{d.name, from.Line}}
+	d.values++
+	switch {
+	case d.broken:
+	case d.values > maxValues:
+		d.tooManyValues(from.Line)
+	case depth > maxDepth:
+		d.giveUp(from.Line, fmt.Sprintf("values are nested more than %d deep", maxDepth), "check that this is an etcdboot configuration, and that no alias holds itself")
+	case from.Kind == yaml.AliasNode:
+		return d.convert(from.Alias, depth+1)
+	case !strings.HasPrefix(from.ShortTag(), "!!"):
+		d.giveUp(from.Line, "the YAML tag "+quote(from.Tag)+" means nothing here", "render the template first, or quote the value")
+	case from.Kind == yaml.SequenceNode:
 		n.kind = sequence
-		for _, item := range v.Values {
+		for _, item := range from.Content {
 			n.children = append(n.children, d.convert(item, depth+1))
 		}
-	case *ast.MappingNode:
-		d.fill(n, v.Values, depth)
-	case *ast.MappingValueNode:
-		d.fill(n, []*ast.MappingValueNode{v}, depth)
-	case *ast.LiteralNode:
-		n.kind, n.text = scalar, strings.TrimSpace(v.Value.Value)
-	default:
-		n.kind, n.text = scalar, strings.TrimSpace(from.GetToken().Value)
-	}
-	return n
-}
-
-func (d *document) expand(from *node, line, depth int) *node {
-	n := &node{at: from.at, kind: from.kind, key: from.key, text: from.text}
-	if d.admit(line, depth) {
-		for _, c := range from.children {
-			n.children = append(n.children, d.expand(c, line, depth+1))
-		}
+	case from.Kind == yaml.MappingNode:
+		d.fill(n, from.Content, depth)
+	case from.ShortTag() != "!!null":
+		n.kind, n.text = scalar, strings.TrimSpace(from.Value)
 	}
 	return n
 }
 
 // fill makes n a mapping. Its own keys win over those that "<<" brings in.
-func (d *document) fill(n *node, pairs []*ast.MappingValueNode, depth int) {
+func (d *document) fill(n *node, pairs []*yaml.Node, depth int) {
 	n.kind = mapping
 	var inherited []*node
-	for _, pair := range pairs {
-		key, value := d.convert(pair.Key, depth+1), d.convert(pair.Value, depth+1)
+	for pair := range slices.Chunk(pairs, 2) {
+		key, value := d.convert(pair[0], depth+1), d.convert(pair[1], depth+1)
+		merges := pair[0].ShortTag() == "!!merge"
 		switch first := n.child(key.text); {
 		case d.broken:
 			return
-		case pair.Key.IsMergeKey() && value.kind == sequence:
+		case merges && value.kind == sequence:
 			inherited = append(inherited, value.children...)
-		case pair.Key.IsMergeKey():
+		case merges:
 			inherited = append(inherited, value)
 		case key.kind != scalar:
 			d.giveUp(key.at.Line, "found "+key.kind.String()+" where a key should be", "render the template first, or quote the key")

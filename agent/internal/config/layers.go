@@ -128,7 +128,7 @@ func combine(layers []Layer) (*node, Problems) {
 		if i == 0 {
 			top.at = Position{layer.Name, 1}
 		}
-		d := document{name: layer.Name, anchors: map[string]*node{}}
+		d := document{name: layer.Name}
 		if n := d.parse(layer.Data); n != nil {
 			overlay(top, n, true)
 		}

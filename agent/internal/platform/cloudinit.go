@@ -11,6 +11,8 @@ import (
 
 const (
 	cloudInitData = "/run/cloud-init/instance-data.json"
+	// cloud-init's systemd generator writes this before any unit starts.
+	cloudInitEnabled = "/run/cloud-init/enabled"
 	// cloud-init writes this for every instance, empty if there is no user-data.
 	cloudInitUserData = "/var/lib/cloud/instance/user-data.txt"
 )

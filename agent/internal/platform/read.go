@@ -56,7 +56,7 @@ func Detect(root hostfs.Root, source config.Source) config.Platform {
 		return config.PlatformAWS
 	case tinkerbellURLFromKernel(root) != "":
 		return config.PlatformTinkerbell
-	case exists(root, cloudInitData):
+	case exists(root, cloudInitData) || exists(root, cloudInitEnabled):
 		return config.PlatformCloudInit
 	case exists(root, afterburnFile) || exists(root, flatcarFile):
 		return config.PlatformAfterburn

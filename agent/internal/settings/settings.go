@@ -74,7 +74,7 @@ func load(ctx context.Context, root hostfs.Root, file string, patience time.Dura
 		return Settings{Identity: platform.Identity{TagsErr: configErr}, Documents: documents(layers)}, configErr
 	}
 
-	metadata, metadataErr := platform.Read(ctx, root, source)
+	metadata, metadataErr := read(ctx, root, source, last)
 	good := &lastGood{Version: formatVersion, Source: source}
 	var userDataErr error
 	if metadataErr != nil && last != nil {
@@ -103,6 +103,18 @@ func load(ctx context.Context, root hostfs.Root, file string, patience time.Dura
 		s.Identity = platform.Identity{Platform: config.PlatformNone}
 	}
 	return s, nil
+}
+
+// read takes a platform that is no longer detected as unreadable. Its user-data
+// may have named the volume, and its silence does not take that back.
+func read(ctx context.Context, root hostfs.Root, source config.Source, last *lastGood) (platform.Metadata, error) {
+	metadata, err := platform.Read(ctx, root, source)
+	if source.Platform == config.PlatformAuto && metadata.Identity.Platform == config.PlatformNone && last != nil && len(last.UserData) > 0 {
+		err = errors.New("the platform that supplied user-data is no longer detected; if it is gone for good, put the whole configuration in " +
+			config.DefaultFile + " with 'platform: none'")
+		metadata.Identity.TagsErr = err
+	}
+	return metadata, err
 }
 
 func documents(layers []config.Layer) (all [][]byte) {

@@ -13,6 +13,7 @@ import (
 	"mime"
 	"mime/multipart"
 	"net/textproto"
+	"slices"
 	"strings"
 )
 
@@ -137,11 +138,16 @@ func (u *unpacker) entity(header textproto.MIMEHeader, body io.Reader, depth int
 }
 
 func (u *unpacker) parts(data []byte, boundary string, depth int) error {
-	// EC2's own examples end without the closing delimiter, and cloud-init accepts that.
-	data = bytes.TrimRight(data, " \t\r\n")
-	if open := []byte("--" + boundary); bytes.HasSuffix(data, open) {
-		data = append(bytes.Clone(data), "--"...)
+	delimiter := "--" + boundary
+	if !bytes.Contains(data, []byte(delimiter)) {
+		return errors.New("is multipart MIME in which the boundary never appears")
 	}
+	// Hand-written user-data often lacks the closing delimiter, and cloud-init accepts that.
+	data = bytes.TrimSuffix(bytes.TrimRight(data, " \t\r\n"), []byte(delimiter))
+	if !bytes.HasSuffix(data, []byte("\n")) {
+		data = slices.Concat(data, lineEnd(data, delimiter))
+	}
+	data = slices.Concat(data, []byte(delimiter+"--"))
 	r := multipart.NewReader(bytes.NewReader(data), boundary)
 	for {
 		part, err := r.NextPart()
@@ -155,4 +161,12 @@ func (u *unpacker) parts(data []byte, boundary string, depth int) error {
 			return err
 		}
 	}
+}
+
+// lineEnd is the one that follows the first delimiter, which is the one that the MIME reader expects.
+func lineEnd(data []byte, delimiter string) []byte {
+	if bytes.Contains(data, []byte(delimiter+"\r\n")) {
+		return []byte("\r\n")
+	}
+	return []byte("\n")
 }
