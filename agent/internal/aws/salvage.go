@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"regexp"
 
-	"github.com/goccy/go-yaml"
+	"go.yaml.in/yaml/v3"
 
 	"github.com/etcdboot/etcdboot/agent/internal/config"
 	"github.com/etcdboot/etcdboot/agent/internal/platform"
@@ -66,11 +66,11 @@ func Salvage(documents [][]byte) Salvaged {
 	return s
 }
 
+// take keeps what it can read, and reports whether that was everything.
 func (s *Salvaged) take(text []byte) bool {
 	var r remnant
-	if yaml.UnmarshalWithOptions(text, &r, yaml.AllowDuplicateMapKey()) != nil {
-		return false
-	}
+	// A value of the wrong shape is an error that leaves the others decoded.
+	err := yaml.Unmarshal(text, &r)
 	from, to := r.AWS.Signal, &s.AWS.Signal
 	s.Platform, s.AWS.Region = cmp.Or(config.Platform(r.Platform), s.Platform), cmp.Or(r.AWS.Region, s.AWS.Region)
 	s.cloudFormation, to.LifecycleHook = cmp.Or(from.CloudFormation, s.cloudFormation), cmp.Or(from.LifecycleHook, to.LifecycleHook)
@@ -83,7 +83,7 @@ func (s *Salvaged) take(text []byte) bool {
 			}
 		}
 	}
-	return true
+	return err == nil
 }
 
 // Listeners returns whom to tell of the failure. The mistake may be in aws.signal

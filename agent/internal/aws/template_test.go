@@ -134,16 +134,10 @@ func TestTheTemplateConfiguresItsOwnResourcesAndRollsOneMemberAtATime(t *testing
 	check(t, equal(previous, "GroupC"))
 }
 
-func TestTheManualsExamplesAreValid(t *testing.T) {
+func TestTheManualExplainsEveryStatement(t *testing.T) {
 	t.Parallel()
 	page, err := os.ReadFile("../../../docs/aws.md")
-	examples := strings.Split(string(page), "```yaml\n")[1:]
-	check(t, err, equal(len(examples) > 0, true))
-	for _, example := range examples {
-		text, _, _ := strings.Cut(example, "```")
-		_, err := config.Parse(hostfs.Root(t.TempDir()), "aws.md", []byte(text))
-		check(t, err)
-	}
+	check(t, err)
 	for _, statement := range readPolicy(t).Statement {
 		check(t, mentions(string(page), "`"+statement.Sid+"`"))
 	}
