@@ -1,10 +1,12 @@
 package platform
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
+	"strings"
 
 	"github.com/etcdboot/etcdboot/agent/internal/hostfs"
 )
@@ -56,13 +58,18 @@ func readCloudInit(root hostfs.Root) (Metadata, error) {
 
 func cloudInitError(err error) error {
 	if errors.Is(err, fs.ErrPermission) {
-		return fmt.Errorf("%w; run this as root", err)
+		return fmt.Errorf("%w; run this as root, or set 'platform: none'", err)
 	}
 	return fmt.Errorf("%w; see whether cloud-init has run with 'cloud-init status --long', or set 'platform: none'", err)
 }
 
 // decodeTags reads the forms that data sources use: a list of key=value, a map, or EC2's map under "instance".
 func decodeTags(raw json.RawMessage) map[string]string {
+	// cloud-init makes a list of Tinkerbell's tags only if there are several.
+	var lines string
+	if json.Unmarshal(raw, &lines) == nil {
+		return parseTags(strings.Split(lines, "\n"))
+	}
 	var items []string
 	if json.Unmarshal(raw, &items) == nil {
 		return parseTags(items)
@@ -71,8 +78,8 @@ func decodeTags(raw json.RawMessage) map[string]string {
 	if json.Unmarshal(raw, &values) != nil {
 		return nil
 	}
-	if nested := decodeTags(values["instance"]); len(nested) > 0 {
-		return nested
+	if nested := values["instance"]; bytes.HasPrefix(nested, []byte("{")) {
+		return decodeTags(nested)
 	}
 	tags := map[string]string{}
 	for key, value := range values {

@@ -139,7 +139,8 @@ func TestTinkerbellLeavesUnsetFieldsEmpty(t *testing.T) {
 func TestCloudInitTagForms(t *testing.T) {
 	for _, metaData := range []string{
 		`{"tags": ["x", "etcdboot:member=1"]}`,
-		`{"tags": {"etcdboot:member": 1}}`,
+		`{"tags": "etcdboot:member=1"}`,
+		`{"tags": {"etcdboot:member": 1, "instance": "large"}}`,
 		`{"tags": {"instance": {"etcdboot:member": "1"}}}`,
 		`{"meta": {"etcdboot:member": "1"}}`,
 	} {
