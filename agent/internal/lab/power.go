@@ -115,7 +115,7 @@ func (n *Node) powerOff() (err error) {
 }
 
 // EtcdPIDs lists the node's etcd processes: those whose data directory is under its root.
-// The throwaway ones with which the agent proves a program are in /run, and do not count.
+// The throwaway ones with which the agent proves a program do not count.
 func (n *Node) EtcdPIDs() []int {
 	var pids []int
 	entries, _ := os.ReadDir("/proc")
@@ -126,7 +126,7 @@ func (n *Node) EtcdPIDs() []int {
 		}
 		arguments, _ := os.ReadFile(filepath.Join("/proc", entry.Name(), "cmdline"))
 		_, dataDir, found := strings.Cut(strings.ReplaceAll(string(arguments), "\x00", "="), "-data-dir="+n.Root+"/")
-		if found && !strings.HasPrefix(dataDir, "run/") {
+		if found && !strings.Contains(dataDir, "/.trial-") {
 			pids = append(pids, pid)
 		}
 	}
