@@ -129,6 +129,8 @@ func (d *document) decodeText(data []byte) string {
 			d.giveUp(i+1, "the text is not UTF-8", "save it as UTF-8")
 		case strings.ContainsFunc(line, func(r rune) bool { return unicode.IsControl(r) && r != '\t' }):
 			d.giveUp(i+1, "the line has a control character", "retype it")
+		case strings.HasPrefix(content, "```"):
+			d.giveUp(i+1, "the line is a Markdown code fence", "remove it")
 		case strings.HasPrefix(content, "\t"):
 			d.giveUp(i+1, "the line is indented with a tab", "indent with spaces")
 		case strings.HasPrefix(content, "\u00a0") || strings.Contains(content, ":\u00a0"):

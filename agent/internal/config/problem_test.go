@@ -92,6 +92,7 @@ func TestEachMistakeIsOneProblemOnItsLine(t *testing.T) {
 		{adding("ports: {client: 1\n    dataDir: /a\n"), 6, "not valid YAML"},
 		{"\xff\xfev\x00e\x00", 1, "UTF-16"},
 		{"v\x00e\x00r\x00", 1, "UTF-16"},
+		{"```yaml\n" + minimal + "```", 1, "Markdown code fence"},
 		{"- a", 1, "found a list"},
 	} {
 		_, err := Parse(bare, "c.yaml", []byte(test.text))
