@@ -2,4 +2,6 @@ package cli
 
 import "github.com/spf13/cobra"
 
-func imageCommands(_ *globals) []*cobra.Command { return nil }
+func imageCommands(g *globals) []*cobra.Command {
+	return []*cobra.Command{installCommand(g), actionCommand()}
+}
