@@ -1,6 +1,7 @@
 package nspawn
 
 import (
+	"errors"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -9,7 +10,7 @@ import (
 	"github.com/etcdboot/etcdboot/agent/internal/lab/need"
 )
 
-// Disk returns a blank loop device. Make disks before the machines that use them.
+// Disk returns a blank loop device.
 func (n *Network) Disk(megabytes int64) string {
 	n.t.Helper()
 	file, err := os.CreateTemp(n.dir, "disk")
@@ -22,25 +23,29 @@ func (n *Network) Disk(megabytes int64) string {
 		n.t.Fatalf("losetup: %v\n%s", err, out)
 	}
 	device := strings.TrimSpace(string(out))
-	n.t.Cleanup(func() {
-		if out, err := exec.Command(losetup, "--detach", device).CombinedOutput(); err != nil {
-			n.t.Errorf("losetup --detach %s: %v\n%s", device, err, out)
-		}
-	})
+	// A device that is open is only marked, and detaches itself on its last close, however the test ends.
+	open, err := os.Open(device)
+	check(n.t, errors.Join(err, exec.Command(losetup, "--detach", device).Run()))
+	n.t.Cleanup(func() { _ = open.Close() })
 	return device
 }
 
 // WriteOS formats a disk as ext4 and fills it with the root that a new machine would get.
 func (n *Network) WriteOS(device string) {
 	n.t.Helper()
-	m := n.Machine("image")
-	n.run(`mkfs.ext4 -q -E nodiscard -d "$1" "$2"`, m.mountPoint(), device)
+	n.run(`mkfs.ext4 -qF -d "$1" "$2"`, n.Machine("os").mountPoint(), device)
 }
 
-// BootDisk makes an ext4 disk the machine's root, from its next boot on.
-func (m *Machine) BootDisk(device string) {
+// MountRoot makes an ext4 disk the root of a machine that is switched off.
+func (m *Machine) MountRoot(device string) {
 	m.t.Helper()
-	m.network.run(`umount "$1"; mount -t ext4 "$2" "$1"`, m.mountPoint(), device)
+	m.network.run(`mount -t ext4 "$1" "$2"`, device, m.mountPoint())
+}
+
+// UnmountRoot undoes MountRoot.
+func (m *Machine) UnmountRoot() {
+	m.t.Helper()
+	m.network.run(`umount "$1"`, m.mountPoint())
 }
 
 func (m *Machine) mountPoint() string { return filepath.Join(m.dir, "root") }

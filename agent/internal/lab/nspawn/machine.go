@@ -72,7 +72,7 @@ func (n *Network) Machine(name string) *Machine {
 // Bake makes the machine's root the image of every later machine. It must never run again.
 func (m *Machine) Bake() {
 	m.t.Helper()
-	m.network.run(`umount "$1"`, m.mountPoint())
+	m.UnmountRoot()
 	m.network.layers = slices.Insert(m.network.layers, 0, filepath.Join(m.dir, "upper"))
 }
 

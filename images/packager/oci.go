@@ -1,0 +1,86 @@
+package main
+
+import (
+	"archive/tar"
+	"bytes"
+	"cmp"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/empty"
+	"github.com/google/go-containerregistry/pkg/v1/layout"
+	"github.com/google/go-containerregistry/pkg/v1/mutate"
+	"github.com/google/go-containerregistry/pkg/v1/tarball"
+	"github.com/google/go-containerregistry/pkg/v1/types"
+)
+
+// trustStore is where Go looks first for the CAs that S3 and the AWS APIs are signed by.
+const trustStore = "/etc/ssl/certs/ca-certificates.crt"
+
+// writeImage writes an OCI archive that holds the binary and the build host's public CAs.
+func (p payload) writeImage(path, work string) error {
+	layer, err := p.layer(filepath.Join(work, "root"))
+	if err != nil {
+		return err
+	}
+	platform := v1.Platform{OS: "linux", Architecture: p.arch}
+	image := mutate.ConfigMediaType(mutate.MediaType(empty.Image, types.OCIManifestSchema1), types.OCIConfigJSON)
+	image, err = mutate.ConfigFile(image, &v1.ConfigFile{
+		OS: platform.OS, Architecture: platform.Architecture, Created: v1.Time{Time: p.time},
+		RootFS: v1.RootFS{Type: "layers"},
+		Config: v1.Config{
+			// Tinkerbell can replace an image's arguments but not its entrypoint, and passes none by default.
+			Entrypoint: []string{binaryPath}, Cmd: []string{"action"},
+			Env: []string{"PATH=/usr/sbin:/usr/bin:/sbin:/bin"},
+			Labels: map[string]string{
+				"org.opencontainers.image.description": summary,
+				"org.opencontainers.image.source":      homepage,
+				"org.opencontainers.image.version":     p.version,
+			},
+		},
+	})
+	if err != nil {
+		return err
+	}
+	if image, err = mutate.AppendLayers(image, layer); err != nil {
+		return err
+	}
+	index, err := layout.Write(filepath.Join(work, "layout"), empty.Index)
+	if err != nil {
+		return err
+	}
+	reference := fmt.Sprintf("localhost/%s:%s", name, p.version)
+	err = index.AppendImage(image, layout.WithPlatform(platform), layout.WithAnnotations(map[string]string{
+		"io.containerd.image.name": reference, "org.opencontainers.image.ref.name": reference,
+	}))
+	if err != nil {
+		return err
+	}
+	return create(path, func(w io.Writer) error { return writeTar(w, string(index), p.time) })
+}
+
+func (p payload) layer(root string) (v1.Layer, error) {
+	certificates, err := os.ReadFile(cmp.Or(os.Getenv("CA_BUNDLE"), trustStore))
+	if err != nil {
+		return nil, fmt.Errorf("the image needs public CAs; install ca-certificates, or name a PEM bundle in CA_BUNDLE: %w", err)
+	}
+	if err := writeFile(filepath.Join(root, trustStore), certificates); err != nil {
+		return nil, err
+	}
+	if err := os.MkdirAll(filepath.Join(root, filepath.Dir(binaryPath)), 0o755); err != nil {
+		return nil, err
+	}
+	if err := os.Link(filepath.Join(p.dir, binaryPath), filepath.Join(root, binaryPath)); err != nil {
+		return nil, err
+	}
+	var archive bytes.Buffer
+	if err := writeTar(&archive, root, p.time, tar.Header{Name: "tmp/", Typeflag: tar.TypeDir, Mode: 0o1777, ModTime: p.time}); err != nil {
+		return nil, err
+	}
+	return tarball.LayerFromOpener(func() (io.ReadCloser, error) {
+		return io.NopCloser(bytes.NewReader(archive.Bytes())), nil
+	}, tarball.WithMediaType(types.OCILayer), tarball.WithCompressedCaching)
+}

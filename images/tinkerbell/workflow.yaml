@@ -1,0 +1,9 @@
+apiVersion: tinkerbell.org/v1alpha1
+kind: Workflow
+metadata:
+  name: etcd-a
+spec:
+  templateRef: etcd-node
+  hardwareRef: etcd-a
+  hardwareMap:
+    device_1: "00:00:5e:00:53:11"
