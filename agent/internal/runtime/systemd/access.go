@@ -148,7 +148,9 @@ func (a access) reach(hostPath string) error {
 func (a access) managed(dir string) bool {
 	within := func(top string) bool { return top != "" && strings.HasPrefix(dir+"/", path.Clean(top)+"/") }
 	onVolume := a.cluster.Volume != nil && within(a.cluster.Volume.MountPoint)
-	return onVolume || within(hostfs.StateDir) || within(a.cluster.PKI.Dir) || within(a.cluster.StateDir())
+	// etcd itself makes the parent of a data directory 0700. A home directory is nobody else's to open.
+	holdsData := dir == path.Dir(a.cluster.DataDir) && dir != "/root" && path.Dir(dir) != "/home"
+	return onVolume || holdsData || within(hostfs.StateDir) || within(a.cluster.PKI.Dir) || within(a.cluster.StateDir())
 }
 
 func (a access) permits(hostPath string, info fs.FileInfo, need fs.FileMode) bool {

@@ -73,6 +73,7 @@ func renderEnv(flags []etcd.Flag) []byte {
 func (r *unitRuntime) renderDropIn(spec etcd.Spec, user account) ([]byte, error) {
 	var text strings.Builder
 	var problem error
+	// line writes one line, with each $ replaced by a path.
 	line := func(format string, paths ...string) {
 		for _, p := range paths {
 			if !path.IsAbs(p) || strings.ContainsAny(p, `"'\$:`) || strings.ContainsFunc(p, unicode.IsControl) || p != strings.TrimSpace(p) {
@@ -85,9 +86,6 @@ func (r *unitRuntime) renderDropIn(spec etcd.Spec, user account) ([]byte, error)
 	line(header + "# Put your own settings in another file of this directory.")
 	line("[Unit]")
 	line(`RequiresMountsFor="$"`, spec.DataDir)
-	if v := r.cluster.Volume; v != nil {
-		line("AssertPathIsMountPoint=$", v.MountPoint)
-	}
 	line("\n[Service]")
 	line("# etcd " + spec.Program.Version.String())
 	line("ExecStart=")
@@ -96,7 +94,10 @@ func (r *unitRuntime) renderDropIn(spec etcd.Spec, user account) ([]byte, error)
 	} else {
 		line(`ExecStart="$"`, spec.Program.Binary)
 	}
-	line("# Unlike an assertion, this is checked at every restart: no data, no etcd.")
+	line("# No volume, no etcd. A failed assertion would end the restarts; these let it start when the volume comes.")
+	if v := r.cluster.Volume; v != nil {
+		line(`ExecStartPre=+mountpoint -q "$"`, v.MountPoint)
+	}
 	line("WorkingDirectory=$", path.Join(spec.DataDir, "member"))
 	line(`ReadWritePaths="$"`, spec.DataDir)
 	for output := range strings.SplitSeq(spec.Program.Flags["log-outputs"], ",") {
