@@ -229,3 +229,19 @@ func TestFilesystemIsCheckedBeforeItIsMounted(t *testing.T) {
 		t.Error("a damaged filesystem was mounted")
 	}
 }
+
+func TestHostsToolsServeAnAgentThatHasNone(t *testing.T) {
+	h := newHost(t)
+	h.attach("xvdv", 32*mib)
+	for _, dir := range []string{"/usr", "/lib", "/lib64", "/etc"} {
+		if _, err := os.Stat(dir); err == nil {
+			must(t, os.Mkdir(h.root.Path(dir), 0o755))
+			must(t, unix.Mount(dir, h.root.Path(dir), "", unix.MS_BIND, ""))
+			must(t, unix.Mount("", h.root.Path(dir), "", unix.MS_BIND|unix.MS_REMOUNT|unix.MS_RDONLY, ""))
+		}
+	}
+	// The tests' own mount namespace now has no filesystem tools, like the agent's image.
+	must(t, unix.Mount("tmpfs", "/usr/sbin", "tmpfs", 0, ""))
+	defer func() { must(t, unix.Unmount("/usr/sbin", 0)) }()
+	h.mustMount(xvdv)
+}

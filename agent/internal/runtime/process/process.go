@@ -98,7 +98,7 @@ func (r *childRuntime) Start(ctx context.Context, spec etcd.Spec) error {
 	r.mu.Lock()
 	r.current, r.state.Active = current, true
 	r.mu.Unlock()
-	r.log.Debug("started etcd", "pid", cmd.Process.Pid, "log", LogPath(r.cluster))
+	r.log.Debug("started etcd", "pid", child.PID(), "log", LogPath(r.cluster))
 	go func() {
 		<-child.Done()
 		file.close()

@@ -122,6 +122,23 @@ func TestResolveNoticesAReplacedBinary(t *testing.T) {
 	}
 }
 
+func TestBuiltInEtcdSurvivesTheAgentsReplacement(t *testing.T) {
+	const rootVariable = "ETCDBOOT_TEST_REPLACED_ROOT"
+	if root := os.Getenv(rootVariable); root != "" {
+		fixture.Must(t, hostfs.WriteFrom(os.Args[0], strings.NewReader("another program"), 0o755))
+		m := fixture.New(t, hostfs.Root(root))
+		fixture.Must(t, New(m.Root, m.Cluster, m.Log).Prove(t.Context(), m.Spec))
+		return
+	}
+	t.Parallel()
+	root := t.TempDir()
+	agent := exec.Command("sh", "-ec", `cp "$0" "$1"; exec "$1" "$2"`, fmt.Sprintf("/proc/%d/exe", os.Getpid()), root+"/agent", "-test.run=^"+t.Name()+"$")
+	agent.Env = append(os.Environ(), rootVariable+"="+root)
+	if output, err := agent.CombinedOutput(); err != nil {
+		t.Errorf("%v:\n%s", err, output)
+	}
+}
+
 func TestLifeOfAChild(t *testing.T) {
 	t.Setenv("ETCD_NAME", "fatal-beside-the-flag")
 	m, r := setUp(t)

@@ -98,7 +98,8 @@ func (r *podRuntime) proveImageRuns(ctx context.Context, socket, image string, s
 	}
 	ctx, cancel := context.WithTimeout(ctx, imageRunTimeout)
 	defer cancel()
-	args := []string{"--address", socket, "--namespace", "k8s.io", "run", "--rm", image, "etcdboot-trial-" + rand.Text(), "etcd"}
+	// Without CPU shares it needs no cgroup controller.
+	args := []string{"--address", socket, "--namespace", "k8s.io", "run", "--rm", "--cpu-shares=0", image, "etcdboot-trial-" + rand.Text(), "etcd"}
 	raw, runErr := exec.CommandContext(ctx, ctr, slices.Concat(args, etcd.Args(flags), []string{"--version"})...).CombinedOutput()
 	output := string(raw)
 	if runErr != nil && strings.Contains(output, "ctr: ") && !execFailure.MatchString(output) {

@@ -3,6 +3,7 @@ package program
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -52,7 +53,6 @@ func Command(root hostfs.Root, p etcd.Program, args ...string) *exec.Cmd {
 	}
 	// In a group of its own, it gets a terminal's Ctrl-C from the agent, in order, and not directly.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL, Setpgid: true}
-	cmd.WaitDelay = time.Second
 	return cmd
 }
 
@@ -63,8 +63,23 @@ type Child struct {
 	err  error
 }
 
-// Start starts a command from Command.
+// Start runs a command from Command, which itself is left unstarted.
 func Start(cmd *exec.Cmd) (*Child, error) {
+	// A binary that was just copied is busy for as long as another fork holds the descriptor that wrote it.
+	const attempts, pause = 100, 20 * time.Millisecond
+	for attempt := 1; ; attempt++ {
+		child, err := start(&exec.Cmd{
+			Path: cmd.Path, Args: cmd.Args, Env: cmd.Env, Dir: cmd.Dir,
+			Stdout: cmd.Stdout, Stderr: cmd.Stderr, SysProcAttr: cmd.SysProcAttr, WaitDelay: time.Second,
+		})
+		if !errors.Is(err, syscall.ETXTBSY) || attempt == attempts {
+			return child, err
+		}
+		time.Sleep(pause)
+	}
+}
+
+func start(cmd *exec.Cmd) (*Child, error) {
 	child := &Child{cmd: cmd, done: make(chan struct{})}
 	started := make(chan error)
 	go func() {
@@ -83,6 +98,9 @@ func Start(cmd *exec.Cmd) (*Child, error) {
 	}
 	return child, nil
 }
+
+// PID is the child's process ID.
+func (c *Child) PID() int { return c.cmd.Process.Pid }
 
 // Done is closed once the child has exited and its output has been written.
 func (c *Child) Done() <-chan struct{} { return c.done }
