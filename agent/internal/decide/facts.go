@@ -59,6 +59,9 @@ type Position struct {
 	// Reconfiguring means that the WAL ends in a change of voters whose fate is unknown,
 	// so that others may have acknowledged writes without this member.
 	Reconfiguring bool `json:"reconfiguring,omitempty"`
+	// Voters are the voting members after every change in the WAL. The record's list may
+	// be older, so a recovery is lossless only by this one. Empty is unknown.
+	Voters []record.ID `json:"voters,omitempty"`
 }
 
 // Peer is what could be seen of another configured or listed member.
