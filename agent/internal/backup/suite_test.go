@@ -91,7 +91,7 @@ func largeObjects(t *testing.T, s *site, _ member) {
 	if _, err := s.store.Get(t.Context(), "big"); !errors.Is(err, store.ErrNotFound) || s.objects("") != 0 {
 		t.Fatalf("after a failed Put: %v, and %d objects", err, s.objects(""))
 	}
-	for _, size := range []int{8 << 20, len(data)} {
+	for _, size := range []int{5 << 20, len(data)} {
 		if s.put("big", data[:size]); !bytes.Equal(s.get("big"), data[:size]) {
 			t.Errorf("an object of %d bytes came back different", size)
 		}

@@ -2,4 +2,4 @@ package cli
 
 import "github.com/spf13/cobra"
 
-func adoptCommands(_ *globals) []*cobra.Command { return nil }
+func adoptCommands(g *globals) []*cobra.Command { return []*cobra.Command{newAdoptCommand(g)} }

@@ -17,9 +17,9 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
-// An upload holds at most partBuffers × partSize in memory, and S3's 10,000 parts allow 78 GiB.
+// An upload holds at most partBuffers × partSize in memory, and S3's 10,000 parts allow 48 GiB.
 const (
-	partSize    = 8 << 20
+	partSize    = 5 << 20
 	partBuffers = 3
 )
 
