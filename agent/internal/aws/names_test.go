@@ -84,6 +84,15 @@ func TestTheHostsBlockComesBackAfterARebootWithAWSDown(t *testing.T) {
 	check(t, mentions(a.read(hostsfile.Path), "127.0.0.1 localhost\n", "10.0.0.5\tetcd-a.", "10.0.1.5\tetcd-b."))
 }
 
+func TestAnUnwritableHostsFileStopsNoMember(t *testing.T) {
+	t.Parallel()
+	cloud := awsfake.New(t, awsfake.Options{})
+	kopsVolume(cloud, "a/a", "")
+	h := launch(t, cloud, awsfake.Machine{Address: "10.0.0.5"})
+	h.write(hostsfile.Path+"/in-the-way", "")
+	check(t, equal(h.prepare(parse(t, kops)).Members["main"], "etcd-a"), equal(h.node.hostsFailing, true))
+}
+
 func TestATagCannotWriteItsOwnLinesIntoTheHostsFile(t *testing.T) {
 	t.Parallel()
 	for _, tag := range []string{"a/a,b\n10.9.9.9 other", "a/a,b c", "a/b,c", "a"} {

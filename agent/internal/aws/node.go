@@ -36,6 +36,8 @@ type Node struct {
 	pace      backoff
 	notBefore time.Time
 	lastErr   error
+	// hostsFailing keeps one fault from being logged on every try.
+	hostsFailing bool
 	// cfg and id are those of the last Prepare that succeeded.
 	cfg *config.Config
 	id  platform.Identity
@@ -116,12 +118,13 @@ func (n *Node) resume(r record, cfg *config.Config) (Prepared, error) {
 		}
 	}
 	changed, err := hostsfile.Update(n.root, r.Hosts)
-	if err != nil {
-		return p, fmt.Errorf("keep the members' names in %s, as aws.hostsFile asks: %w", hostsfile.Path, err)
-	}
-	if changed {
+	// The names may resolve all the same, so this must not stop a member.
+	if err != nil && !n.hostsFailing {
+		n.log.Warn("cannot keep the members' names in "+hostsfile.Path+"; make it writable, or turn off aws.hostsFile", "error", err)
+	} else if err == nil && changed {
 		n.log.Info("updated "+hostsfile.Path, "hosts", r.Hosts)
 	}
+	n.hostsFailing = err != nil
 	return p, nil
 }
 
