@@ -20,6 +20,11 @@ func Decide(f Facts) Plan {
 		return wait(RuleNoDisk, f.Self.Damage.Reason, "attach or repair the data volume; the agent goes on by itself once it can read it")
 	case f.External:
 		return external(f)
+	case f.Staged:
+		// The record already names the staged member, so whatever comes next must find it in place.
+		steps := append(stopIfRunning(f), setAside, activate)
+		f.Staged, f.Self.Running, f.Self.Serving = false, false, false
+		return Decide(f).after(steps...)
 	}
 	if f.Request.Command != "" {
 		if plan, ok := requested(f); ok {
@@ -122,12 +127,10 @@ func restart(f Facts, upkeep []Step) Plan {
 // afterStarting runs etcd before the plan's other steps, which may fail or be slow.
 func (p Plan) afterStarting(f Facts) Plan {
 	switch {
-	case f.Self.Running && !f.Staged:
+	case f.Self.Running:
 		return p
 	case f.CannotStart.Exists():
 		return blocked(f.CannotStart)
-	case f.Staged:
-		return p.after(launch(f)...)
 	}
 	return p.after(startEtcd)
 }
@@ -156,7 +159,9 @@ func removed(f Facts, q Quorum) Plan {
 		return refuse(RuleRemovedOften, fmt.Sprintf("%s, and it has rejoined %d times in a row: something else keeps removing it", reason, rec.Rejoins),
 			"find and stop the other controller (kubeadm, Cluster API, etcd-manager), then run 'etcdboot reclone'", stopIfRunning(f)...)
 	}
-	return enter(f, q, Rejoin, RuleRemoved, reason).after(stopIfRunning(f)...)
+	steps := stopIfRunning(f)
+	f.Self.Running = false
+	return enter(f, q, Rejoin, RuleRemoved, reason).after(steps...)
 }
 
 // superseded handles data from before a recovery. It must never be served again.

@@ -33,6 +33,8 @@ type Disk struct {
 	Unrecorded, Staged bool
 }
 
+var copied = record.Damage{Reason: "the data is a copy, which may lack writes that this member acknowledged", Readable: true}
+
 // Classify says whether a disk is blank, intact, lost or foreign.
 func Classify(e Evidence) Disk {
 	hasFiles := e.WAL.MemberID != 0 || e.Damage.Reason != ""
@@ -60,6 +62,8 @@ func Classify(e Evidence) Disk {
 	case rec.Launched() && sameMember(e.Staged, rec.Launch) && !rec.Launch.Home.Differs(e.Staged.Home):
 		d.State, d.Staged = Intact, true
 		return d
+	case sameMember(e.Staged, rec.Launch):
+		d.Damage, d.Staged = copied, true
 	case !rec.Launched() && !hasFiles:
 		d.State = Blank
 		return d
@@ -76,7 +80,7 @@ func Classify(e Evidence) Disk {
 			rec.Launch.MemberID, rec.Launch.ClusterID, e.WAL.MemberID, e.WAL.ClusterID)
 		return d
 	case rec.Launch.Home.Differs(e.WAL.Home):
-		d.Damage = record.Damage{Reason: "the data is a copy, which may lack writes that this member acknowledged", Readable: true}
+		d.Damage = copied
 	default:
 		d.State = Intact
 		return d
@@ -93,7 +97,7 @@ func (e Evidence) identify() Disk {
 	}
 	if e.Record != nil {
 		// An unlaunched record that is a copy, or older than the root disk's, could launch a founder twice.
-		outdated := e.Record.Home.Differs(e.Home) || (former.Disk == e.Record.Disk && former.Launched())
+		outdated := e.Record.Home.Differs(e.Home) || former.Launched()
 		if e.Record.Launched() || (!outdated && e.WAL.MemberID == 0) {
 			return Disk{Record: *e.Record}
 		}

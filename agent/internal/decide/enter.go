@@ -11,7 +11,7 @@ import (
 // remove its former self, ask for a learner, then write that learner's first WAL.
 func enter(f Facts, q Quorum, action Action, rule Rule, why string) Plan {
 	self := f.Self
-	former, listed := find(q.Members, func(m Member) bool { return m.Name == self.Name || m.PeerURL == self.PeerURL })
+	former, listed := find(q.Members, func(m Member) bool { return f.nameOf(m.Member) == self.Name || m.PeerURL == self.PeerURL })
 	if !listed && slices.Contains(q.Left, self.Name) {
 		return leftOnPurpose(f)
 	}
@@ -53,6 +53,14 @@ func enter(f Facts, q Quorum, action Action, rule Rule, why string) Plan {
 	learner := record.Member{Name: self.Name, PeerURL: self.PeerURL, Learner: true}
 	steps = append(steps, change(AddLearner, q, learner, "add the learner"))
 	return act(action, rule, fmt.Sprintf("%s; cluster %s has quorum, and no member named %s", why, q.ClusterID, self.Name), steps...)
+}
+
+// nameOf also knows a founder that never started, and so has no name in etcd.
+func (f Facts) nameOf(m record.Member) string {
+	for _, r := range f.reports() {
+		m = named([]record.Member{m}, r.Record.Members)[0]
+	}
+	return m.Name
 }
 
 func removeFormer(f Facts, q Quorum, former Member, action Action, rule Rule, why string) Plan {

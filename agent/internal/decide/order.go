@@ -20,6 +20,10 @@ func (a Assessment) order(f Facts, token record.Token, source record.Source, acc
 		if held := r.Record.Order; held.Exists() {
 			o.Lineage = o.Lineage.Merge(held.Lineage.Next(0))
 		}
+		if c, ok := r.Record.Charter(); ok && !r.Record.Launched() {
+			// A founder that was declared lost may have launched it.
+			o.Lineage = o.Lineage.Merge(record.Lineage{Ancestors: []record.ID{c.ClusterID()}})
+		}
 		if r.holdsData() {
 			o.Holders = append(o.Holders, r.Record.Disk)
 		}
@@ -75,7 +79,7 @@ func awaitSeed(f Facts, o record.Order, why string) Plan {
 		switch {
 		case !ok || r.Disk == Unavailable:
 			pending = append(pending, f.silence(seat.Name))
-		case r.Record.Disk != seat.Disk || r.Record.Order.Outranks(o):
+		case r.Record.Disk != seat.Disk || r.Disk == Foreign || r.Record.Left || r.Record.Order.Outranks(o):
 			if plan, gone := recoverIfGone(f); gone {
 				return plan
 			}

@@ -43,6 +43,16 @@ func (q Quorum) CanRemove(id record.ID) error {
 	return answering(rest, len(rest))
 }
 
+// canSpare is CanRemove for a live member, which may be all that connects voters that have moved.
+func (f Facts) canSpare(q Quorum, id record.ID) error {
+	for _, v := range q.Voters() {
+		if holder, ok := f.holder(v.ID); ok && v.ID != id && holder.PeerURL != v.PeerURL {
+			return fmt.Errorf("the cluster has yet to learn the new address of %s", holder.Name)
+		}
+	}
+	return q.CanRemove(id)
+}
+
 // CanStop says why quorum would not survive the member being stopped, or nil.
 func (q Quorum) CanStop(id record.ID) error {
 	voters := q.Voters()

@@ -19,8 +19,8 @@ type Assessment struct {
 	Lossless bool
 
 	present []Report
-	// latest is the record that knows most about the newest cluster.
-	latest record.Volume
+	// latest is the report that knows most about the newest cluster.
+	latest Report
 }
 
 // Assess takes stock of the members for a recovery, counting those named as gone.
@@ -38,7 +38,16 @@ func Assess(f Facts, lost []string) Assessment {
 	slices.SortFunc(a.present, func(x, y Report) int { return cmp.Compare(x.Name, y.Name) })
 	slices.Sort(a.Survivors)
 	if len(a.present) > 0 {
-		a.latest = slices.MaxFunc(a.present, byKnowledge).Record
+		a.latest = slices.MaxFunc(a.present, byKnowledge)
+	}
+	for _, r := range a.present {
+		// Nothing says whose member list is the later until the WALs stop, and a member that was
+		// removed keeps an old one for ever. So any list may begin a recovery; the WALs then decide.
+		rival := a
+		rival.latest = r
+		if compareKnowledge(r, a.latest) == 0 && rival.urge(f) > a.urge(f) {
+			a = rival
+		}
 	}
 
 	var expected []string
@@ -66,34 +75,49 @@ func Assess(f Facts, lost []string) Assessment {
 // holdsData reports whether the member's files could seed a cluster. A learner may have next to nothing.
 func (r Report) holdsData() bool {
 	me, listed := find(r.Record.Members, func(m record.Member) bool { return m.ID == r.Record.Launch.MemberID })
-	return (r.Disk == Intact || (r.Disk == Lost && r.Damage.Readable)) && !(listed && me.Learner)
+	learner := listed && me.Learner && !slices.Contains(r.Position.Voters, me.ID)
+	return (r.Disk == Intact || (r.Disk == Lost && r.Damage.Readable)) && !learner
 }
 
 // byKnowledge orders reports by how late a state of the cluster they know.
-func byKnowledge(a, b Report) int {
-	rank := func(yes bool) int {
-		if yes {
-			return 1
-		}
-		return 0
+func byKnowledge(a, b Report) int { return cmp.Or(compareKnowledge(a, b), cmp.Compare(b.Name, a.Name)) }
+
+func rank(yes bool) int {
+	if yes {
+		return 1
 	}
+	return 0
+}
+
+func compareKnowledge(a, b Report) int {
 	return cmp.Or(
 		cmp.Compare(a.Record.Lineage.Generation, b.Record.Lineage.Generation),
 		cmp.Compare(rank(a.holdsData()), rank(b.holdsData())),
 		cmp.Compare(rank(a.Record.Launched()), rank(b.Record.Launched())),
 		cmp.Compare(a.Position.Term, b.Position.Term),
 		cmp.Compare(a.Position.Index, b.Position.Index),
-		cmp.Compare(b.Name, a.Name),
 	)
 }
 
-func (a Assessment) voters() []record.Member {
-	return slices.DeleteFunc(slices.Clone(a.latest.Members), func(m record.Member) bool { return m.Learner })
+func votersOf(rec record.Volume) []record.Member {
+	return slices.DeleteFunc(slices.Clone(rec.Members), func(m record.Member) bool { return m.Learner })
+}
+
+// voters are those that the latest survivor's WAL ends with; until it has stopped, those it recorded.
+func (a Assessment) voters() []record.ID {
+	if a.latest.Record.Order.Exists() {
+		return a.latest.Position.Voters
+	}
+	var ids []record.ID
+	for _, m := range votersOf(a.latest.Record) {
+		ids = append(ids, m.ID)
+	}
+	return ids
 }
 
 // lossless reports whether the intact survivors meet every quorum of the newest cluster.
 func (a Assessment) lossless(f Facts) bool {
-	if f.Store.Lineage.Generation > a.latest.Lineage.Generation || f.superseded(a.latest.Launch.ClusterID) {
+	if f.Store.Lineage.Generation > a.latest.Record.Lineage.Generation || f.superseded(a.latest.Record.Launch.ClusterID) {
 		return false
 	}
 	voters, survivors := a.voters(), 0
@@ -105,7 +129,7 @@ func (a Assessment) lossless(f Facts) bool {
 		if order := r.Record.Order; !f.spent(order) && slices.ContainsFunc(order.Holders, func(d record.DiskID) bool { return !a.has(d) }) {
 			return false
 		}
-		if r.Disk == Intact && r.holdsData() && slices.ContainsFunc(voters, func(m record.Member) bool { return m.ID == r.Record.Launch.MemberID }) {
+		if r.Disk == Intact && r.holdsData() && slices.Contains(voters, r.Record.Launch.MemberID) {
 			survivors++
 		}
 	}
@@ -124,29 +148,45 @@ func (a Assessment) goneForGood(f Facts) (why string, gone bool) {
 	if slices.ContainsFunc(a.present, func(r Report) bool { return r.Record.Order.Exists() && !f.spent(r.Record.Order) }) {
 		return "a recovery was begun, and a disk that took part in it is gone", true
 	}
-	voters := a.voters()
+	voters := votersOf(a.latest.Record)
 	if len(voters) == 0 {
 		allGone := !slices.ContainsFunc(a.present, func(r Report) bool { return r.Disk == Intact || !f.provesLoss(r) })
-		return "every member's disk is blank or lost", allGone && (a.latest.Launched() || f.Store.Trace == Yes)
+		return "every member's disk is blank or lost", allGone && (a.latest.Record.Launched() || f.Store.Trace == Yes)
 	}
-	var lost []string
-	moved := 0
-	for _, v := range voters {
-		if holder, ok := f.holder(v.ID); ok {
-			if holder.PeerURL != v.PeerURL {
-				moved++
-			}
-		} else if r, ok := find(a.present, func(r Report) bool { return r.Name == v.Name || r.PeerURL == v.PeerURL }); ok && f.lostVoter(r, v, a.latest) {
-			lost = append(lost, r.Name)
-		}
-	}
-	left := len(voters) - len(lost)
-	if left < majority(len(voters)) {
+	lost, moved, stayed := a.losses(f)
+	if len(voters)-len(lost) < majority(len(voters)) {
 		slices.Sort(lost)
 		return fmt.Sprintf("%s lost the data of %d of %d voters", strings.Join(lost, " and "), len(lost), len(voters)), true
 	}
-	// Members at new addresses can reach one that stayed, but not each other.
-	return "every member has a new address, so none can reach another", len(voters) > 1 && moved == left
+	// Members at new addresses can reach one that stayed, but not each other. A majority of
+	// them need not wait for proof that the rest are gone.
+	return "every member has a new address, so none can reach another", len(voters) > 1 && stayed == 0 && moved >= majority(len(voters))
+}
+
+// losses names the voters of the latest record that are gone, and counts those that moved or stayed.
+func (a Assessment) losses(f Facts) (lost []string, moved, stayed int) {
+	rec := a.latest.Record
+	for _, v := range votersOf(rec) {
+		holder, held := f.holder(v.ID)
+		r, answers := find(a.present, func(r Report) bool { return r.Name == v.Name || r.PeerURL == v.PeerURL })
+		switch {
+		case held && holder.PeerURL != v.PeerURL:
+			moved++
+		case !held && answers && f.lostVoter(r, v, rec):
+			lost = append(lost, r.Name)
+		case held || (answers && r.PeerURL == v.PeerURL && (r.Disk == Intact || stored(r.Record, rec.Launch.Token))):
+			stayed++
+		}
+	}
+	return lost, moved, stayed
+}
+
+// urge is higher the better a case for a recovery the latest record makes.
+func (a Assessment) urge(f Facts) int {
+	if _, gone := a.goneForGood(f); !gone {
+		return 0
+	}
+	return 1 + rank(a.lossless(f))
 }
 
 // lostVoter reports whether the member that answers in a voter's place shows that the voter is gone.

@@ -59,7 +59,7 @@ func leave(f Facts) (Plan, error) {
 	case listed && self && f.aliveElsewhere(m):
 		return Plan{}, fmt.Errorf("%s is alive on another machine, at %s; run it there", name, m.PeerURL)
 	case listed:
-		if err := q.CanRemove(m.ID); err != nil {
+		if err := f.canSpare(q, m.ID); err != nil {
 			return Plan{}, err
 		}
 		steps = removal(q, m)
@@ -98,7 +98,7 @@ func reclone(f Facts) (Plan, error) {
 		steps = append(steps, change(ClearTombstone, q, record.Member{Name: f.Self.Name}, "clear the tombstone of"))
 	}
 	if m, listed := q.Member(rec.Launch.MemberID); listed && f.Self.Disk == Intact {
-		if err := q.CanRemove(m.ID); err != nil {
+		if err := f.canSpare(q, m.ID); err != nil {
 			return Plan{}, err
 		}
 		steps = append(steps, removal(q, m)...)
@@ -141,6 +141,9 @@ func CanRecover(f Facts, source record.Source, lost []string) error {
 		return fmt.Errorf("no member holds data, and the backup store cannot be read: %s", f.Store.Detail)
 	case best && len(a.Survivors) == 0 && f.Store.Snapshots == 0:
 		return errors.New("neither data nor a snapshot survives; name a --snapshot file, or start over with --empty")
+	case f.Store.Trace == Unknown && !a.latest.Record.Launched():
+		return fmt.Errorf("only the backup store knows which revisions were handed out, and it cannot be read: %s; "+
+			"make it reachable, or take 'backup' out of the configuration if it is gone for good", f.Store.Detail)
 	}
 	if o := f.installObstacle(); o.Exists() {
 		return errors.New(o.Reason)
@@ -149,13 +152,13 @@ func CanRecover(f Facts, source record.Source, lost []string) error {
 }
 
 func recoverOnRequest(f Facts) (Plan, error) {
-	req, rec := f.Request, f.Self.Record
+	req := f.Request
 	plan := act(Recover, RuleRequest, "the operator ordered a recovery from "+sourceText(req.Source, false))
 	if req.Source == (record.Source{}) {
 		plan.Reason = "the operator ordered a recovery from the best that survives"
 	}
 	// The order carries the request's token, so a request that outlives a kill is not ordered twice.
-	if rec.Order.Token == req.Token {
+	if slices.ContainsFunc(f.reports(), func(r Report) bool { return r.Record.Order.Token == req.Token || r.Record.Launch.Token == req.Token }) {
 		return plan, nil
 	}
 	if err := CanRecover(f, req.Source, req.Lost); err != nil {
