@@ -2,6 +2,7 @@
 package storetest
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"net"
@@ -158,7 +159,7 @@ func SeaweedFS(t testing.TB) config.Backup {
 	})
 	Serve(t, cmd, func(ctx context.Context) error {
 		_, _ = client.CreateBucket(ctx, &s3.CreateBucketInput{Bucket: aws.String(bucket)})
-		_, err := client.PutObject(ctx, &s3.PutObjectInput{Bucket: aws.String(bucket), Key: aws.String("ready"), Body: strings.NewReader("ready")})
+		_, err := client.PutObject(ctx, &s3.PutObjectInput{Bucket: aws.String(bucket), Key: aws.String("ready"), Body: bytes.NewReader(make([]byte, 1<<20))})
 		return err
 	})
 	return c
