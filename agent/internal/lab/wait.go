@@ -1,9 +1,18 @@
 package lab
 
-import "time"
+import (
+	"os"
+	"time"
+)
 
 // Patience bounds every wait. It is far above what an idle machine needs, so that a loaded one passes too.
-const Patience = 2 * time.Minute
+// LAB_PATIENCE=30s makes a failing test fail sooner.
+var Patience = func() time.Duration {
+	if patience, err := time.ParseDuration(os.Getenv("LAB_PATIENCE")); err == nil {
+		return patience
+	}
+	return 2 * time.Minute
+}()
 
 // poll retries a check until it passes, and returns its last error once Patience is spent.
 func poll(check func() error) error {
