@@ -1,0 +1,110 @@
+package cli
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/etcdboot/etcdboot/agent/internal/decide"
+	"github.com/etcdboot/etcdboot/agent/internal/member"
+	"github.com/etcdboot/etcdboot/agent/internal/node"
+	"github.com/etcdboot/etcdboot/agent/internal/record"
+)
+
+// requestFlags are shared by the commands that ask the agent to change a member.
+type requestFlags struct {
+	yes, noWait bool
+	timeout     time.Duration
+}
+
+func (f *requestFlags) register(cmd *cobra.Command) {
+	cmd.Flags().BoolVarP(&f.yes, "yes", "y", false, "ask no question")
+	cmd.Flags().BoolVar(&f.noWait, "no-wait", false, "return once the agent has taken the request")
+	cmd.Flags().DurationVar(&f.timeout, "timeout", 15*time.Minute, "stop waiting after this long; the agent goes on")
+}
+
+// actionable returns a view on which a request can be made.
+func actionable(ctx context.Context, m *member.Member) (member.View, error) {
+	v := m.Observe(ctx)
+	switch {
+	case v.Facts.External:
+		return v, fmt.Errorf("cluster %s has 'membership: external': its members belong to kubeadm or Cluster API", v.Cluster.Name)
+	case v.Facts.Self.Disk == decide.Unavailable:
+		return v, fmt.Errorf("%s; %s", v.Plan.Reason, v.Plan.Next)
+	case v.Facts.Request.Command != "" && !v.Facts.Overdue:
+		return v, fmt.Errorf("an earlier %s is still being carried out; run 'etcdboot status'", v.Facts.Request.Command)
+	}
+	return v, nil
+}
+
+// submit has the agent carry out a request, and then waits until done says so.
+// Where no agent runs, this process stands in for it meanwhile.
+func (f requestFlags) submit(ctx context.Context, g *globals, m *member.Member, v member.View, request record.Request, done func(member.View) bool) error {
+	ctx, cancel := withTimeout(ctx, f.timeout)
+	defer cancel()
+	request.Token, request.Made = member.FreshToken(), time.Now()
+	if err := v.Dir.SaveRequest(request); err != nil {
+		return err
+	}
+	v.WakeAgent(ctx)
+
+	options := g.options()
+	options.Cluster = v.Cluster.Name
+	standIn := make(chan error, 1)
+	go func() { standIn <- (&node.Agent{Options: options}).Run(ctx) }()
+	defer func() {
+		cancel()
+		if !errors.Is(<-standIn, node.ErrLocked) {
+			g.log.Warn("no agent is running on this node; start it, for example with 'systemctl start etcdboot'")
+		}
+	}()
+
+	err := poll(ctx, func() (bool, string, error) {
+		answer, err := v.Dir.Request()
+		switch {
+		case err != nil:
+			return false, "", err
+		case answer == nil || answer.Token != request.Token:
+			return false, "", errors.New("another request has taken this one's place; run 'etcdboot status'")
+		case answer.Refusal != "":
+			return false, "", errors.New(answer.Refusal)
+		}
+		return answer.Closed, "the agent has not finished the request; run 'etcdboot status'", nil
+	})
+	if err != nil && ctx.Err() != nil {
+		// A request that lay about could be carried out long after its reason had passed.
+		request.Closed, request.Refusal = true, "withdrawn"
+		return errors.Join(err, v.Dir.SaveRequest(request))
+	}
+	if err != nil || f.noWait || done == nil {
+		return err
+	}
+	return poll(ctx, func() (bool, string, error) {
+		now := m.Observe(ctx)
+		own := now.Messages[now.Facts.Self.Name].Status
+		state := fmt.Sprintf("%s: %s", now.Plan.Action, now.Plan.Reason)
+		switch {
+		case own.Action == decide.Recover && own.Failure != "":
+			return false, "", errors.New(own.Failure)
+		case own.Action == decide.Refuse && now.Plan.Action == decide.Refuse:
+			return false, "", fmt.Errorf("%s; %s", state, now.Plan.Next)
+		}
+		return done(now), state + "; the agent goes on", nil
+	})
+}
+
+// confirm asks on standard input. No answer is no.
+func confirm(cmd *cobra.Command, question string) error {
+	cmd.PrintErrf("%s Type yes to go on: ", question)
+	answer, _ := bufio.NewReader(cmd.InOrStdin()).ReadString('\n')
+	if answer = strings.ToLower(strings.TrimSpace(answer)); answer != "yes" && answer != "y" {
+		cmd.PrintErrln()
+		return errors.New("not confirmed, so nothing was changed; pass --yes to go on without a question")
+	}
+	return nil
+}

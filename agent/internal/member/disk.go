@@ -1,0 +1,176 @@
+package member
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/etcdboot/etcdboot/agent/internal/config"
+	"github.com/etcdboot/etcdboot/agent/internal/crashpoint"
+	"github.com/etcdboot/etcdboot/agent/internal/datadir"
+	"github.com/etcdboot/etcdboot/agent/internal/decide"
+	"github.com/etcdboot/etcdboot/agent/internal/record"
+	"github.com/etcdboot/etcdboot/agent/internal/volume"
+)
+
+// diskView is the verdict on the disk, with what later steps need of the evidence.
+type diskView struct {
+	decide.Disk
+	serial  string
+	wal     datadir.WAL
+	depth   datadir.Depth
+	machine *record.Machine
+}
+
+// hasRun reports whether this machine is known to have been a member.
+func (d diskView) hasRun() bool {
+	return d.State == decide.Intact || d.State == decide.Lost || (d.machine != nil && d.machine.Volume.Launched())
+}
+
+// namesMember reports whether the disk is bound to the name in its record.
+func (d diskView) namesMember() bool {
+	return d.State != decide.Foreign && d.Record.Member != "" && (d.Record.Launched() || len(d.Record.Charters) > 0)
+}
+
+// volumeMemory remembers that the volume has been checked and grown in this run.
+type volumeMemory struct{ ensured bool }
+
+// adoptDisk copies the verdict on the disk into the facts.
+func (v *View) adoptDisk() {
+	f, d := &v.Facts, v.disk
+	f.Self.Disk, f.Self.Damage, f.Self.Record = d.State, d.Damage, d.Record
+	f.Unrecorded, f.Staged = d.Unrecorded, d.Staged
+	f.Self.Running = v.Process.Active && !f.External
+	if d.Record.Order.Exists() && !f.Self.Running && d.depth == datadir.Whole {
+		f.Self.Position = decide.Position{Term: d.wal.Term, Index: d.wal.Index, Reconfiguring: d.wal.Reconfiguring}
+	}
+}
+
+func (m *Member) readDisk(ctx context.Context, v *View, machine *record.Machine, machineErr error, mayFormat bool) diskView {
+	d := diskView{machine: machine}
+	unavailable := func(err error) diskView {
+		d.State, d.Damage = decide.Unavailable, record.Damage{Reason: err.Error()}
+		return d
+	}
+	blank := record.Volume{Format: record.Format, Cluster: m.Cluster.Name, Disk: record.DiskID(FreshToken())}
+	e := decide.Evidence{Machine: machine, Here: m.machineID(machine), OwnVolume: m.Cluster.Volume != nil, Blank: blank}
+
+	state, err := m.mount(ctx, mayFormat)
+	if err != nil {
+		return unavailable(err)
+	}
+	if state.Blank {
+		// Only `plan` gets here: what `run` would format holds nothing.
+		d.Disk = decide.Classify(e)
+		return d
+	}
+	if m.Cluster.Membership != config.MembershipExternal {
+		if v.Process, err = m.Runtime.State(ctx); err != nil && m.daemon() {
+			return unavailable(fmt.Errorf("cannot tell whether etcd is running: %w", err))
+		}
+	}
+	d.serial, e.Home = state.Serial, m.Dir.Home(state.Serial)
+	if e.Record, err = m.Dir.Record(); err != nil {
+		return unavailable(fmt.Errorf("%w; restore it, or move it away so that the agent reads etcd's own files instead", err))
+	}
+	if e.Staged, err = m.Dir.ReadStaged(state.Serial); err != nil {
+		return unavailable(err)
+	}
+	d.depth = m.depthFor(v, e.Record)
+	if d.wal, err = m.readWAL(d.depth, state.Serial); err != nil {
+		return unavailable(fmt.Errorf("cannot read etcd's WAL: %w", err))
+	}
+	e.WAL, e.Damage.Reason = d.wal.Identity, d.wal.Damage
+	d.Disk = decide.Classify(e)
+	// The root disk's record only adds to what an intact volume says; without one it may be the only trace.
+	if machineErr != nil && d.State != decide.Intact {
+		return unavailable(fmt.Errorf("%w; restore it, or move it away if this machine never held the only trace of a cluster", machineErr))
+	}
+	v.Space, _ = m.Dir.Space()
+	return d
+}
+
+// depthFor reads no more of the WAL than the moment calls for: etcd is about to read all of it again.
+func (m *Member) depthFor(v *View, rec *record.Volume) datadir.Depth {
+	switch {
+	case m.Cluster.Membership == config.MembershipExternal:
+		return datadir.Head
+	case v.Process.Exits > m.health.exitsWhenWell+1, rec != nil && rec.Order.Exists():
+		return datadir.Whole
+	case v.Process.Active && m.health.checked:
+		return datadir.Head
+	}
+	return datadir.Tail
+}
+
+// readWAL believes in damage only when it reads the same twice, because etcd may be in the middle of a write.
+func (m *Member) readWAL(depth datadir.Depth, serial string) (datadir.WAL, error) {
+	w, err := m.Dir.ReadWAL(depth, serial)
+	if err != nil || w.Damage == "" {
+		return w, err
+	}
+	again, err := m.Dir.ReadWAL(depth, serial)
+	if err == nil && again.Damage != "" && again != w {
+		err = errors.New("it changes while it is read")
+	}
+	return again, err
+}
+
+// mount brings the volume to its mount point, or only looks if this member may change nothing.
+func (m *Member) mount(ctx context.Context, mayFormat bool) (volume.State, error) {
+	v := m.Cluster.Volume
+	if v == nil {
+		return volume.State{Mounted: true}, nil
+	}
+	if m.daemon() && mayFormat && !m.volume.ensured {
+		return m.ensureVolume(ctx)
+	}
+	state, err := volume.Inspect(ctx, m.root, *v)
+	switch {
+	case err != nil:
+		return state, err
+	case state.Blank && !mayFormat:
+		return state, fmt.Errorf("%s is blank, and is not formatted until this machine is known to be a member", state.Device)
+	case m.daemon() && (!state.Mounted || !m.volume.ensured):
+		return m.ensureVolume(ctx)
+	case !state.Mounted && !state.Blank:
+		return state, fmt.Errorf("%s is not mounted at %s; 'etcdboot run' checks and mounts it, and decides then", state.Device, v.MountPoint)
+	}
+	return state, nil
+}
+
+func (m *Member) ensureVolume(ctx context.Context) (volume.State, error) {
+	state, err := volume.Ensure(ctx, m.root, *m.Cluster.Volume, m.log)
+	m.volume.ensured = err == nil
+	return state, err
+}
+
+// machineID keeps the instance ID of the last record while metadata is down.
+func (m *Member) machineID(last *record.Machine) record.MachineID {
+	id := record.MachineID{Machine: datadir.MachineID(m.root), Instance: m.Identity.InstanceID}
+	if id.Instance == "" && last != nil && !last.Owner.Differs(id) {
+		id.Instance = last.Owner.Instance
+	}
+	return id
+}
+
+// markStep is how far the log must move before the root disk's mark is rewritten.
+const markStep = 32
+
+// mirror copies the volume record to the root disk. A failure is no reason to keep etcd down.
+func (m *Member) mirror(v *View, rec record.Volume) {
+	last := v.disk.machine
+	next := record.Machine{Owner: m.machineID(last), Volume: rec}
+	if last != nil && last.Volume.Launch.MemberID == rec.Launch.MemberID {
+		next.Index = last.Index
+	}
+	if mark := m.health.marks[rec.Launch.MemberID]; mark >= next.Index+markStep {
+		next.Index = mark
+	}
+	changed, err := m.Dir.SaveMachine(next)
+	m.warnErr("mirror", err)
+	v.disk.machine = &next
+	if changed {
+		crashpoint.Pass("recording on the root disk")
+	}
+}

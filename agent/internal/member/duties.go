@@ -1,0 +1,130 @@
+package member
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+
+	"github.com/etcdboot/etcdboot/agent/internal/backup"
+	"github.com/etcdboot/etcdboot/agent/internal/record"
+)
+
+// storeRetry paces calls to a store that fails.
+const storeRetry = 10 * time.Second
+
+// runDuties does the slow work of a voting member beside the loop, on the loop's latest view.
+func (m *Member) runDuties(ctx context.Context, views <-chan View) {
+	var backups backupDuty
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case v := <-views:
+			m.warnErr("backup", backups.run(ctx, m, v))
+		}
+	}
+}
+
+// backupDuty writes the store's marker, and on the leader keeps the snapshot schedule.
+// The schedule lives in the store's own listing, so it survives a change of leader.
+type backupDuty struct {
+	store  *backup.Repository
+	marked record.ID
+	// due is when the store is next worth a look.
+	due time.Time
+	err error
+}
+
+func (b *backupDuty) run(ctx context.Context, m *Member, v View) error {
+	if v.Store == nil {
+		return v.StoreErr
+	}
+	rec := v.Facts.Self.Record
+	if b.store != v.Store || (b.err == nil && b.marked != rec.Launch.ClusterID) {
+		*b = backupDuty{store: v.Store}
+	}
+	if time.Now().Before(b.due) {
+		return b.err
+	}
+	if b.err = b.look(ctx, m, v); b.err != nil {
+		b.err = fmt.Errorf("backups are failing: %w", b.err)
+		b.due = time.Now().Add(min(storeRetry, v.Cluster.Backup.Every))
+	}
+	return b.err
+}
+
+func (b *backupDuty) look(ctx context.Context, m *Member, v View) error {
+	rec, every := v.Facts.Self.Record, v.Cluster.Backup.Every
+	if b.marked != rec.Launch.ClusterID {
+		if err := v.MarkStore(ctx); err != nil {
+			return err
+		}
+		b.marked = rec.Launch.ClusterID
+	}
+	all, err := v.Store.List(ctx)
+	if err != nil {
+		return err
+	}
+	var last time.Time
+	for _, s := range all {
+		// A snapshot from a clock that was fast must not put off the next.
+		if s.ClusterID == uint64(rec.Launch.ClusterID) && s.Damage == "" && s.Taken.After(last) && time.Until(s.Taken) < every {
+			last = s.Taken
+		}
+	}
+	if me, _ := v.Probe(rec.Launch.MemberID); me.Leader == me.MemberID && time.Since(last) >= every {
+		s, err := v.SaveSnapshot(ctx, "schedule")
+		if err != nil {
+			return err
+		}
+		last = s.Taken
+		m.log.Info("saved a snapshot", "name", s.Name, "revision", s.Revision)
+		m.warnErr("prune", v.Store.Prune(ctx))
+	}
+	m.mu.Lock()
+	m.message.Status.LastSnapshot = last
+	m.mu.Unlock()
+	b.due = last.Add(every)
+	if soon := time.Now().Add(min(storeRetry, every)); time.Until(b.due) <= 0 {
+		b.due = soon
+	}
+	return nil
+}
+
+// MarkStore records in the backup store, if there is one, that this cluster exists.
+func (v View) MarkStore(ctx context.Context) error {
+	if v.Store == nil {
+		return v.StoreErr
+	}
+	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
+	defer cancel()
+	return v.Store.Mark(ctx, Origin(v.Facts.Self.Record))
+}
+
+// SaveSnapshot saves a snapshot of this member, or else of another that answers, to the store.
+func (v View) SaveSnapshot(ctx context.Context, reason string) (backup.Snapshot, error) {
+	rec := v.Facts.Self.Record
+	source, found := v.Probe(rec.Launch.MemberID)
+	for _, p := range v.Probes {
+		if p.Members != nil && (!found || source.Members == nil) && (p.ClusterID == rec.Launch.ClusterID || !rec.Launched()) {
+			source, found = p, true
+		}
+	}
+	if !found {
+		return backup.Snapshot{}, fmt.Errorf("no etcd of cluster %s answers; run 'etcdboot status'", v.Cluster.Name)
+	}
+	rec.Launch.ClusterID = source.ClusterID
+	for _, p := range v.Facts.Peers {
+		if p.Agent != nil && p.Agent.Record.Launch.ClusterID == source.ClusterID {
+			rec.Lineage = rec.Lineage.Merge(p.Agent.Record.Lineage)
+		}
+	}
+	conn, err := v.Etcd.Dial(source.Address)
+	if err != nil {
+		return backup.Snapshot{}, err
+	}
+	defer func() { _ = conn.Close() }()
+	return v.Store.Save(ctx, pb.NewMaintenanceClient(conn), Origin(rec), reason)
+}

@@ -1,0 +1,160 @@
+package member
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/etcdboot/etcdboot/agent/internal/datadir"
+	"github.com/etcdboot/etcdboot/agent/internal/decide"
+	"github.com/etcdboot/etcdboot/agent/internal/record"
+)
+
+const (
+	// fatalExits is how many exits in a row, with no other explanation, put the blame on the data.
+	fatalExits = 5
+	// listSettleTime is how long etcd's own list must stand still before it is believed without quorum.
+	listSettleTime = 500 * time.Millisecond
+)
+
+// healthMemory is what the loop has seen over time.
+type healthMemory struct {
+	// silentSince holds the listed members that have not answered while a quorum has.
+	silentSince map[record.ID]time.Time
+	// marks are raft indexes that members' WALs have been seen to reach.
+	marks map[record.ID]uint64
+	// checked is true once the WAL has been held against the marks.
+	checked bool
+	// exitsWhenWell is the runtime's count of exits when etcd last answered.
+	exitsWhenWell int
+	votingSince   time.Time
+	localMembers  listSeen
+}
+
+type listSeen struct {
+	members []record.Member
+	since   time.Time
+}
+
+// judgeHealth adds the facts that take more than one look.
+func (m *Member) judgeHealth(ctx context.Context, v *View) {
+	f := &v.Facts
+	if m.daemon() {
+		f.Self.Dead = m.watchSilence(v)
+	}
+	if f.Self.Disk == decide.Intact && !f.Staged && !f.External {
+		if damage := m.suspectData(ctx, v); damage.Reason != "" {
+			// The evidence may not outlive this agent or its peers, so the verdict is recorded.
+			v.disk.State, v.disk.Damage, v.disk.Record.Condemned, v.disk.Unrecorded = decide.Lost, damage, damage, true
+			running := f.Self.Running
+			v.adoptDisk()
+			f.Self.Running = running
+		}
+	}
+	m.noteMarks(v)
+	if probe, ok := v.Probe(f.Self.Record.Launch.MemberID); (ok && probe.Answers()) || f.Self.Disk != decide.Intact {
+		m.health.exitsWhenWell = v.Process.Exits
+	}
+	warning := ""
+	if exits := v.Process.Exits - m.health.exitsWhenWell; exits > 0 {
+		warning = fmt.Sprintf("etcd has exited %d times since it last answered; it said: %s", exits, v.Process.LastOutput)
+	}
+	m.warn("exits", warning)
+	m.warn("runtime", v.Process.Warning)
+}
+
+func (m *Member) watchSilence(v *View) (dead []record.ID) {
+	silent := map[record.ID]time.Time{}
+	for _, q := range v.Facts.Quorums {
+		for _, member := range q.Members {
+			if _, answered := v.Probe(member.ID); answered {
+				continue
+			}
+			since, known := m.health.silentSince[member.ID]
+			if !known {
+				since = time.Now()
+			}
+			silent[member.ID] = since
+			if time.Since(since) >= m.Cluster.ReplaceAfter {
+				dead = append(dead, member.ID)
+			}
+		}
+	}
+	m.health.silentSince = silent
+	return dead
+}
+
+func (m *Member) noteMarks(v *View) {
+	if len(v.Facts.Quorums) == 0 {
+		return
+	}
+	marks := map[record.ID]uint64{}
+	for _, q := range v.Facts.Quorums {
+		for _, member := range q.Members {
+			if mark := m.health.marks[member.ID]; mark > 0 {
+				marks[member.ID] = mark
+			}
+			if probe, ok := v.Probe(member.ID); ok && probe.Members != nil {
+				marks[member.ID] = max(marks[member.ID], probe.Index)
+			}
+		}
+	}
+	m.health.marks = marks
+}
+
+// suspectData finds what the files alone do not show: that they are out of date, or keep killing etcd.
+func (m *Member) suspectData(ctx context.Context, v *View) record.Damage {
+	id := v.Facts.Self.Record.Launch.MemberID
+	mark := m.health.marks[id]
+	if machine := v.disk.machine; machine != nil && machine.Volume.Launch.MemberID == id {
+		mark = max(mark, machine.Index)
+	}
+	for _, message := range v.Messages {
+		mark = max(mark, message.Marks[id])
+	}
+	m.health.checked = true
+	if v.disk.depth != datadir.Head && v.disk.wal.Index < mark {
+		// The marks were fetched after the WAL was read, and etcd may have run meanwhile.
+		if w, err := m.Dir.ReadWAL(datadir.Whole, v.disk.serial); err == nil && w.Damage == "" && w.Index < mark {
+			return record.Damage{Readable: true, Reason: fmt.Sprintf("the data is out of date: its WAL ends at index %d, and this member has acknowledged %d", w.Index, mark)}
+		}
+	}
+	if exits := v.Process.Exits - m.health.exitsWhenWell; exits >= fatalExits && m.onlyDataIsToBlame(ctx, v) {
+		return record.Damage{Reason: fmt.Sprintf("the last working etcd died on it %d times in a row: %s", exits, v.Process.LastOutput)}
+	}
+	return record.Damage{}
+}
+
+// onlyDataIsToBlame rules out every other cause of a crash loop that can be checked.
+func (m *Member) onlyDataIsToBlame(ctx context.Context, v *View) bool {
+	rec := v.Facts.Self.Record
+	q, hasQuorum := v.Quorum()
+	me, listed := q.Member(rec.Launch.MemberID)
+	if !hasQuorum || !listed || me.Learner || q.CanRemove(me.ID) != nil {
+		return false
+	}
+	// Whoever sends SIGKILL, an operator or the kernel out of memory, it is not the data.
+	if strings.Contains(v.Process.LastOutput, "signal: killed") || v.Space.Free < roomToStart || m.PKI.Usable() != nil {
+		return false
+	}
+	if slices.ContainsFunc(slices.Concat(v.Spec.ListenPeerURLs, v.Spec.ListenClientURLs, []string{v.Spec.MetricsURL}), portIsTaken) {
+		return false
+	}
+	return m.programs.isLastWorking(v) && m.Runtime.Prove(ctx, v.Spec) == nil
+}
+
+func portIsTaken(listenURL string) bool {
+	_, address, ok := strings.Cut(listenURL, "://")
+	if !ok {
+		return false
+	}
+	listener, err := net.Listen("tcp", address)
+	if err != nil {
+		return true
+	}
+	_ = listener.Close()
+	return false
+}

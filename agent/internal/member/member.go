@@ -1,0 +1,202 @@
+// Package member is the loop that keeps this node a correct member of one cluster:
+// observe the facts, decide, apply the plan, and look again.
+package member
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net"
+	"reflect"
+	"sync"
+
+	"github.com/etcdboot/etcdboot/agent/internal/backup"
+	"github.com/etcdboot/etcdboot/agent/internal/cluster"
+	"github.com/etcdboot/etcdboot/agent/internal/config"
+	"github.com/etcdboot/etcdboot/agent/internal/datadir"
+	"github.com/etcdboot/etcdboot/agent/internal/hostfs"
+	"github.com/etcdboot/etcdboot/agent/internal/network"
+	"github.com/etcdboot/etcdboot/agent/internal/peers"
+	"github.com/etcdboot/etcdboot/agent/internal/pki"
+	"github.com/etcdboot/etcdboot/agent/internal/platform"
+	"github.com/etcdboot/etcdboot/agent/internal/runtime"
+	"github.com/etcdboot/etcdboot/agent/internal/runtime/process"
+	"github.com/etcdboot/etcdboot/agent/internal/runtime/staticpod"
+	"github.com/etcdboot/etcdboot/agent/internal/runtime/systemd"
+)
+
+// Setup is what a member is told by the node. It may change while the member runs.
+type Setup struct {
+	Cluster  config.Cluster
+	Identity platform.Identity
+	// Name is --member, or the member whose cloud volumes were claimed.
+	Name string
+	// Unsure says why the role is unknown. Then only an intact member may run.
+	Unsure error
+	// ConfigErr is set while Cluster is the last good configuration, and not the current one.
+	ConfigErr error
+	Fetch     pki.Fetch
+}
+
+// Member is this node's part in one cluster.
+type Member struct {
+	root hostfs.Root
+	log  *slog.Logger
+	// server is nil for a member that only looks, as `plan` does.
+	server *peers.Server
+	wake   chan struct{}
+
+	// The fields below belong to the goroutine that calls Observe or Run.
+	tools
+	memory
+	programs programs
+
+	mu      sync.Mutex
+	pending *Setup
+	message peers.Message
+	// latest is the last view, for the duties that run beside the loop.
+	latest View
+	// warnings are by topic, so that each is withdrawn by whoever raised it.
+	warnings map[string]string
+	changed  func()
+}
+
+// tools are what a Setup is turned into. A View carries those it was made with.
+type tools struct {
+	Setup
+	Dir datadir.Dir
+	PKI *pki.Manager
+	// Store is nil if the cluster has none, or StoreErr says why it cannot be opened.
+	Store    *backup.Repository
+	StoreErr error
+	Etcd     *cluster.Client
+	Runtime  runtime.Runtime
+	agents   *peers.Client
+}
+
+// New returns a member that can observe. It does no I/O.
+func New(root hostfs.Root, setup Setup, log *slog.Logger) *Member {
+	m := &Member{root: root, log: log.With("cluster", setup.Cluster.Name), wake: make(chan struct{}, 1), warnings: map[string]string{}}
+	m.message = peers.Message{Protocol: peers.Protocol, Cluster: setup.Cluster.Name}
+	m.equip(setup)
+	return m
+}
+
+// Reconfigure gives the member a new setup for its next turn.
+func (m *Member) Reconfigure(setup Setup) {
+	m.mu.Lock()
+	m.pending = &setup
+	m.mu.Unlock()
+	m.Wake()
+}
+
+// Wake makes the loop look again now.
+func (m *Member) Wake() {
+	select {
+	case m.wake <- struct{}{}:
+	default:
+	}
+}
+
+// Close releases connections, and stops etcd if it is a child process.
+func (m *Member) Close() error {
+	if m.server != nil {
+		m.server.Withdraw(m.Cluster.Name)
+	}
+	m.agents.Close()
+	m.Etcd.Close()
+	return m.Runtime.Close()
+}
+
+func (m *Member) takePendingSetup() {
+	m.mu.Lock()
+	pending := m.pending
+	m.pending = nil
+	m.mu.Unlock()
+	if pending != nil {
+		m.equip(*pending)
+	}
+}
+
+// equip rebuilds only the tools whose settings changed.
+func (m *Member) equip(setup Setup) {
+	old, c := m.Cluster, &setup.Cluster
+	if m.Runtime == nil {
+		m.Runtime = newRuntime(m.root, *c, m.log)
+	} else {
+		m.pinWhereEtcdRuns(c)
+	}
+	if m.PKI == nil || !reflect.DeepEqual(old.PKI, c.PKI) {
+		if m.PKI != nil {
+			m.agents.Close()
+			m.Etcd.Close()
+		}
+		m.PKI = pki.New(m.root, c.PKI, setup.Fetch)
+		m.agents = peers.NewClient(c.Name, m.PKI.PeerTLS, m.dial)
+		m.Etcd = cluster.NewClient(m.PKI.ClientTLS, m.dial)
+	}
+	if !reflect.DeepEqual(old.Backup, c.Backup) {
+		m.Store, m.StoreErr, m.store = nil, nil, storeMemory{}
+		if c.Backup != nil {
+			m.Store, m.StoreErr = backup.Open(context.Background(), m.root, c.Name, *c.Backup)
+		}
+	}
+	m.Setup, m.Dir = setup, datadir.Of(m.root, *c)
+}
+
+// pinWhereEtcdRuns keeps a live edit from pointing the agent away from a running etcd,
+// which would then look like a lost disk.
+func (m *Member) pinWhereEtcdRuns(c *config.Cluster) {
+	old := m.Cluster
+	moved := old.DataDir != c.DataDir || old.Etcd.Runtime != c.Etcd.Runtime || old.Etcd.Manifest != c.Etcd.Manifest
+	switch {
+	case !moved:
+		m.warn("moved", "")
+	case !m.View().Facts.Self.Record.Launched():
+		_ = m.Runtime.Close()
+		m.Runtime = newRuntime(m.root, *c, m.log)
+	default:
+		m.warn("moved", "a change of dataDir, etcd.runtime or etcd.manifest waits until the agent is restarted; stop the old etcd then, one member at a time")
+		c.DataDir, c.Volume, c.Etcd, c.Membership = old.DataDir, old.Volume, old.Etcd, old.Membership
+	}
+}
+
+func newRuntime(root hostfs.Root, c config.Cluster, log *slog.Logger) runtime.Runtime {
+	switch c.Etcd.Runtime {
+	case config.RuntimeSystemd:
+		return systemd.New(root, c, log)
+	case config.RuntimeStaticPod:
+		return staticpod.New(root, c, log)
+	default:
+		return process.New(root, c, log)
+	}
+}
+
+// dial resolves names as the host does, afresh for every connection.
+func (m *Member) dial(ctx context.Context, address string) (net.Conn, error) {
+	host, port, err := net.SplitHostPort(address)
+	if err != nil {
+		return nil, err
+	}
+	ips, err := network.Resolve(ctx, m.root, host)
+	for _, ip := range ips {
+		var conn net.Conn
+		if conn, err = new(net.Dialer).DialContext(ctx, "tcp", net.JoinHostPort(ip.String(), port)); err == nil {
+			return conn, nil
+		}
+	}
+	if err == nil {
+		err = errors.New(host + " has no address")
+	}
+	return nil, err
+}
+
+// daemon reports whether this member may change anything.
+func (m *Member) daemon() bool { return m.server != nil }
+
+// View returns the loop's last view.
+func (m *Member) View() View {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.latest
+}

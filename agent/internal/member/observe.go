@@ -1,0 +1,133 @@
+package member
+
+import (
+	"context"
+	"crypto/rand"
+	"net/netip"
+	"strings"
+	"time"
+
+	"github.com/etcdboot/etcdboot/agent/internal/cluster"
+	"github.com/etcdboot/etcdboot/agent/internal/config"
+	"github.com/etcdboot/etcdboot/agent/internal/datadir"
+	"github.com/etcdboot/etcdboot/agent/internal/decide"
+	"github.com/etcdboot/etcdboot/agent/internal/etcd"
+	"github.com/etcdboot/etcdboot/agent/internal/peers"
+	"github.com/etcdboot/etcdboot/agent/internal/record"
+	"github.com/etcdboot/etcdboot/agent/internal/runtime"
+)
+
+const (
+	// settleTime is how long a member must vote before its rejoins are forgotten.
+	settleTime = 10 * time.Minute
+	// requestPatience is how long an operator's request waits for a quorum.
+	requestPatience = 10 * time.Second
+)
+
+// View is one look at the world, and the decision that follows from it.
+type View struct {
+	tools
+	Facts decide.Facts
+	Plan  decide.Plan
+	// Idle is true on a machine that nothing names as a member.
+	Idle bool
+	// Spec is what etcd should run with. It is zero if the member has no name yet.
+	Spec etcd.Spec
+	// Probes are the etcds that answered, and Messages the agents, by member name.
+	Probes   []cluster.Probe
+	Messages map[string]peers.Message
+	Process  runtime.State
+	Space    datadir.Space
+
+	place
+	disk diskView
+}
+
+// Quorum is the linearizable list of this member's own cluster, if there was one.
+func (v View) Quorum() (decide.Quorum, bool) {
+	return v.Facts.QuorumOf(v.Facts.Self.Record.Launch.ClusterID)
+}
+
+// Probe returns what a member's etcd said, if it answered.
+func (v View) Probe(id record.ID) (cluster.Probe, bool) {
+	for _, p := range v.Probes {
+		if p.MemberID == id {
+			return p, true
+		}
+	}
+	return cluster.Probe{}, false
+}
+
+// Voting reports whether this member is a voter that has just answered a linearizable read.
+func (v View) Voting() bool {
+	q, _ := v.Quorum()
+	me, listed := q.Member(v.Facts.Self.Record.Launch.MemberID)
+	return listed && me.Answers && !me.Learner && v.Plan.Action == decide.Restart
+}
+
+// memory is what one turn hands to the next. None of it needs to survive the agent.
+type memory struct {
+	volume volumeMemory
+	store  storeMemory
+	health healthMemory
+	// listed are the members of the last quorums seen, which need not be configured.
+	listed []record.Member
+	// certified is when the certificates were last found in order, and for what.
+	certified    time.Time
+	certifiedFor string
+	certErr      error
+}
+
+// Observe gathers the facts and decides. Only under Run does it change anything,
+// and then only what any plan needs: the mount, the certificates and the agent's port.
+func (m *Member) Observe(ctx context.Context) View {
+	m.takePendingSetup()
+	c := m.Cluster
+	v := View{tools: m.tools, Messages: map[string]peers.Message{}}
+	v.Facts = decide.Facts{
+		Fresh: FreshToken(), AutoRecover: c.Recovery == config.RecoveryAuto, External: c.Membership == config.MembershipExternal,
+		Self: decide.Report{Disk: decide.Unavailable},
+	}
+	if stop := m.locate(ctx, &v); stop != nil {
+		v.Plan = *stop
+		// An operator still wants to see the other members.
+		if !m.daemon() {
+			m.askAround(ctx, &v)
+		}
+		return v
+	}
+
+	f := &v.Facts
+	m.prepare(ctx, &v)
+	if m.daemon() {
+		m.announceEarly(v)
+	}
+	m.askAround(ctx, &v)
+	m.judgeHealth(ctx, &v)
+	m.readRequest(&v)
+	f.Store = m.readStore(ctx, v)
+	m.findObstacles(ctx, &v)
+	f.Settled = !m.health.votingSince.IsZero() && time.Since(m.health.votingSince) > settleTime
+	v.Plan = decide.Decide(*f)
+	return v
+}
+
+func (m *Member) readRequest(v *View) {
+	if v.Facts.Self.Disk == decide.Unavailable {
+		return
+	}
+	request, err := m.Dir.Request()
+	m.warnErr("request", err)
+	if request != nil && !request.Closed {
+		v.Facts.Request = *request
+		v.Facts.Overdue = time.Since(request.Made).Abs() > requestPatience
+	}
+}
+
+// FreshToken draws a token or a disk ID.
+func FreshToken() record.Token { return record.Token(strings.ToLower(rand.Text()[:16])) }
+
+func isFixed(address string) bool {
+	_, err := netip.ParseAddr(address)
+	return err == nil
+}

@@ -1,0 +1,180 @@
+package member
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/etcdboot/etcdboot/agent/internal/decide"
+	"github.com/etcdboot/etcdboot/agent/internal/etcd"
+	"github.com/etcdboot/etcdboot/agent/internal/network"
+	"github.com/etcdboot/etcdboot/agent/internal/peers"
+	"github.com/etcdboot/etcdboot/agent/internal/pki"
+	"github.com/etcdboot/etcdboot/agent/internal/text"
+)
+
+const (
+	// roomToStart is one preallocated WAL file, and a little more.
+	roomToStart = 72 << 20
+	// certRetry paces calls to a CA that is out of reach.
+	certRetry = 2 * time.Second
+	// caWarning is how long before its end a CA is warned of.
+	caWarning = 180 * 24 * time.Hour
+)
+
+// prepare does what every plan needs: certificates, the agent's own port, and etcd's spec.
+func (m *Member) prepare(ctx context.Context, v *View) {
+	c := m.Cluster
+	files := m.PKI.Files()
+	v.Spec = etcd.Spec{
+		Cluster: c.Name, Name: v.Facts.Self.Name, DataDir: c.DataDir,
+		PeerURL: c.PeerURL(v.Address), ClientURL: c.ClientURL(v.Address),
+		ListenPeerURLs: []string{c.PeerURL(v.listenHost())}, ListenClientURLs: []string{c.ClientURL(v.listenHost())},
+		ClientTLS: files.Server, PeerTLS: files.Peer,
+	}
+	// The API server beside a member reaches it on loopback.
+	if ip, err := netip.ParseAddr(v.listenHost()); err == nil && !v.shared && !ip.IsLoopback() && !ip.IsUnspecified() {
+		v.Spec.ListenClientURLs = append(v.Spec.ListenClientURLs, c.ClientURL("127.0.0.1"))
+	}
+	if c.Ports.Metrics != 0 {
+		v.Spec.MetricsURL = "http://" + hostPort("127.0.0.1", c.Ports.Metrics)
+	}
+	m.programs.choose(ctx, m, v)
+	if !m.daemon() {
+		return
+	}
+	m.keepCertificates(ctx, v)
+	if v.Facts.AddressIsLocal == decide.Yes || !v.Facts.FixedAddress {
+		source := peers.Source{TLS: m.PKI.PeerTLS, Message: m.Message, Wake: m.Wake}
+		err := m.server.Offer(c.Name, hostPort(v.listenHost(), c.Ports.Agent), source)
+		if err != nil {
+			err = fmt.Errorf("peers cannot see this agent: %w; free the port, or set ports.agent", err)
+		}
+		m.warnErr("port", err)
+	}
+}
+
+// listenHost is the address to bind. What a name leads to may change, so a member
+// that has the machine to itself listens everywhere.
+func (p place) listenHost() string {
+	switch {
+	case isFixed(p.Address):
+		return p.Address
+	case len(p.own) > 0 && (p.shared || p.own[0].IsLoopback()):
+		return p.own[0].String()
+	}
+	return "0.0.0.0"
+}
+
+// keepCertificates runs on every turn, so that a renewal needs no quorum and no timer of its own.
+func (m *Member) keepCertificates(ctx context.Context, v *View) {
+	// etcd checks a peer's certificate against the address that it dials from, which may be any.
+	addresses, _ := network.LocalAddresses()
+	addresses = slices.DeleteFunc(addresses, netip.Addr.IsLinkLocalUnicast)
+	subject := pki.Subject{Member: v.Facts.Self.Name, Hosts: []string{v.Address}, Addresses: append(addresses, v.own...)}
+	if key := fmt.Sprint(subject, m.Cluster.PKI); key != m.certifiedFor || time.Since(m.certified) > certRetry {
+		if m.PKI.Usable() == nil && v.Facts.Self.Disk == decide.Intact && !v.Facts.Self.Running {
+			var cancel context.CancelFunc
+			ctx, cancel = context.WithTimeout(ctx, startPatience)
+			defer cancel()
+		}
+		var renewed bool
+		if renewed, m.certErr = m.PKI.Ensure(ctx, subject); renewed {
+			m.log.Info("issued certificates", "dir", m.Cluster.PKI.Dir)
+		}
+		m.certified, m.certifiedFor = time.Now(), key
+	}
+	m.warnErr("certificates", m.certErr)
+
+	warning := ""
+	if _, ca, err := m.PKI.Expiry(); err == nil && time.Until(ca) < caWarning {
+		warning = fmt.Sprintf("the CA ends on %s; rotate it before then, as docs/certificates.md shows", ca.Format(time.DateOnly))
+	}
+	m.warn("ca", warning)
+}
+
+// findObstacles says what would keep etcd from starting, or a new member from being made.
+func (m *Member) findObstacles(ctx context.Context, v *View) {
+	f := &v.Facts
+	if f.External || f.Self.Disk == decide.Unavailable {
+		return
+	}
+	if o := m.startObstacle(v); o.Exists() {
+		f.CannotStart = o
+		return
+	}
+	q, hasQuorum := v.Quorum()
+	_, listed := q.Member(f.Self.Record.Launch.MemberID)
+	if f.Self.Disk == decide.Intact && (listed || !hasQuorum && len(f.Quorums) == 0 && !f.Self.Running) && f.Request.Command == "" && !f.Self.Record.Order.Exists() {
+		return
+	}
+	need := int64(roomToStart)
+	for _, p := range v.Probes {
+		need = max(need, roomToStart+p.Size)
+	}
+	switch {
+	case m.Unsure != nil:
+		f.CannotInstall = decide.Obstacle{Reason: "no new member is made while this machine's role is unknown: " + m.Unsure.Error(), Next: "make the metadata readable"}
+	case m.ConfigErr != nil:
+		f.CannotInstall = decide.Obstacle{Reason: "no new member is made while the configuration is bad: " + m.ConfigErr.Error(), Next: "run 'etcdboot validate'", Permanent: true}
+	case v.Space.Total > 0 && v.Space.Free < need:
+		f.CannotInstall = m.noRoom(v, "a new member needs "+text.Bytes(need))
+	default:
+		f.CannotInstall = m.programs.installObstacle(ctx, m, v)
+	}
+}
+
+func (m *Member) startObstacle(v *View) decide.Obstacle {
+	f := v.Facts
+	if m.daemon() {
+		if err := m.PKI.Usable(); err != nil {
+			if m.certErr != nil {
+				err = m.certErr
+			}
+			return decide.Obstacle{Reason: "there are no usable certificates: " + err.Error(), Next: "provide the CA that 'pki' names; 'etcdboot pki init' makes one"}
+		}
+	} else if _, err := m.PKI.PeerTLS(); err != nil {
+		return decide.Obstacle{Reason: "there are no usable certificates: " + err.Error(), Next: "provide the CA that 'pki' names; 'etcdboot pki init' makes one"}
+	}
+	if o := m.programs.startObstacle(); o.Exists() {
+		return o
+	}
+	if f.FixedAddress && f.AddressIsLocal != decide.Yes && f.Self.Disk == decide.Intact {
+		return decide.Obstacle{
+			Reason: fmt.Sprintf("this member's address %s is not on this machine", v.Address),
+			Next:   "check 'ip address'; if the member has moved, put its new address in 'members' on every node",
+		}
+	}
+	failing := v.Process.Exits > m.health.exitsWhenWell
+	if v.Space.Total > 0 && f.Self.Disk == decide.Intact && (v.Space.Free < 1<<20 || failing && v.Space.Free < roomToStart) {
+		o := m.noRoom(v, "etcd needs "+text.Bytes(roomToStart))
+		m.warn("space", o.Reason+"; "+o.Next)
+		return o
+	}
+	m.warn("space", "")
+	return decide.Obstacle{}
+}
+
+// noRoom names what could be deleted.
+func (m *Member) noRoom(v *View, need string) decide.Obstacle {
+	o := decide.Obstacle{
+		Reason: fmt.Sprintf("the disk is full: %s has %s free, and %s", m.Cluster.DataDir, text.Bytes(v.Space.Free), need),
+		Next:   "enlarge the volume or free space on it",
+	}
+	if files, size := m.Dir.Leftovers(); files > 0 {
+		o.Reason += fmt.Sprintf("; %d leftovers (member/snap/*.snap.broken, member/wal/*.broken) take %s", files, text.Bytes(size))
+		o.Next += "; etcd does not need the *.broken files"
+	}
+	var aside int64
+	all, _ := m.Dir.Quarantined()
+	for _, a := range all {
+		aside += a.Size
+	}
+	if aside > 0 {
+		o.Reason += "; the quarantine takes " + text.Bytes(aside)
+		o.Next += "; 'etcdboot quarantine purge' deletes what was set aside"
+	}
+	return o
+}

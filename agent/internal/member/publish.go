@@ -1,0 +1,163 @@
+package member
+
+import (
+	"context"
+	"maps"
+	"reflect"
+	"slices"
+	"time"
+
+	"github.com/etcdboot/etcdboot/agent/internal/decide"
+	"github.com/etcdboot/etcdboot/agent/internal/peers"
+	"github.com/etcdboot/etcdboot/agent/internal/text"
+)
+
+// Message is what this agent tells its peers, and `status`.
+func (m *Member) Message() peers.Message {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	message := m.message
+	for _, topic := range slices.Sorted(maps.Keys(m.warnings)) {
+		message.Status.Warnings = append(message.Status.Warnings, m.warnings[topic])
+	}
+	return message
+}
+
+// warn raises a warning that lasts until its topic is given "". It is logged once.
+func (m *Member) warn(topic, warning string) {
+	warning = text.Plain(warning)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if warning == "" {
+		delete(m.warnings, topic)
+		return
+	}
+	if m.warnings[topic] != warning && m.changed != nil {
+		m.log.Warn(warning)
+	}
+	m.warnings[topic] = warning
+}
+
+func (m *Member) warnErr(topic string, err error) {
+	if err == nil {
+		m.warn(topic, "")
+	} else {
+		m.warn(topic, err.Error())
+	}
+}
+
+// announceEarly tells peers of the disk before they are asked, keeping what only asking can renew.
+func (m *Member) announceEarly(v View) {
+	if last := m.Message().Report; last != nil {
+		v.Facts.Self.Serving, v.Facts.Self.Dead = last.Serving && (v.Facts.Self.Running || v.Facts.External), last.Dead
+	} else {
+		// An etcd that outlived the last agent is worth asking.
+		v.Facts.Self.Serving = v.Facts.Self.Running
+	}
+	m.announce(v)
+}
+
+// announce offers the view's report to the peers, and wakes them if it is news.
+func (m *Member) announce(v View) {
+	var report *decide.Report
+	if self := v.Facts.Self; self.PeerURL != "" && !v.Facts.Unrecorded {
+		report = &self
+	}
+	m.mu.Lock()
+	news := report != nil && !reflect.DeepEqual(report, m.message.Report)
+	m.message.Report, m.message.Status.Member = report, v.Facts.Self.Name
+	m.mu.Unlock()
+	if !news {
+		return
+	}
+	for _, t := range m.newTargets(&v, nil, m.listed) {
+		if t.peerURL != report.PeerURL {
+			go func() {
+				ctx, cancel := context.WithTimeout(context.Background(), startPatience)
+				defer cancel()
+				v.agents.Wake(ctx, hostPort(hostOf(t.peerURL), v.Cluster.Ports.Agent))
+			}()
+		}
+	}
+}
+
+// WakeAgent makes the agent that runs on this node look again, if there is one.
+func (v View) WakeAgent(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, startPatience)
+	defer cancel()
+	v.agents.Wake(ctx, hostPort(v.dialHost(), v.Cluster.Ports.Agent))
+}
+
+// Phase says how far the member has come.
+func (v View) Phase() peers.Phase {
+	q, hasQuorum := v.Quorum()
+	me, _ := q.Member(v.Facts.Self.Record.Launch.MemberID)
+	switch {
+	case v.Idle:
+		return peers.Idle
+	case v.Voting():
+		return peers.Voting
+	case v.Plan.Action == decide.Refuse:
+		return peers.Refused
+	case me.Learner && v.Facts.Self.Disk == decide.Intact:
+		return peers.Learning
+	case v.Plan.Prepared, v.Plan.Rule == decide.RuleIntact && v.Facts.Self.Running && !hasQuorum:
+		return peers.Prepared
+	}
+	return peers.Waiting
+}
+
+// publish makes a decision known: to peers, to `status`, in the log and to the node.
+func (m *Member) publish(v View, failure string) {
+	m.announce(v)
+	if !v.Voting() {
+		m.health.votingSince = time.Time{}
+	} else if m.health.votingSince.IsZero() {
+		m.health.votingSince = time.Now()
+	}
+	m.warnErr("configuration", m.ConfigErr)
+
+	_, hasQuorum := v.Quorum()
+	status := peers.Status{
+		Member: v.Facts.Self.Name, Phase: v.Phase(), Action: v.Plan.Action, Rule: v.Plan.Rule, Since: time.Now(),
+		Reason: text.Plain(v.Plan.Reason), Next: text.Plain(v.Plan.Next), Failure: text.Plain(failure), Quorum: hasQuorum, Space: v.Space,
+	}
+	if status.Phase == peers.Prepared && v.Plan.Rule == decide.RuleIntact {
+		status.Reason += "; etcd runs, and waits for a quorum"
+		status.Next = "bring the other members back; if they are gone for good, 'etcdboot recover' shows what can be saved"
+	}
+	if status.Phase == peers.Refused && v.Plan.Rule != decide.RuleRequest {
+		status.Fatal = status.Reason
+	}
+	status.CertExpiry, status.CAExpiry, _ = m.PKI.Expiry()
+
+	m.mu.Lock()
+	old := m.message.Status
+	if old.Phase == status.Phase {
+		status.Since = old.Since
+	}
+	status.LastSnapshot = old.LastSnapshot
+	m.message.Status, m.message.Marks, m.latest = status, m.health.marks, v
+	m.mu.Unlock()
+
+	if old.Phase != status.Phase || old.Reason != status.Reason || old.Action != status.Action || old.Failure != status.Failure {
+		m.logDecision(old, status)
+		m.changed()
+	}
+}
+
+func (m *Member) logDecision(old, status peers.Status) {
+	log := m.log.With("member", status.Member)
+	switch {
+	case old.Action == status.Action && old.Reason == status.Reason:
+	case status.Action == decide.Refuse:
+		log.Error("decided", "action", status.Action, "reason", status.Reason, "next", status.Next)
+	case status.Action == decide.Wait:
+		log.Warn("decided", "action", status.Action, "reason", status.Reason, "next", status.Next)
+	default:
+		log.Info("decided", "action", status.Action, "reason", status.Reason)
+	}
+	if status.Phase == peers.Voting && old.Phase != peers.Voting {
+		log.Info("voting")
+	}
+}

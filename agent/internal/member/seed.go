@@ -1,0 +1,185 @@
+package member
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"path"
+	"time"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+
+	"github.com/etcdboot/etcdboot/agent/internal/backup"
+	"github.com/etcdboot/etcdboot/agent/internal/datadir"
+	"github.com/etcdboot/etcdboot/agent/internal/decide"
+	"github.com/etcdboot/etcdboot/agent/internal/etcd"
+	"github.com/etcdboot/etcdboot/agent/internal/record"
+)
+
+const (
+	// generationSpan is more revisions than any one generation can use.
+	generationSpan = 1e12
+	// survivorTimeout bounds how long the private etcd may take to read a survivor's data.
+	survivorTimeout = 10 * time.Minute
+)
+
+// stageSeed builds the first member of a recovered cluster, beside the old data.
+func (m *Member) stageSeed(ctx context.Context, v *View, step decide.Step) error {
+	scratch, err := m.Dir.Scratch()
+	if err != nil {
+		return err
+	}
+	defer func() { m.warnErr("scratch", m.Dir.DropScratch()) }()
+	file, source, err := m.seedSource(ctx, v, step, scratch)
+	if err != nil {
+		return err
+	}
+	if err := CanRestore(source, v.Spec.Program.Version); err != nil {
+		return err
+	}
+	rec := step.Record
+	if source.ClusterID != 0 {
+		rec.Lineage = rec.Lineage.Merge(lineageOf(source.Origin).Next(record.ID(source.ClusterID)))
+	}
+	// The clock keeps revisions rising even when every record of earlier generations is gone.
+	rec.Lineage.Floor = max(time.Now().UnixMicro(), max(rec.Lineage.Floor, source.Revision)+generationSpan)
+	seat := record.Seat{Name: v.Facts.Self.Name, PeerURL: v.Facts.Self.PeerURL}
+	if err := m.Dir.StageSeed(file, seat, step.Order.Token, rec.Lineage.Floor); err != nil {
+		return err
+	}
+	staged, err := m.Dir.ReadStaged(v.disk.serial)
+	if err != nil {
+		return err
+	}
+	rec.Members = []record.Member{{ID: staged.MemberID, Name: seat.Name, PeerURL: seat.PeerURL}}
+	m.log.Info("restored", "source", source.Name, "revision", source.Revision, "newRevision", rec.Lineage.Floor, "generation", rec.Lineage.Generation)
+	return m.recordStaged(v, rec)
+}
+
+// CanRestore says why a snapshot cannot be opened by a version of etcd, or nil.
+func CanRestore(s backup.Snapshot, version etcd.Version) error {
+	if steps := version.Minor - s.Version.Minor; !s.Version.IsZero() && (steps < 0 || steps > 1) {
+		return fmt.Errorf("%s holds etcd %s data, which etcd %s must not open; set etcd.version to %[2]s and upgrade afterwards", s.Name, s.Version.Series(), version)
+	}
+	return nil
+}
+
+// seedSource returns a verified database file to restore, and what it is.
+func (m *Member) seedSource(ctx context.Context, v *View, step decide.Step, scratch string) (string, backup.Snapshot, error) {
+	file, source := m.root.Path(scratch, "source.db"), step.Order.Source
+	switch {
+	case source.Empty:
+		return file, backup.Snapshot{Name: "an empty database"}, datadir.WriteEmptyDatabase(file)
+	case source.File != "":
+		s, err := backup.InspectFile(m.root.Path(source.File))
+		return m.root.Path(source.File), s, err
+	case !step.FromSurvivor:
+		s, err := m.fetchSnapshot(ctx, file, func(s backup.Snapshot) bool { return source.Snapshot == "" || s.Name == source.Snapshot })
+		return file, s, err
+	}
+
+	if err := m.snapshotSurvivor(ctx, v, scratch, file); err != nil {
+		return "", backup.Snapshot{}, fmt.Errorf("cannot read the surviving data: %w; 'etcdboot recover --snapshot NAME' recovers without it", err)
+	}
+	own, err := backup.InspectFile(file)
+	own.Name, own.Origin = "this member's data", Origin(v.Facts.Self.Record)
+	if err != nil || m.Store == nil || !step.Order.AcceptLoss {
+		return file, own, err
+	}
+	// A survivor that was cut off long ago can be older than a snapshot.
+	later := m.root.Path(scratch, "later.db")
+	s, err := m.fetchSnapshot(ctx, later, func(s backup.Snapshot) bool {
+		related := s.ClusterID == own.ClusterID || s.Generation > own.Generation
+		return related && cmp.Or(cmp.Compare(s.Generation, own.Generation), cmp.Compare(s.Revision, own.Revision)) > 0
+	})
+	if err == nil {
+		return later, s, nil
+	} else if !errors.Is(err, errNoSnapshot) {
+		m.log.Warn("cannot tell whether the store holds anything later than this member's data", "error", err)
+	}
+	return file, own, nil
+}
+
+var errNoSnapshot = errors.New("the store holds no good snapshot that fits; run 'etcdboot snapshot list'")
+
+// fetchSnapshot fetches the best wanted snapshot that is not damaged.
+func (m *Member) fetchSnapshot(ctx context.Context, file string, wanted func(backup.Snapshot) bool) (backup.Snapshot, error) {
+	if m.Store == nil {
+		return backup.Snapshot{}, cmp.Or(m.StoreErr, errors.New("no backup.store is configured"))
+	}
+	all, err := m.Store.List(ctx)
+	if err != nil {
+		return backup.Snapshot{}, err
+	}
+	for _, s := range all {
+		if !wanted(s) {
+			continue
+		}
+		err := m.Store.Fetch(ctx, s, file)
+		if errors.Is(err, backup.ErrDamaged) {
+			m.log.Error("skipping a damaged snapshot", "snapshot", s.Name, "error", err)
+			continue
+		}
+		if err == nil && s.Foreign {
+			var inside backup.Snapshot
+			inside, err = backup.InspectFile(file)
+			s.Revision, s.Version = inside.Revision, inside.Version
+		}
+		return s, err
+	}
+	return backup.Snapshot{}, errNoSnapshot
+}
+
+// snapshotSurvivor has the member's own etcd apply a copy of its whole log, alone and on
+// loopback, and takes a snapshot of that. The original is not touched.
+func (m *Member) snapshotSurvivor(ctx context.Context, v *View, scratch, file string) (err error) {
+	spec := v.Spec
+	spec.DataDir, spec.ForceNewCluster = path.Join(scratch, "copy"), true
+	if err := m.Dir.CopyCommitted(spec.DataDir); err != nil {
+		return err
+	}
+	addresses, err := freeLoopbackAddresses(2)
+	if err != nil {
+		return err
+	}
+	spec.ClientURL, spec.PeerURL = "https://"+addresses[0], "https://"+addresses[1]
+	spec.ListenClientURLs, spec.ListenPeerURLs = []string{spec.ClientURL}, []string{spec.PeerURL}
+
+	ctx, cancel := context.WithTimeout(ctx, survivorTimeout)
+	defer cancel()
+	defer func() { err = errors.Join(err, m.Runtime.Stop(context.WithoutCancel(ctx))) }()
+	if err := m.Runtime.Start(ctx, spec); err != nil {
+		return err
+	}
+	for {
+		if probe, err := m.Etcd.Probe(ctx, addresses[0]); err == nil && probe.Members != nil {
+			break
+		}
+		if state, err := m.Runtime.State(ctx); err == nil && state.Exits > v.Process.Exits {
+			return errors.New("etcd exited: " + state.LastOutput)
+		}
+		if err := sleep(ctx, 20*time.Millisecond); err != nil {
+			return err
+		}
+	}
+	conn, err := m.Etcd.Dial(addresses[0])
+	if err != nil {
+		return err
+	}
+	defer func() { _ = conn.Close() }()
+	return backup.Stream(ctx, pb.NewMaintenanceClient(conn), file)
+}
+
+func freeLoopbackAddresses(n int) (addresses []string, err error) {
+	for range n {
+		listener, err := net.Listen("tcp", "127.0.0.1:0")
+		if err != nil {
+			return nil, err
+		}
+		defer func() { _ = listener.Close() }()
+		addresses = append(addresses, listener.Addr().String())
+	}
+	return addresses, nil
+}

@@ -1,0 +1,81 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"reflect"
+
+	"github.com/etcdboot/etcdboot/agent/internal/aws"
+	"github.com/etcdboot/etcdboot/agent/internal/peers"
+	"github.com/etcdboot/etcdboot/agent/internal/settings"
+)
+
+// prepareCloud holds this node's member in the cloud, and reports whether that changes the members' setup.
+func (a *Agent) prepareCloud(ctx context.Context, s settings.Settings) (prepared aws.Prepared, news bool, err error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	if prepared, err = a.cloud.Prepare(ctx, s.Config, s.Identity); err != nil {
+		a.prepared = aws.Prepared{}
+		return prepared, false, err
+	}
+	news = !reflect.DeepEqual(prepared, a.prepared)
+	a.prepared = prepared
+	return prepared, news, nil
+}
+
+// startCloud starts what runs beside the members on AWS.
+func (a *Agent) startCloud(ctx context.Context, s settings.Settings) {
+	if !a.maintaining && aws.Uses(s.Config) {
+		a.maintaining = true
+		a.workers.Go(func() { a.cloud.Maintain(ctx) })
+	}
+	if a.signalling != nil || !aws.Signals(s.Config.AWS) || s.MetadataErr != nil {
+		return
+	}
+	a.signalling = make(chan struct{})
+	evidence := func(ctx context.Context) error {
+		if a.Evidence == nil {
+			return nil
+		}
+		p := a.progress()
+		return a.Evidence(ctx, a.Settings(), p.Fatal+p.Reason)
+	}
+	a.workers.Go(func() {
+		defer a.noteChange()
+		defer close(a.signalling)
+		err := aws.Signal(ctx, a.Root, s.Config.AWS, s.Identity, a.progress, evidence, a.Log)
+		if err != nil && ctx.Err() == nil && !errors.Is(err, aws.ErrSignalledFailure) {
+			a.Log.Error("the outcome was not signalled; run 'etcdboot signal'", "error", err)
+		}
+	})
+}
+
+// signalled reports whether nobody still waits for a signal.
+func (a *Agent) signalled() bool {
+	select {
+	case <-a.signalling:
+		return true
+	default:
+		return a.signalling == nil
+	}
+}
+
+// progress is that of the member that has come least far.
+func (a *Agent) progress() aws.Progress {
+	messages, waiting := a.Messages()
+	if waiting != nil {
+		return aws.Progress{Reason: waiting.Error()}
+	}
+	p := aws.Progress{Prepared: len(messages) > 0, Voting: len(messages) > 0}
+	for _, m := range messages {
+		s := m.Status
+		p.Voting = p.Voting && s.Phase == peers.Voting
+		p.Prepared = p.Prepared && (s.Phase == peers.Voting || s.Phase == peers.Prepared)
+		if s.Fatal != "" {
+			p.Fatal = m.Cluster + ": " + s.Fatal
+		} else if s.Phase != peers.Voting {
+			p.Reason = m.Cluster + ": " + s.Reason
+		}
+	}
+	return p
+}

@@ -1,0 +1,40 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"time"
+
+	"github.com/gofrs/flock"
+
+	"github.com/etcdboot/etcdboot/agent/internal/hostfs"
+)
+
+const (
+	lockPath = hostfs.RunDir + "/lock"
+	// lockPatience outlasts a command that is only checking for an agent.
+	lockPatience = 200 * time.Millisecond
+)
+
+// ErrLocked means that another agent runs on this root.
+var ErrLocked = errors.New("another etcdboot is running on this root")
+
+func lock(ctx context.Context, root hostfs.Root) (*flock.Flock, error) {
+	file := root.Path(lockPath)
+	if err := hostfs.MkdirAll(filepath.Dir(file), 0o755); err != nil {
+		return nil, fmt.Errorf("cannot take the agent's lock: %w; run as root, or pass a --root that you own", err)
+	}
+	ctx, cancel := context.WithTimeout(ctx, lockPatience)
+	defer cancel()
+	l := flock.New(file)
+	held, err := l.TryLockContext(ctx, 10*time.Millisecond)
+	switch {
+	case held:
+		return l, nil
+	case errors.Is(err, context.DeadlineExceeded):
+		return nil, fmt.Errorf("%w: it holds the lock %s; run 'etcdboot status' to see what it does", ErrLocked, file)
+	}
+	return nil, fmt.Errorf("cannot take the agent's lock %s: %w", file, err)
+}

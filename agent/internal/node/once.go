@@ -1,0 +1,71 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/etcdboot/etcdboot/agent/internal/network"
+	"github.com/etcdboot/etcdboot/agent/internal/peers"
+)
+
+// idleGrace is how long --once gives an address or a tag to turn up and make the machine a member.
+const idleGrace = 5 * time.Second
+
+// finished reports whether --once has its answer.
+func (a *Agent) finished(ctx context.Context) (bool, error) {
+	if !a.Once {
+		return false, nil
+	}
+	messages, waiting := a.Messages()
+	if waiting != nil || len(messages) == 0 {
+		return false, nil
+	}
+	var refusals []error
+	idle := 0
+	for _, m := range messages {
+		switch s := m.Status; s.Phase {
+		case peers.Voting:
+		case peers.Idle:
+			idle++
+		case peers.Refused:
+			refusals = append(refusals, fmt.Errorf("cluster %s: refuse: %s; %s", m.Cluster, s.Reason, s.Next))
+		default:
+			return false, nil
+		}
+	}
+	if idle == len(messages) && !a.surelyIdle() {
+		return false, nil
+	}
+	for _, m := range a.members {
+		if v := m.View(); v.Voting() {
+			if err := v.MarkStore(ctx); err != nil {
+				a.Log.Warn("the backup store does not know of this cluster yet", "cluster", m.cluster, "error", err)
+			}
+		}
+	}
+	if err := a.Settings().ConfigErr; err != nil {
+		refusals = append(refusals, BadConfig{fmt.Errorf("running on the last good configuration, because:\n%w", err)})
+	}
+	return a.signalled(), errors.Join(refusals...)
+}
+
+// surelyIdle is false on a machine whose network is not up yet.
+func (a *Agent) surelyIdle() bool {
+	if a.idleSince.IsZero() {
+		a.idleSince = time.Now()
+	}
+	addresses, _ := network.LocalAddresses()
+	return time.Since(a.idleSince) > idleGrace && slices.ContainsFunc(addresses, netip.Addr.IsGlobalUnicast)
+}
+
+// interrupted is the outcome of a run that was told to end.
+func (a *Agent) interrupted() error {
+	if a.Once {
+		return errors.New("interrupted before every member was voting")
+	}
+	return nil
+}

@@ -1,0 +1,117 @@
+// Package node runs one member loop per cluster, and feeds them the node's configuration and identity.
+package node
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+
+	"github.com/etcdboot/etcdboot/agent/internal/aws"
+	"github.com/etcdboot/etcdboot/agent/internal/config"
+	"github.com/etcdboot/etcdboot/agent/internal/hostfs"
+	"github.com/etcdboot/etcdboot/agent/internal/member"
+	"github.com/etcdboot/etcdboot/agent/internal/platform"
+	"github.com/etcdboot/etcdboot/agent/internal/settings"
+)
+
+// Options are the global flags.
+type Options struct {
+	Root       hostfs.Root
+	ConfigFile string
+	Member     string
+	Cluster    string
+	Log        *slog.Logger
+}
+
+// ErrOtherRole means that the machine's tags give it a job other than running etcd.
+var ErrOtherRole = errors.New("this machine's role does not run etcd")
+
+// BadConfig is a configuration, or a choice of cluster, that nothing can run on.
+type BadConfig struct{ error }
+
+func (e BadConfig) Unwrap() error { return e.error }
+
+// NotReady means that the node's clusters are not known yet, though waiting may help.
+type NotReady struct{ error }
+
+func (e NotReady) Unwrap() error { return e.error }
+
+// Opened is a node as commands see it: members that look, and change nothing.
+type Opened struct {
+	Settings settings.Settings
+	Members  []*member.Member
+}
+
+// Open loads the configuration, and returns the selected clusters' members.
+// It fails with ErrOtherRole, BadConfig or NotReady.
+func Open(ctx context.Context, o Options) (Opened, error) {
+	s, err := settings.Load(ctx, o.Root, o.ConfigFile)
+	opened := Opened{Settings: s}
+	if err := usable(s, err); err != nil {
+		return opened, err
+	}
+	prepared, err := aws.NewNode(o.Root, o.Member, o.Log).Cached(s.Config)
+	if err != nil {
+		return opened, NotReady{err}
+	}
+	setups, err := o.setups(s, prepared)
+	for _, setup := range setups {
+		opened.Members = append(opened.Members, member.New(o.Root, setup, o.Log))
+	}
+	return opened, err
+}
+
+// Close releases the members' connections.
+func (o Opened) Close() {
+	for _, m := range o.Members {
+		_ = m.Close()
+	}
+}
+
+// usable sorts the outcome of loading the settings.
+func usable(s settings.Settings, err error) error {
+	switch {
+	case s.Identity.Platform != "" && s.Identity.Role() == platform.RoleOther:
+		return ErrOtherRole
+	case errors.Is(err, settings.ErrMetadata):
+		return NotReady{err}
+	case err != nil:
+		return BadConfig{err}
+	}
+	return nil
+}
+
+func (o Options) setups(s settings.Settings, prepared aws.Prepared) ([]member.Setup, error) {
+	clusters, err := prepared.Config.Select(o.Cluster)
+	if err != nil {
+		return nil, BadConfig{err}
+	}
+	var setups []member.Setup
+	for _, c := range clusters {
+		name := cmp.Or(o.Member, prepared.Members[c.Name])
+		setups = append(setups, member.Setup{
+			Cluster: c, Identity: s.Identity, Name: name, Unsure: unsure(s, name),
+			ConfigErr: s.ConfigErr, Fetch: aws.Fetch(o.Root, s.Config.AWS),
+		})
+	}
+	return setups, nil
+}
+
+// unsure says why the role is unknown. A name given outright stands in for tags, but not for unread user-data.
+func unsure(s settings.Settings, name string) error {
+	if s.MetadataErr != nil || name != "" {
+		return s.MetadataErr
+	}
+	return s.Identity.TagsErr
+}
+
+// launched reports whether any cluster has ever run on this machine.
+func launched(root hostfs.Root, cfg *config.Config) bool {
+	for _, c := range cfg.Clusters {
+		if member.HasRun(root, c) {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,122 @@
+package peers
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"time"
+)
+
+// Dialer connects to host:port.
+type Dialer func(ctx context.Context, address string) (net.Conn, error)
+
+// Client asks the agents of one cluster. It uses no proxy and follows no redirect.
+type Client struct {
+	cluster   string
+	transport *http.Transport
+}
+
+// NewClient returns a client that takes its certificates from config at every new connection.
+func NewClient(cluster string, config func() (*tls.Config, error), dial Dialer) *Client {
+	return &Client{cluster: cluster, transport: &http.Transport{
+		IdleConnTimeout: 30 * time.Second, MaxResponseHeaderBytes: 8 << 10, DisableCompression: true,
+		DialTLSContext: func(ctx context.Context, _, address string) (net.Conn, error) {
+			// The transport lets a dial outlive the request that began it.
+			ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+			defer cancel()
+			conn, err := dial(ctx, address)
+			if err != nil {
+				return nil, err
+			}
+			secured, err := handshake(ctx, conn, cluster, address, config)
+			if err != nil {
+				_ = conn.Close()
+			}
+			return secured, err
+		},
+	}}
+}
+
+func handshake(ctx context.Context, conn net.Conn, cluster, address string, load func() (*tls.Config, error)) (net.Conn, error) {
+	host, _, err := net.SplitHostPort(address)
+	if err != nil {
+		return nil, err
+	}
+	config, err := load()
+	if err != nil {
+		return nil, err
+	}
+	// The server name picks the cluster, so the certificate is checked here, against the host.
+	config.ServerName, config.InsecureSkipVerify = serverName(cluster), true
+	config.VerifyConnection = func(state tls.ConnectionState) error {
+		options := x509.VerifyOptions{DNSName: host, Roots: config.RootCAs, Intermediates: x509.NewCertPool()}
+		for _, cert := range state.PeerCertificates[1:] {
+			options.Intermediates.AddCert(cert)
+		}
+		_, err := state.PeerCertificates[0].Verify(options)
+		return err
+	}
+	secured := tls.Client(conn, config)
+	return secured, secured.HandshakeContext(ctx)
+}
+
+// Fetch returns the message of the agent at host:port. Any error means unknown.
+func (c *Client) Fetch(ctx context.Context, address string) (Message, error) {
+	response, err := c.call(ctx, http.MethodGet, address, "/v1/facts")
+	if err != nil {
+		return Message{}, err
+	}
+	defer finish(response)
+	return Decode(response.Body, c.cluster)
+}
+
+// Wake asks an agent to look again. If it does not hear, it looks a moment later anyway.
+func (c *Client) Wake(ctx context.Context, address string) {
+	if response, err := c.call(ctx, http.MethodPost, address, "/v1/wake"); err == nil {
+		finish(response)
+	}
+}
+
+// Close drops idle connections.
+func (c *Client) Close() { c.transport.CloseIdleConnections() }
+
+func (c *Client) call(ctx context.Context, method, address, path string) (*http.Response, error) {
+	target := url.URL{Scheme: "https", Host: address, Path: path}
+	request, err := http.NewRequestWithContext(ctx, method, target.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+	response, err := c.transport.RoundTrip(request)
+	if err != nil {
+		return nil, briefly(err)
+	}
+	if response.StatusCode != http.StatusOK {
+		finish(response)
+		return nil, fmt.Errorf("it answers HTTP %d", response.StatusCode)
+	}
+	return response, nil
+}
+
+// finish reads the little that may remain, so that the connection can be used again.
+func finish(response *http.Response) {
+	_, _ = io.CopyN(io.Discard, response.Body, 512)
+	_ = response.Body.Close()
+}
+
+// briefly drops port numbers and the like, so that one fault reads the same on every try.
+func briefly(err error) error {
+	var op *net.OpError
+	switch {
+	case errors.Is(err, context.DeadlineExceeded):
+		return errors.New("no answer in time")
+	case errors.As(err, &op) && errors.Unwrap(op.Err) != nil:
+		return errors.Unwrap(op.Err)
+	}
+	return err
+}
