@@ -141,7 +141,7 @@ func (a adoptee) checkOldToolCanRun(ctx context.Context, o Options) error {
 }
 
 func checkAgentStopped(root hostfs.Root) error {
-	running, err := isLocked(root.Path(hostfs.RunDir, "agent.lock"))
+	running, err := isLocked(root.Path(hostfs.RunDir, "lock"))
 	if running {
 		return errors.New("the agent is running")
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/etcdboot/etcdboot/agent/internal/adopt"
 	"github.com/etcdboot/etcdboot/agent/internal/aws"
 	"github.com/etcdboot/etcdboot/agent/internal/config"
+	"github.com/etcdboot/etcdboot/agent/internal/text"
 )
 
 func newAdoptCommand(g *globals) *cobra.Command {
@@ -74,21 +75,20 @@ other members hold quorum. If it is interrupted, run it again.`,
 
 // adoptionText makes a dry run's output a valid configuration, with all else in comments.
 func adoptionText(r adopt.Result, dryRun bool) string {
-	var text strings.Builder
+	var out strings.Builder
 	step, note := "Done: ", "Note: "
 	if dryRun {
-		text.WriteString(r.Configuration)
+		out.WriteString(r.Configuration)
 		step, note = "# Would ", "# Note: "
 	}
-	oneLine := strings.NewReplacer("\n", " ", "\r", " ")
 	for _, s := range r.Steps {
-		text.WriteString(step + oneLine.Replace(s) + "\n")
+		out.WriteString(step + text.Plain(s) + "\n")
 	}
 	for _, n := range r.Notes {
-		text.WriteString(note + oneLine.Replace(n) + "\n")
+		out.WriteString(note + text.Plain(n) + "\n")
 	}
 	if r.Next != "" {
-		text.WriteString(r.Next + "\n")
+		out.WriteString(r.Next + "\n")
 	}
-	return text.String()
+	return out.String()
 }

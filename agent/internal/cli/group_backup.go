@@ -1,5 +1,86 @@
 package cli
 
-import "github.com/spf13/cobra"
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"time"
 
-func backupCommands(_ *globals) []*cobra.Command { return nil }
+	"github.com/schollz/progressbar/v3"
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"github.com/etcdboot/etcdboot/agent/internal/backup"
+	"github.com/etcdboot/etcdboot/agent/internal/settings"
+)
+
+func backupCommands(g *globals) []*cobra.Command {
+	return []*cobra.Command{commandGroup("snapshot", "Save, list and verify snapshots",
+		`  etcdboot snapshot save
+  etcdboot snapshot list
+  etcdboot snapshot verify`,
+		snapshotSaveCommand(g), snapshotListCommand(g), snapshotVerifyCommand(g))}
+}
+
+var errNoBackupStore = usageError{errors.New("no backup store is configured; set backup.store to file:///directory or s3://bucket/prefix")}
+
+// storedSnapshot is a snapshot with the place that holds it.
+type storedSnapshot struct {
+	backup.Snapshot
+	cluster    string
+	repository *backup.Repository
+}
+
+// listStored needs only the configuration, so it also works on a machine that is no member.
+func listStored(ctx context.Context, g *globals) (all []storedSnapshot, err error) {
+	s, err := settings.Load(ctx, g.root, g.configFile)
+	if errors.Is(err, settings.ErrMetadata) {
+		return nil, err
+	} else if err != nil {
+		return nil, usageError{err}
+	}
+	clusters, err := s.Config.Select(g.cluster)
+	if err != nil {
+		return nil, usageError{err}
+	}
+	err = errNoBackupStore
+	for _, c := range clusters {
+		if c.Backup == nil {
+			continue
+		}
+		var repository *backup.Repository
+		if repository, err = backup.Open(ctx, g.root, c.Name, *c.Backup); err != nil {
+			return nil, usageError{err}
+		}
+		snapshots, err := repository.List(ctx)
+		if err != nil {
+			return nil, fmt.Errorf("cluster %s: %w", c.Name, err)
+		}
+		for _, snapshot := range snapshots {
+			all = append(all, storedSnapshot{snapshot, c.Name, repository})
+		}
+	}
+	return all, err
+}
+
+// showProgress draws the repository's transfers on a terminal until finish is called.
+func showProgress(r *backup.Repository, what string) (finish func()) {
+	if !term.IsTerminal(int(os.Stderr.Fd())) {
+		return func() {}
+	}
+	var bar *progressbar.ProgressBar
+	r.Progress = func(done, total int64) {
+		if bar == nil {
+			bar = progressbar.NewOptions64(max(total, 1), progressbar.OptionSetWriter(os.Stderr), progressbar.OptionSetDescription(what),
+				progressbar.OptionShowBytes(true), progressbar.OptionUseIECUnits(true), progressbar.OptionSetRenderBlankState(true),
+				progressbar.OptionThrottle(100*time.Millisecond), progressbar.OptionClearOnFinish())
+		}
+		_ = bar.Set64(min(done, bar.GetMax64()))
+	}
+	return func() {
+		if r.Progress = nil; bar != nil {
+			_ = bar.Clear()
+		}
+	}
+}
