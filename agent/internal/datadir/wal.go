@@ -40,6 +40,8 @@ type WAL struct {
 	Damage string
 	// Term and Index are those of the last entry. They need Whole and Tail, in that order.
 	Term, Index uint64
+	// Voters are those after the last committed change. They need Whole, and are empty if the WAL does not show them.
+	Voters []record.ID
 	// Reconfiguring is true if an uncommitted entry could let others commit without this member.
 	Reconfiguring bool
 }
@@ -106,14 +108,15 @@ func readWAL(memberDir string, depth Depth, serial string) (WAL, error) {
 	if s.Identity.MemberID != 0 {
 		s.Identity.Home = homeOf(dir, serial)
 	}
-	s.Reconfiguring = s.lastChange > s.commit && s.lastChange <= s.Index
+	s.Voters, s.Reconfiguring = s.voters.at(s.commit, s.Identity.MemberID)
 	return s.WAL, nil
 }
 
 // scan walks a WAL in constant memory, where wal.ReadAll would keep every entry.
 type scan struct {
 	WAL
-	commit, lastChange uint64
+	commit uint64
+	voters voterLog
 }
 
 func (s *scan) run(decoder wal.Decoder, depth Depth) error {
@@ -155,25 +158,15 @@ func (s *scan) take(decoder wal.Decoder, rec *walpb.Record) (err error) {
 		if snap.GetIndex() > s.Index {
 			s.Term, s.Index = snap.GetTerm(), snap.GetIndex()
 		}
+		s.voters.takeSnapshot(&snap)
 	case wal.EntryType:
 		var entry raftpb.Entry
-		err = proto.Unmarshal(rec.Data, &entry)
-		s.Term, s.Index = entry.GetTerm(), entry.GetIndex()
-		if entry.GetType() == raftpb.EntryConfChange && s.sidelines(entry.Data) {
-			s.lastChange = s.Index
+		if err = proto.Unmarshal(rec.Data, &entry); err == nil {
+			s.Term, s.Index = entry.GetTerm(), entry.GetIndex()
+			err = s.voters.takeEntry(&entry)
 		}
 	default:
 		err = fmt.Errorf("unknown record type %d", rec.GetType())
 	}
 	return err
-}
-
-// sidelines reports whether a change of members adds a voter or removes this one.
-func (s *scan) sidelines(data []byte) bool {
-	var change raftpb.ConfChange
-	if proto.Unmarshal(data, &change) != nil {
-		return true
-	}
-	return change.GetType() == raftpb.ConfChangeAddNode ||
-		(change.GetType() == raftpb.ConfChangeRemoveNode && record.ID(change.GetNodeId()) == s.Identity.MemberID)
 }

@@ -32,9 +32,6 @@ func (d diskView) namesMember() bool {
 	return d.State != decide.Foreign && d.Record.Member != "" && (d.Record.Launched() || len(d.Record.Charters) > 0)
 }
 
-// volumeMemory remembers that the volume has been checked and grown in this run.
-type volumeMemory struct{ ensured bool }
-
 // adoptDisk copies the verdict on the disk into the facts.
 func (v *View) adoptDisk() {
 	f, d := &v.Facts, v.disk
@@ -42,7 +39,7 @@ func (v *View) adoptDisk() {
 	f.Unrecorded, f.Staged = d.Unrecorded, d.Staged
 	f.Self.Running = v.Process.Active && !f.External
 	if d.Record.Order.Exists() && !f.Self.Running && d.depth == datadir.Whole {
-		f.Self.Position = decide.Position{Term: d.wal.Term, Index: d.wal.Index, Reconfiguring: d.wal.Reconfiguring}
+		f.Self.Position = decide.Position{Term: d.wal.Term, Index: d.wal.Index, Voters: d.wal.Voters, Reconfiguring: d.wal.Reconfiguring}
 	}
 }
 
@@ -110,7 +107,7 @@ func (m *Member) readWAL(depth datadir.Depth, serial string) (datadir.WAL, error
 		return w, err
 	}
 	again, err := m.Dir.ReadWAL(depth, serial)
-	if err == nil && again.Damage != "" && again != w {
+	if err == nil && again.Damage != "" && (again.Damage != w.Damage || again.Index != w.Index) {
 		err = errors.New("it changes while it is read")
 	}
 	return again, err
@@ -122,8 +119,8 @@ func (m *Member) mount(ctx context.Context, mayFormat bool) (volume.State, error
 	if v == nil {
 		return volume.State{Mounted: true}, nil
 	}
-	if m.daemon() && mayFormat && !m.volume.ensured {
-		return m.ensureVolume(ctx)
+	if m.daemon() && mayFormat {
+		return volume.Ensure(ctx, m.root, *v, m.log)
 	}
 	state, err := volume.Inspect(ctx, m.root, *v)
 	switch {
@@ -131,18 +128,12 @@ func (m *Member) mount(ctx context.Context, mayFormat bool) (volume.State, error
 		return state, err
 	case state.Blank && !mayFormat:
 		return state, fmt.Errorf("%s is blank, and is not formatted until this machine is known to be a member", state.Device)
-	case m.daemon() && (!state.Mounted || !m.volume.ensured):
-		return m.ensureVolume(ctx)
+	case m.daemon():
+		return volume.Ensure(ctx, m.root, *v, m.log)
 	case !state.Mounted && !state.Blank:
 		return state, fmt.Errorf("%s is not mounted at %s; 'etcdboot run' checks and mounts it, and decides then", state.Device, v.MountPoint)
 	}
 	return state, nil
-}
-
-func (m *Member) ensureVolume(ctx context.Context) (volume.State, error) {
-	state, err := volume.Ensure(ctx, m.root, *m.Cluster.Volume, m.log)
-	m.volume.ensured = err == nil
-	return state, err
 }
 
 // machineID keeps the instance ID of the last record while metadata is down.

@@ -67,7 +67,6 @@ func (v View) Voting() bool {
 
 // memory is what one turn hands to the next. None of it needs to survive the agent.
 type memory struct {
-	volume volumeMemory
 	store  storeMemory
 	health healthMemory
 	// listed are the members of the last quorums seen, which need not be configured.
