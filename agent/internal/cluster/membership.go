@@ -19,8 +19,8 @@ import (
 
 const (
 	tombstonePrefix = KeyPrefix + "left/"
-	// changeTimeout is a little above etcd's own limit for a request.
-	changeTimeout = 8 * time.Second
+	// changeTimeout is short because raft drops a change in silence while another is pending.
+	changeTimeout = 2 * time.Second
 )
 
 // Voters are the members of one cluster that have just answered a linearizable read.

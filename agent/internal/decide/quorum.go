@@ -109,8 +109,10 @@ func tendLearners(f Facts, q Quorum) []Step {
 		}
 		agent, hasAgent := f.holder(m.ID)
 		configured := slices.ContainsFunc(f.Self.Seats, func(s record.Seat) bool { return s.Name == m.Name })
+		// raft drops the second of two changes made at once, and its caller waits in vain; so a learner's agent goes first.
+		ours := m.ID == f.Self.Record.Launch.MemberID || (!hasAgent && configured)
 		switch {
-		case m.Answers && m.Name != "" && (hasAgent || configured) && q.canPromote(m) == nil:
+		case m.Answers && m.Name != "" && ours && q.canPromote(m) == nil:
 			return []Step{change(Promote, q, m.Member, "promote the learner")}
 		case !m.Answers && !agent.Running && f.seenDead(q, m.ID) && q.CanRemove(m.ID) == nil:
 			return []Step{change(RemoveMember, q, m.Member, "remove the abandoned learner")}
