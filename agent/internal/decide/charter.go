@@ -161,7 +161,9 @@ func launchUnderCharter(f Facts) (Plan, bool) {
 func (f Facts) agreed(c record.Charter, later []record.Charter) (proof string, ok bool) {
 	for _, r := range f.reports() {
 		// A disk that launched c and never stored a later charter keeps that one from ever being unanimous.
-		blocks := func(l record.Charter) bool { return r.Disk == Intact && l.Names(r.Record.Disk) && !stored(r.Record, l.Token) }
+		blocks := func(l record.Charter) bool {
+			return r.Disk == Intact && l.Names(r.Record.Disk) && !stored(r.Record, l.Token)
+		}
 		if r.Record.Launch.Token == c.Token && !slices.ContainsFunc(later, func(l record.Charter) bool { return !blocks(l) }) {
 			return r.Name + " has launched under", true
 		}

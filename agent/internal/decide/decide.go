@@ -106,11 +106,15 @@ func intact(f Facts) Plan {
 			fmt.Sprintf("this disk belongs to cluster %s, but the configured members have quorum in the unrelated cluster %s", rec.Launch.ClusterID, other.ClusterID),
 			"attach the right disk, or run 'etcdboot reclone' to set this data aside and join them")
 	}
+	if news := learn(f); len(news) > 0 {
+		// No recovery rests on a record that is known to be out of date.
+		return restart(f, news)
+	}
 	plan, gone := recoverIfGone(f)
 	if gone && plan.Action == Recover {
-		return plan.after(learn(f)...)
+		return plan
 	}
-	running := restart(f, learn(f))
+	running := restart(f, nil)
 	if gone {
 		// A wait never keeps an intact member from running.
 		return plan.after(running.Steps...)

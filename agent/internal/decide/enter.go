@@ -115,7 +115,7 @@ func (f Facts) aliveElsewhere(m Member) bool {
 func (f Facts) outnumbered(q Quorum) bool {
 	others := 0
 	for _, r := range f.reports() {
-		if id := r.Record.Launch.ClusterID; r.Disk == Intact && id != q.ClusterID && !f.superseded(id) {
+		if id := r.Record.Launch.ClusterID; r.Disk == Intact && !r.Record.Left && id != q.ClusterID && !f.superseded(id) {
 			others++
 		}
 	}

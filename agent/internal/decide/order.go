@@ -16,22 +16,29 @@ func (a Assessment) order(f Facts, token record.Token, source record.Source, acc
 	for _, r := range a.present {
 		o.Seats = append(o.Seats, record.Seat{Name: r.Name, PeerURL: r.PeerURL, Disk: r.Record.Disk})
 		o.Sequence = max(o.Sequence, r.Record.Order.Sequence+1)
-		o.Lineage = o.Lineage.Merge(r.Record.Lineage.Next(r.Record.Launch.ClusterID))
-		if held := r.Record.Order; held.Exists() {
-			o.Lineage = o.Lineage.Merge(held.Lineage.Next(0))
-		}
-		if c, ok := r.Record.Charter(); ok && !r.Record.Launched() {
-			// A founder that was declared lost may have launched it.
-			o.Lineage = o.Lineage.Merge(record.Lineage{Ancestors: []record.ID{c.ClusterID()}})
-		}
 		if r.holdsData() {
 			o.Holders = append(o.Holders, r.Record.Disk)
+		}
+	}
+	for _, r := range f.reports() {
+		if r.Disk != Foreign {
+			o.Lineage = o.Lineage.Merge(successor(r.Record))
 		}
 	}
 	for _, q := range f.Quorums {
 		o.Lineage = o.Lineage.Merge(record.Lineage{Ancestors: []record.ID{q.ClusterID}})
 	}
 	return o
+}
+
+// successor is a lineage later than every cluster that a record tells of, even those that only
+// a member declared lost may have launched.
+func successor(rec record.Volume) record.Lineage {
+	next := rec.Lineage.Next(rec.Launch.ClusterID).Merge(rec.Order.Lineage.Next(rec.Joining.ClusterID))
+	if c, ok := rec.Charter(); ok && !rec.Launched() {
+		next = next.Merge(record.Lineage{Ancestors: []record.ID{c.ClusterID()}})
+	}
+	return next
 }
 
 // promise stops etcd first, so that a stored order means a WAL that no longer moves.

@@ -170,7 +170,7 @@ func (a Assessment) losses(f Facts) (lost []string, moved, stayed int) {
 		holder, held := f.holder(v.ID)
 		r, answers := find(a.present, func(r Report) bool { return r.Name == v.Name || r.PeerURL == v.PeerURL })
 		switch {
-		case held && holder.PeerURL != v.PeerURL:
+		case held && !a.listedAt(v.ID, holder.PeerURL):
 			moved++
 		case !held && answers && f.lostVoter(r, v, rec):
 			lost = append(lost, r.Name)
@@ -179,6 +179,13 @@ func (a Assessment) losses(f Facts) (lost []string, moved, stayed int) {
 		}
 	}
 	return lost, moved, stayed
+}
+
+// listedAt reports whether any record has the member at this address; another may just lag.
+func (a Assessment) listedAt(id record.ID, peerURL string) bool {
+	return slices.ContainsFunc(a.present, func(r Report) bool {
+		return slices.ContainsFunc(r.Record.Members, func(m record.Member) bool { return m.ID == id && m.PeerURL == peerURL })
+	})
 }
 
 // urge is higher the better a case for a recovery the latest record makes.

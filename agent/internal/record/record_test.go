@@ -1,0 +1,144 @@
+package record
+
+import (
+	"bytes"
+	"encoding/json"
+	"os"
+	"path/filepath"
+	"reflect"
+	"strings"
+	"testing"
+	"time"
+)
+
+var (
+	seats  = []Seat{{"a", "https://10.0.0.11:2380", "d15ca"}, {"b", "https://[fd00::12]:2380", "d15cb"}}
+	source = Source{Snapshot: "g1-r9000", File: "/root/old.db", Empty: true}
+	volume = Volume{
+		Format: 1, Cluster: "main", Member: "a", Disk: "d15ca", Address: "10.0.0.11", Home: Home{"vol0abc", "12@1700000000"},
+		Charters: []Charter{{"f00d", seats}},
+		Joining:  Joining{0xc1, seats[0].PeerURL},
+		Launch:   Launch{0xfedcba9876543210, 0xa, "f00d", Home{"vol0abc", "13@1700000001"}},
+		Lineage:  Lineage{1, 1 << 40, []ID{0xc0}},
+		Members:  []Member{{0xa, "a", seats[0].PeerURL, false}, {0xb, "", seats[1].PeerURL, true}},
+
+		Condemned: Damage{"it is a copy", true},
+		Order: Order{
+			Token: "beef", Sequence: 2, Lineage: Lineage{2, 1 << 40, []ID{0xc0, 0xc1}},
+			Seats: seats, Holders: []DiskID{"d15ca"}, Proposer: "a", Source: source, AcceptLoss: true,
+		},
+		Superseded: true, SplitBrain: true, Left: true, Rejoins: 2,
+	}
+	machine = Machine{Format: 1, Owner: MachineID{"0123456789abcdef", "i-0abc"}, Volume: volume, Index: 9000}
+	request = Request{
+		Format: 1, Token: "cafe", Command: Recover, Made: time.Date(2026, 1, 2, 3, 4, 5, 0, time.UTC),
+		Target: "b", Source: source, Lost: []string{"c"}, Closed: true, Refusal: "there is quorum",
+	}
+)
+
+// The files under testdata/format1 are on users' disks. They never change.
+func TestFormat1OpensForEver(t *testing.T) {
+	opens(t, "volume.json", volume)
+	opens(t, "machine.json", machine)
+	opens(t, "request.json", request)
+}
+
+func opens[T Stored](t *testing.T, name string, want T) {
+	t.Helper()
+	got, found, err := Read[T](filepath.Join("testdata", "format1", name))
+	if err != nil || !found || !reflect.DeepEqual(got, want) {
+		t.Errorf("%s: found %t, error %v\n got %+v\nwant %+v", name, found, err, got, want)
+	}
+}
+
+// Founders on different releases must write the same IDs into their first WALs.
+func TestACharterGivesTheSameIDsForEver(t *testing.T) {
+	c := Charter{Token: "f00d", Seats: seats}
+	if got, want := c.ClusterID().String()+" "+c.MemberID("a").String(), "464d6fe9fded9dac 94d8a9acaaa54113"; got != want {
+		t.Errorf("the IDs are %s, want %s", got, want)
+	}
+}
+
+func TestWriteChangesAFileOnlyOnce(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "state", "volume.json")
+	if _, found, err := Read[Volume](path); found || err != nil {
+		t.Fatalf("a missing file: found %t, error %v", found, err)
+	}
+	for _, want := range []bool{true, false} {
+		if changed, err := Write(path, volume); err != nil || changed != want {
+			t.Fatalf("changed %t, error %v; want changed %t", changed, err, want)
+		}
+	}
+	if got, _, err := Read[Volume](path); err != nil || !reflect.DeepEqual(got, volume) {
+		t.Errorf("read back %+v, error %v", got, err)
+	}
+}
+
+func TestABadRecordIsNotAMissingOne(t *testing.T) {
+	for content, want := range map[string]string{
+		``:                              "not valid JSON",
+		`{"format": 1, "cluster": "ma`:  "not valid JSON",
+		`null`:                          "format 0",
+		`{"format": 2}`:                 "format 2",
+		`{"format": 1, "members": "a"}`: "members",
+		`{"format": 1, "launch": {"memberID": "xyz"}}`:                     "xyz",
+		`{"format": 1, "cluster": "` + strings.Repeat("x", maxSize) + `"}`: "not valid JSON",
+	} {
+		path := filepath.Join(t.TempDir(), "volume.json")
+		if err := os.WriteFile(path, []byte(content), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		if _, _, err := Read[Volume](path); err == nil || !strings.Contains(err.Error(), want) || !strings.Contains(err.Error(), path) {
+			t.Errorf("%.50q: the error is %v, want one with %q and the path", content, err, want)
+		}
+	}
+}
+
+func TestLineageOnlyMovesOn(t *testing.T) {
+	got := Lineage{1, 500, []ID{3}}.Next(9).Merge(Lineage{1, 700, []ID{9, 1}})
+	if want := (Lineage{2, 700, []ID{1, 3, 9}}); !reflect.DeepEqual(got, want) {
+		t.Errorf("got %+v, want %+v", got, want)
+	}
+}
+
+func TestOrdersHaveOneRanking(t *testing.T) {
+	ranked := []Order{{}, {Sequence: 1, Token: "a"}, {Sequence: 1, Token: "b"}, {Sequence: 2, Token: "a"}}
+	for i, a := range ranked {
+		for j, b := range ranked {
+			if a.Outranks(b) != (i > j) {
+				t.Errorf("%+v outranks %+v: %t", a, b, a.Outranks(b))
+			}
+		}
+	}
+}
+
+func FuzzVolume(f *testing.F)  { fuzzDecode[Volume](f, "volume.json") }
+func FuzzMachine(f *testing.F) { fuzzDecode[Machine](f, "machine.json") }
+func FuzzRequest(f *testing.F) { fuzzDecode[Request](f, "request.json") }
+
+// fuzzDecode checks that whatever opens can be stored again, and then stays as it is.
+func fuzzDecode[T Stored](f *testing.F, golden string) {
+	data, err := os.ReadFile(filepath.Join("testdata", "format1", golden))
+	if err != nil {
+		f.Fatal(err)
+	}
+	for _, seed := range [][]byte{data, data[:len(data)/2], []byte(`{"format":1}`), []byte(`{"format":1,"launch":{"memberID":"0A"},"members":[]}`)} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, data []byte) {
+		doc, err := Decode[T](data)
+		if err != nil {
+			return
+		}
+		first, err := json.Marshal(doc)
+		if err != nil {
+			t.Fatalf("it opens, but cannot be stored: %v", err)
+		}
+		if doc, err = Decode[T](first); err != nil {
+			t.Fatalf("%s does not open again: %v", first, err)
+		}
+		if second, err := json.Marshal(doc); err != nil || !bytes.Equal(first, second) {
+			t.Fatalf("%s became %s, error %v", first, second, err)
+		}
+	})
+}
