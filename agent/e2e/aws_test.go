@@ -51,9 +51,11 @@ func TestAStackIsCreatedAndRolledUnderLoadWithNoLostWrite(t *testing.T) {
 	before := s.create()
 	load := s.StartLoad(s.nodes()...)
 	for _, member := range stackMembers {
-		old, next := s.instances[member], s.launch(member, updating)
+		old := s.instances[member]
+		next := s.launch(member, updating)
 		next.Start()
 		next.WaitLog("held by " + old.ec2.ID)
+		expectExit(t, next.Run("run", "--cluster", "mistyped"), 2, "mistyped")
 		if signals := next.ec2.Signals(); len(signals) > 0 {
 			t.Fatalf("%s signalled %v while the old instance held its volume", member, signals)
 		}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/etcdboot/etcdboot/agent/internal/aws"
 	"github.com/etcdboot/etcdboot/agent/internal/config"
+	"github.com/etcdboot/etcdboot/agent/internal/node"
 	"github.com/etcdboot/etcdboot/agent/internal/platform"
 	"github.com/etcdboot/etcdboot/agent/internal/platform/userdata"
 	"github.com/etcdboot/etcdboot/agent/internal/settings"
@@ -52,6 +53,10 @@ func signalBrokenConfig(ctx context.Context, g *globals, s settings.Settings, pr
 	ctx, cancel := context.WithTimeout(ctx, signalPatience)
 	defer cancel()
 	s, listeners := signalListeners(ctx, g, s)
+	// A mistyped command beside a working agent must not fail the stack.
+	if !aws.Signals(listeners) || !node.MaySignal(ctx, g.root) {
+		return
+	}
 	reason := fmt.Sprint("the configuration cannot work: ", problem)
 	err := aws.Signal(ctx, g.root, listeners, s.Identity,
 		func() aws.Progress { return aws.Progress{Fatal: reason} },

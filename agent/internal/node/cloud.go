@@ -1,11 +1,15 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"reflect"
+	"slices"
 
 	"github.com/etcdboot/etcdboot/agent/internal/aws"
+	"github.com/etcdboot/etcdboot/agent/internal/decide"
+	"github.com/etcdboot/etcdboot/agent/internal/hostfs"
 	"github.com/etcdboot/etcdboot/agent/internal/peers"
 	"github.com/etcdboot/etcdboot/agent/internal/settings"
 )
@@ -14,6 +18,9 @@ import (
 func (a *Agent) prepareCloud(ctx context.Context, s settings.Settings) (prepared aws.Prepared, news bool, err error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
+	if a.maintaining && a.namedPeerIsSilent() {
+		a.cloud.Refresh()
+	}
 	if prepared, err = a.cloud.Prepare(ctx, s.Config, s.Identity); err != nil {
 		a.prepared = aws.Prepared{}
 		return prepared, false, err
@@ -21,6 +28,19 @@ func (a *Agent) prepareCloud(ctx context.Context, s settings.Settings) (prepared
 	news = !reflect.DeepEqual(prepared, a.prepared)
 	a.prepared = prepared
 	return prepared, news, nil
+}
+
+// namedPeerIsSilent reports whether a peer may have moved to another instance, and so to another address.
+func (a *Agent) namedPeerIsSilent() bool {
+	return slices.ContainsFunc(a.members, func(m running) bool {
+		return slices.ContainsFunc(m.View().Facts.Peers, func(p decide.Peer) bool { return p.Agent == nil && !p.FixedAddress })
+	})
+}
+
+// MaySignal reports whether no agent runs on the root. One that does has the only say in the node's signal.
+func MaySignal(ctx context.Context, root hostfs.Root) bool {
+	held, err := lock(ctx, root)
+	return err == nil && held.Unlock() == nil
 }
 
 // startCloud starts what runs beside the members on AWS.
@@ -38,7 +58,7 @@ func (a *Agent) startCloud(ctx context.Context, s settings.Settings) {
 			return nil
 		}
 		p := a.progress()
-		return a.Evidence(ctx, a.Settings(), p.Fatal+p.Reason)
+		return a.Evidence(ctx, a.Settings(), cmp.Or(p.Fatal, p.Reason))
 	}
 	a.workers.Go(func() {
 		defer a.noteChange()
@@ -74,7 +94,7 @@ func (a *Agent) progress() aws.Progress {
 		if s.Fatal != "" {
 			p.Fatal = m.Cluster + ": " + s.Fatal
 		} else if s.Phase != peers.Voting {
-			p.Reason = m.Cluster + ": " + s.Reason
+			p.Reason = m.Cluster + ": " + cmp.Or(s.Failure, s.Reason)
 		}
 	}
 	return p
