@@ -1,0 +1,186 @@
+package model
+
+import (
+	"errors"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/etcdboot/etcdboot/agent/internal/decide"
+	"github.com/etcdboot/etcdboot/agent/internal/record"
+)
+
+var (
+	crashes   = []Fault{Kill, PowerCut, Blackout}
+	losses    = []Fault{EmptyData, LoseVolume, LoseMachine, CopyVolume}
+	staleness = []Fault{Partition, Silence, EarlyRead, StaleReport, LostReply, Slowness}
+	changes   = []Fault{Removal, Move, MoveAll}
+	commands  = []Fault{Leave, Reclone, Recover}
+	unasked   = slices.Concat(crashes, losses, staleness, changes)
+	all       = slices.Concat(unasked, commands)
+)
+
+type run struct {
+	name string
+	Scenario
+}
+
+var quickRuns = []run{
+	{"1 blank, any 3", Scenario{Nodes: 1, Faults: all, Budget: 3}},
+	{"1 blank, auto, any 3", Scenario{Nodes: 1, Store: true, AutoRecover: true, Faults: all, Budget: 3}},
+	{"2 blank, 2 unasked", Scenario{Nodes: 2, Faults: unasked, Budget: 2}},
+	{"2 running, any 2", Scenario{Nodes: 2, Running: true, Faults: all, Budget: 2}},
+	{"2 running, auto, any 2", Scenario{Nodes: 2, Running: true, Store: true, AutoRecover: true, Faults: all, Budget: 2}},
+	{"3 blank, 1 unasked", Scenario{Nodes: 3, Faults: unasked, Budget: 1}},
+	{"3 running, any 1", Scenario{Nodes: 3, Running: true, Store: true, Faults: all, Budget: 1}},
+	{"3 running, 2 losses or kills", Scenario{Nodes: 3, Running: true, Faults: []Fault{LoseMachine, Kill}, Budget: 2}},
+	{"3 running, auto, 2 losses", Scenario{Nodes: 3, Running: true, Store: true, AutoRecover: true, Faults: []Fault{LoseVolume}, Budget: 2}},
+	{"1 grows to 3, 1 more fault", Scenario{Nodes: 3, Spare: 2, Running: true, Faults: []Fault{ScaleOut, Kill, LostReply}, Budget: 2}},
+}
+
+var deepRuns = []run{
+	{"1 blank, auto, any 4", Scenario{Nodes: 1, Store: true, AutoRecover: true, Faults: all, Budget: 4}},
+	{"2 blank, auto, any 2", Scenario{Nodes: 2, Store: true, AutoRecover: true, Faults: all, Budget: 2}},
+	{"2 running, DNS, any 2", Scenario{Nodes: 2, Running: true, DNS: true, AutoRecover: true, Faults: all, Budget: 2}},
+	{"2 running, 3 unasked", Scenario{Nodes: 2, Running: true, Faults: unasked, Budget: 3}},
+	{"3 blank, any 1", Scenario{Nodes: 3, Faults: all, Budget: 1}},
+	{"3 blank, 2 losses or kills", Scenario{Nodes: 3, Faults: []Fault{LoseMachine, Kill}, Budget: 2}},
+	{"3 running, any 2", Scenario{Nodes: 3, Running: true, Faults: all, Budget: 2}},
+	{"3 running, auto, 3 losses", Scenario{Nodes: 3, Running: true, Store: true, AutoRecover: true, Faults: []Fault{LoseMachine}, Budget: 3}},
+	{"1 grows to 3, any 1 more", Scenario{Nodes: 3, Spare: 2, Running: true, Faults: slices.Concat(all, []Fault{ScaleOut}), Budget: 2}},
+}
+
+func deep() bool { return os.Getenv("ETCDBOOT_MODEL") == "deep" }
+
+func TestEveryOrderOfEvents(t *testing.T) {
+	runs := quickRuns
+	if deep() {
+		runs = slices.Concat(runs, deepRuns)
+	}
+	for _, r := range runs {
+		t.Run(r.name, func(t *testing.T) {
+			result, err := Explore(r.Scenario)
+			if err != nil {
+				t.Fatal(err)
+			}
+			t.Logf("%d states, %d decisions", result.States, result.Decisions)
+		})
+	}
+}
+
+func TestRandomSchedules(t *testing.T) {
+	schedules := 200
+	if deep() {
+		schedules = 10000
+	}
+	growing := slices.Concat(all, []Fault{ScaleOut, ScaleOut, ScaleOut, ScaleOut, ScaleOut})
+	var reached []decide.Rule
+	for _, r := range []run{
+		{"2 running, 8 faults", Scenario{Nodes: 2, Running: true, Store: true, Faults: all, Budget: 8}},
+		{"3 blank, DNS, 8 faults", Scenario{Nodes: 3, DNS: true, Store: true, Faults: all, Budget: 8}},
+		{"3 running, auto, 8 faults", Scenario{Nodes: 3, Running: true, Store: true, AutoRecover: true, Faults: all, Budget: 8}},
+		{"3 running, 12 removals", Scenario{Nodes: 3, Running: true, Faults: []Fault{Removal, Kill}, Budget: 12}},
+		{"3 grow to 5, 6 faults", Scenario{Nodes: 5, Spare: 2, Running: true, Faults: growing, Budget: 6}},
+		{"5 blank, 6 faults", Scenario{Nodes: 5, Faults: all, Budget: 6}},
+		{"5 running, auto, 6 faults", Scenario{Nodes: 5, Running: true, Store: true, AutoRecover: true, Faults: all, Budget: 6}},
+	} {
+		t.Run(r.name, func(t *testing.T) {
+			result, err := Sample(r.Scenario, 1, schedules)
+			if err != nil {
+				t.Fatal(err)
+			}
+			reached = append(reached, result.Rules...)
+			t.Logf("%d schedules, %d moves", schedules, result.States)
+		})
+	}
+	slices.Sort(reached)
+	t.Logf("rules reached: %v", slices.Compact(reached))
+}
+
+// Each case makes the agent break one rule, by doctoring its facts.
+func TestTheCheckCanFail(t *testing.T) {
+	replaced := []Fault{LoseMachine}
+	growing := Scenario{Nodes: 3, Spare: 2, Running: true, Faults: []Fault{PowerCut, ScaleOut}, Budget: 2}
+	for _, tc := range []struct {
+		name     string
+		scenario Scenario
+		doctor   func(*decide.Facts)
+		law      string
+	}{
+		{"a majority may found", growing, forgetASilentMinority, "law 2"},
+		{"silence counts as blank", growing, takeSilenceForBlank, "law 2"},
+		{"a token is reused", Scenario{Nodes: 1, Faults: replaced, Budget: 1}, func(f *decide.Facts) { f.Fresh = "same" }, "law 3"},
+		{"a copy counts as intact", Scenario{Nodes: 3, Running: true, Faults: []Fault{CopyVolume}, Budget: 1}, trustACopy, "law 3"},
+		{"every member counts as answering", Scenario{Nodes: 3, Running: true, Faults: []Fault{PowerCut, Leave}, Budget: 2}, assumeAnswers, "law 5"},
+		{"loss is accepted unasked", Scenario{Nodes: 1, Running: true, Store: true, Faults: replaced, Budget: 1}, assumeAuto, "lost writes"},
+		{"a learner never looks ready", Scenario{Nodes: 3, Running: true, Faults: replaced, Budget: 1}, hideLearnerNames, "convergence"},
+	} {
+		t.Run(tc.name, func(t *testing.T) {
+			tc.scenario.Doctor, tc.scenario.Seek = tc.doctor, tc.law
+			_, err := Explore(tc.scenario)
+			var found *Counterexample
+			if !errors.As(err, &found) || !strings.HasPrefix(found.Law, tc.law) || len(found.Story) == 0 {
+				t.Fatalf("want a story that breaks %s, got: %v", tc.law, err)
+			}
+			t.Log(err)
+		})
+	}
+}
+
+func forgetASilentMinority(f *decide.Facts) {
+	seats := slices.DeleteFunc(slices.Clone(f.Self.Seats), func(s record.Seat) bool {
+		return slices.ContainsFunc(f.Peers, func(p decide.Peer) bool { return p.Name == s.Name && p.Agent == nil })
+	})
+	if len(seats) <= len(f.Self.Seats)/2 || f.Self.Disk != decide.Blank || len(f.Quorums) > 0 {
+		return
+	}
+	f.Self.Seats = seats
+	for _, p := range f.Peers {
+		if p.Agent != nil {
+			p.Agent.Seats = seats
+		}
+	}
+}
+
+// takeSilenceForBlank imagines a blank disk behind each silent peer, which agrees to anything.
+func takeSilenceForBlank(f *decide.Facts) {
+	if f.Self.Disk != decide.Blank {
+		return
+	}
+	charter := record.Charter{Token: "imagined", Seats: slices.Clone(f.Self.Seats)}
+	charter.Seats[index(f.Self.Name)].Disk = f.Self.Record.Disk
+	for i, p := range f.Peers {
+		if p.Agent == nil {
+			agreeable := record.Volume{Disk: record.DiskID("imagined-" + p.Name), Charters: []record.Charter{charter}}
+			f.Peers[i].Agent = &decide.Report{Name: p.Name, PeerURL: p.PeerURL, Disk: decide.Blank, Seats: f.Self.Seats, Record: agreeable}
+		}
+		charter.Seats[index(p.Name)].Disk = f.Peers[i].Agent.Record.Disk
+	}
+}
+
+func trustACopy(f *decide.Facts) {
+	if f.Self.Damage.Readable {
+		f.Self.Disk = decide.Intact
+	}
+}
+
+func assumeAnswers(f *decide.Facts) {
+	for _, q := range f.Quorums {
+		for i := range q.Members {
+			q.Members[i].Answers = q.Members[i].Answers || f.Request.Command == record.Leave
+		}
+	}
+}
+
+func assumeAuto(f *decide.Facts) { f.AutoRecover = true }
+
+func hideLearnerNames(f *decide.Facts) {
+	for _, q := range f.Quorums {
+		for i, m := range q.Members {
+			if m.Learner {
+				q.Members[i].Name = ""
+			}
+		}
+	}
+}
