@@ -107,12 +107,14 @@ spec:
             - {name: ca, mountPath: /etc/etcd-ca, readOnly: true}
             - {name: state, mountPath: /var/lib/etcdboot}
             - {name: run, mountPath: /run}
+            - {name: log, mountPath: /var/log/etcdboot}
             - {name: tmp, mountPath: /tmp}
       volumes:
         - {name: config, configMap: {name: etcd}}
         - {name: ca, secret: {secretName: etcd-ca, defaultMode: 0440}}
         - {name: state, emptyDir: {}}
         - {name: run, emptyDir: {}}
+        - {name: log, emptyDir: {}}
         - {name: tmp, emptyDir: {}}
   volumeClaimTemplates:
     - metadata:

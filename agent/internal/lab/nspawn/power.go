@@ -31,6 +31,8 @@ const launch = `
 // needlessUnits are enabled by Debian, and would only take time or fail.
 var needlessUnits = []string{
 	"timers.target", "e2scrub_reap.service", "podman.service", "podman-auto-update.service", "podman-restart.service",
+	// It would ask for a locale on the console.
+	"systemd-firstboot.service",
 }
 
 // boot is one run of a machine.
