@@ -51,7 +51,7 @@ func describe(ctx context.Context, o Options, m *oldMember) (c clusterDocument, 
 	if err := describeVolume(ctx, o.Root, m, &c); err != nil {
 		return c, p, err
 	}
-	describeListeners(m, &c, p.ClientURL)
+	describeListeners(m, &c, peer.host, p.ClientURL)
 	if strings.HasPrefix(m.backupStore, "s3://") || strings.HasPrefix(m.backupStore, "file:///") {
 		c.Backup.Store = m.backupStore
 	} else if m.backupStore != "" {
@@ -115,7 +115,7 @@ func describeEtcd(o Options, m *oldMember, version etcd.Version) (etcdDocument, 
 }
 
 // describeListeners keeps a loopback metrics port, and says where etcd will no longer listen.
-func describeListeners(m *oldMember, c *clusterDocument, clientURL string) {
+func describeListeners(m *oldMember, c *clusterDocument, address, clientURL string) {
 	if metrics := m.flags["listen-metrics-urls"]; metrics != "" {
 		if e, err := parseEndpoint(strings.Replace(metrics, "http://", "https://", 1)); err == nil {
 			c.Ports.Metrics = e.port
@@ -127,7 +127,8 @@ func describeListeners(m *oldMember, c *clusterDocument, clientURL string) {
 	if !slices.Contains(strings.Split(m.flags["advertise-client-urls"], ","), clientURL) {
 		m.note("etcd will advertise " + clientURL + " to clients, instead of " + m.flags["advertise-client-urls"])
 	}
-	if listen := m.flags["listen-client-urls"]; strings.Contains(listen, "//0.0.0.0:") || strings.Contains(listen, "//[::]:") {
+	listen := m.flags["listen-client-urls"]
+	if _, err := netip.ParseAddr(address); err == nil && (strings.Contains(listen, "//0.0.0.0:") || strings.Contains(listen, "//[::]:")) {
 		m.note("etcd will serve clients at " + clientURL + " and on 127.0.0.1, instead of on every address")
 	}
 	if m.flags["client-cert-auth"] != "true" {
