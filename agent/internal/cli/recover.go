@@ -143,7 +143,7 @@ func (r recovery) findSource(ctx context.Context, root hostfs.Root, v member.Vie
 	}
 	s, err := v.Store.Find(ctx, r.snapshot)
 	if err == nil {
-		s, err = v.Store.Verify(ctx, s)
+		s, err = verifyForRecovery(ctx, v.Store, s)
 	}
 	return record.Source{Snapshot: s.Name}, s, err
 }
@@ -154,7 +154,7 @@ func newestGoodSnapshot(ctx context.Context, g *globals, v member.View) (backup.
 		return backup.Snapshot{}, err
 	}
 	for _, s := range all {
-		verified, err := v.Store.Verify(ctx, s)
+		verified, err := verifyForRecovery(ctx, v.Store, s)
 		if !errors.Is(err, backup.ErrDamaged) {
 			return verified, err
 		}
@@ -194,12 +194,25 @@ func (r recovery) describe(v member.View, a decide.Assessment, s backup.Snapshot
 
 func importedPath(v member.View) string { return path.Join(v.Cluster.StateDir(), "imported.db") }
 
-// importFile copies a snapshot to the volume, where the agent sees it whatever its sandbox, and after a reboot.
+// importFile returns the host path at which the agent finds a file. One that lies outside the root is copied to the volume.
 func importFile(root hostfs.Root, v member.View, file string) (hostPath string, err error) {
-	f, err := os.Open(filepath.Clean(file))
-	if err != nil {
+	if file, err = filepath.Abs(file); err != nil {
 		return "", err
 	}
-	defer func() { _ = f.Close() }()
-	return importedPath(v), hostfs.WriteFrom(root.Path(importedPath(v)), f, 0o600)
+	if file, err = filepath.EvalSymlinks(file); err != nil {
+		return "", err
+	}
+	if under, err := filepath.Rel(root.Path(), file); err == nil && filepath.IsLocal(under) {
+		return "/" + under, nil
+	}
+	return importedPath(v), hostfs.CopyFile(file, root.Path(importedPath(v)), 0o600)
+}
+
+// verifyForRecovery reads a snapshot from end to end. One of ours was opened before it was published,
+// so unless a key is needed it is enough that its bytes have not changed.
+func verifyForRecovery(ctx context.Context, store *backup.Repository, s backup.Snapshot) (backup.Snapshot, error) {
+	if s.Foreign || s.Encrypted || s.ChecksumOnly || s.Damage != "" {
+		return store.Verify(ctx, s)
+	}
+	return s, store.VerifyStored(ctx, s)
 }

@@ -41,6 +41,15 @@ func WriteFrom(path string, r io.Reader, mode fs.FileMode) error {
 	return nil
 }
 
+// CopyFile replaces a file atomically and durably with a copy of another.
+func CopyFile(from, to string, mode fs.FileMode) error {
+	f, err := os.Open(from)
+	if err != nil {
+		return err
+	}
+	return errors.Join(WriteFrom(to, f, mode), f.Close())
+}
+
 func ensureMode(path string, mode fs.FileMode) error {
 	info, err := os.Stat(path)
 	if err != nil || info.Mode().Perm() == mode.Perm() {

@@ -15,6 +15,7 @@ import (
 	"github.com/etcdboot/etcdboot/agent/internal/datadir"
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/etcd"
+	"github.com/etcdboot/etcdboot/agent/internal/hostfs"
 	"github.com/etcdboot/etcdboot/agent/internal/record"
 )
 
@@ -66,15 +67,19 @@ func CanRestore(s backup.Snapshot, version etcd.Version) error {
 	return nil
 }
 
-// seedSource returns a verified database file to restore, and what it is.
+// seedSource puts a verified database file in the scratch directory, and says what it is.
 func (m *Member) seedSource(ctx context.Context, v *View, step decide.Step, scratch string) (string, backup.Snapshot, error) {
 	file, source := m.root.Path(scratch, "source.db"), step.Order.Source
 	switch {
 	case source.Empty:
 		return file, backup.Snapshot{Name: "an empty database"}, datadir.WriteEmptyDatabase(file)
 	case source.File != "":
-		s, err := backup.InspectFile(m.root.Path(source.File))
-		return m.root.Path(source.File), s, err
+		if err := hostfs.CopyFile(m.root.Path(source.File), file, 0o600); err != nil {
+			return "", backup.Snapshot{}, err
+		}
+		s, err := backup.InspectFile(file)
+		s.Name = source.File
+		return file, s, err
 	case !step.FromSurvivor:
 		s, err := m.fetchSnapshot(ctx, file, func(s backup.Snapshot) bool { return source.Snapshot == "" || s.Name == source.Snapshot })
 		return file, s, err

@@ -1,0 +1,68 @@
+package datadir
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path"
+	"path/filepath"
+
+	"go.etcd.io/etcd/server/v3/storage/wal"
+	"go.etcd.io/etcd/server/v3/storage/wal/walpb"
+	"go.uber.org/zap"
+
+	"github.com/etcdboot/etcdboot/agent/internal/hostfs"
+)
+
+// Scratch empties the directory for a recovery's copies, and returns its host path.
+func (d Dir) Scratch() (string, error) {
+	dir := path.Join(d.state, "scratch")
+	if err := errors.Join(d.makeState(), d.DropScratch()); err != nil {
+		return "", err
+	}
+	return dir, hostfs.MkdirAll(d.root.Path(dir), 0o711)
+}
+
+// DropScratch deletes a recovery's copies. The originals are elsewhere.
+func (d Dir) DropScratch() error { return os.RemoveAll(d.root.Path(d.state, "scratch")) }
+
+// CopyCommitted copies etcd's files to the data directory at a host path, and marks every
+// entry of the copy's WAL committed. After a kill the WAL holds acknowledged writes beyond
+// its commit index, and --force-new-cluster would drop them.
+func (d Dir) CopyCommitted(dataDir string) error {
+	target := d.root.Path(dataDir, "member")
+	if err := hostfs.MkdirAll(d.root.Path(dataDir), 0o700); err != nil {
+		return err
+	}
+	if err := os.CopyFS(target, os.DirFS(d.member())); err != nil {
+		return fmt.Errorf("copy the surviving data: %w", err)
+	}
+	dir := filepath.Join(target, "wal")
+	err := commitAll(dir)
+	if errors.Is(err, io.ErrUnexpectedEOF) && wal.Repair(zap.NewNop(), dir) {
+		err = commitAll(dir)
+	}
+	return err
+}
+
+func commitAll(dir string) error {
+	snaps, err := wal.ValidSnapshotEntries(zap.NewNop(), dir)
+	if err != nil {
+		return err
+	}
+	start := &walpb.Snapshot{Index: new(uint64(0)), Term: new(uint64(0))}
+	if len(snaps) > 0 {
+		start = snaps[len(snaps)-1]
+	}
+	w, err := wal.Open(zap.NewNop(), dir, start)
+	if err != nil {
+		return err
+	}
+	_, state, entries, err := w.ReadAll()
+	if err == nil && len(entries) > 0 {
+		state.Commit = entries[len(entries)-1].Index
+		err = w.Save(state, nil)
+	}
+	return errors.Join(err, w.Close())
+}

@@ -1,0 +1,40 @@
+package hostfs
+
+import (
+	"errors"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"testing/iotest"
+)
+
+func TestPathsStayUnderTheRoot(t *testing.T) {
+	dir := t.TempDir()
+	if err := os.Symlink("/mnt/disk", filepath.Join(dir, "data")); err != nil {
+		t.Fatal(err)
+	}
+	for hostPath, want := range map[string]string{"/data/etcd": "mnt/disk/etcd", "/../../etc": "etc"} {
+		if got := Root(dir).Path(hostPath); got != filepath.Join(dir, want) {
+			t.Errorf("%s is opened as %s", hostPath, got)
+		}
+	}
+}
+
+func TestAFileIsReplacedWholeOrNotAtAll(t *testing.T) {
+	file := filepath.Join(t.TempDir(), "manifests", "etcd.yaml")
+	for _, wantChanged := range []bool{true, false} {
+		if changed, err := WriteFile(file, []byte("old"), 0o600); err != nil || changed != wantChanged {
+			t.Fatalf("changed is %v, want %v: %v", changed, wantChanged, err)
+		}
+	}
+	cut := errors.New("cut short")
+	if err := WriteFrom(file, io.MultiReader(strings.NewReader("ne"), iotest.ErrReader(cut)), 0o600); !errors.Is(err, cut) {
+		t.Fatalf("got %v", err)
+	}
+	data, _ := os.ReadFile(file)
+	if left, _ := os.ReadDir(filepath.Dir(file)); string(data) != "old" || len(left) != 1 {
+		t.Errorf("the file holds %q, and the directory %v", data, left)
+	}
+}
