@@ -64,13 +64,12 @@ func TestEnteringACluster(t *testing.T) {
 	oldA := charter.MemberID("a")
 	b, c := founder("b"), founder("c")
 	witnessB, witnessC := founder("b", seesDead(oldA)), founder("c", seesDead(oldA))
-	unnamedA := Member{Member: record.Member{ID: oldA, PeerURL: url("a")}}
 	check(t, []decision{
 		{"the name is alive elsewhere", among(blank("a", moved), b, c).and(quorum("a b c")), "refuse duplicate-name:", "alive at"},
 		{"listed at our address", among(wiped("a"), b, c).and(quorum("-a b c")), "replace listed: remove-member", "still lists"},
 		{"listed elsewhere, within the grace period", among(blank("a", moved), witnessB, c).and(quorum("-a b c")), "wait listed:", "grace period"},
 		{"listed elsewhere, and seen dead", among(blank("a", moved), witnessB, witnessC).and(quorum("-a b c")), "replace listed: remove-member", ""},
-		{"a founder that never started, listed elsewhere", among(blank("a", moved, newDisk), witnessB, witnessC).and(quorum("b c", unnamedA)),
+		{"a founder that never started, listed elsewhere", among(blank("a", moved, newDisk), witnessB, witnessC).and(quorum("b c", unnamedFounder("a"))),
 			"replace listed: remove-member", ""},
 		{"removal would cost quorum", among(wiped("a"), b, silent("c")).and(quorum("-a b -c")), "wait listed:", "quorum needs 2"},
 		{"not listed", among(blank("a"), b, c).and(quorum("b c")), "join not-listed: save-record add-learner", "no member named a"},
@@ -116,6 +115,13 @@ func TestFounding(t *testing.T) {
 	})
 }
 
+func TestRecloneKeepsACopyFitForARecovery(t *testing.T) {
+	plan := Decide(among(founder("a", copyOfIt)).and(quorum("-a b c"), request(record.Request{Command: record.Reclone})))
+	if saved := plan.Steps[0].Record; !saved.Condemned.Readable {
+		t.Errorf("%s stores %+v", summary(plan), saved.Condemned)
+	}
+}
+
 func TestRequests(t *testing.T) {
 	b, c := founder("b"), founder("c")
 	leave, reclone := request(record.Request{Command: record.Leave}), request(record.Request{Command: record.Reclone})
@@ -126,6 +132,9 @@ func TestRequests(t *testing.T) {
 			"refuse left: hand-over remove-member put-tombstone stop-etcd save-record close-request", ""},
 		{"leave for another", among(founder("a"), b, silent("c")).and(quorum("a b -c"), dismiss("c")),
 			"restart request: put-tombstone hand-over remove-member close-request", ""},
+		{"leave by a founder that moved before it started", among(founder("a", moved, stopped), b, c).and(quorum("b c", unnamedFounder("a")), leave,
+			func(f *Facts) { f.Self.Seats[0].PeerURL = f.Self.PeerURL }),
+			"refuse left: hand-over remove-member put-tombstone save-record close-request", ""},
 		{"leave for nobody", among(founder("a"), b, c).and(quorum("a b c"), dismiss("z")), turnedDown, `no member named "z"`},
 		{"leave would cost quorum", among(founder("a"), b, silent("c")).and(quorum("a b -c"), leave), turnedDown, "silent: c"},
 		{"leave by the only voter", among(founder("a")).and(quorum("a"), leave), turnedDown, "only voter"},

@@ -52,7 +52,7 @@ func leave(f Facts) (Plan, error) {
 		return Plan{}, errNoQuorum
 	}
 	m, listed := find(q.Members, func(m Member) bool {
-		return m.Name == name || slices.Contains(f.Self.Seats, record.Seat{Name: name, PeerURL: m.PeerURL})
+		return f.nameOf(m.Member) == name || slices.Contains(f.Self.Seats, record.Seat{Name: name, PeerURL: m.PeerURL})
 	})
 	var steps []Step
 	switch {
@@ -104,7 +104,10 @@ func reclone(f Facts) (Plan, error) {
 		steps = append(steps, removal(q, m)...)
 	}
 	rec.Left, rec.SplitBrain, rec.Rejoins = false, false, 0
-	if rec.Launched() {
+	if f.Self.Disk == Lost {
+		// A copy stays the source of last resort until it has been replaced.
+		rec.Condemned = f.Self.Damage
+	} else if rec.Launched() {
 		rec.Condemned = record.Damage{Reason: "it was given up by 'etcdboot reclone'"}
 	}
 	steps = append(steps, stopIfRunning(f)...)

@@ -166,6 +166,10 @@ func quorumIn(clusterID record.ID, names ...string) circumstance {
 	return func(f *Facts) { f.Quorums = append(f.Quorums, q) }
 }
 
+func unnamedFounder(name string) Member {
+	return Member{Member: record.Member{ID: charter.MemberID(name), PeerURL: url(name)}}
+}
+
 func unstartedLearner(name string) Member {
 	return Member{Member: record.Member{ID: learnerID, PeerURL: url(name), Learner: true}}
 }

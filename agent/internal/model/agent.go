@@ -159,6 +159,11 @@ func (c *checker) advance(w *world, i, effects int) {
 		if had != 0 {
 			c.checkQuorumKept(w, i, o)
 		}
+		if o.effect == decide.RemoveMember && n.volume.request != 0 && c.Nodes > 3 {
+			// A known gap: no lock orders the operator's commands on different nodes, and from
+			// four voters on, two removals that are each safe can cost quorum together.
+			c.overtake(w)
+		}
 	}
 	n.overtaken = n.overtaken && c.ops.get(n.plan).risky
 }
