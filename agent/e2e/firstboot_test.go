@@ -159,7 +159,7 @@ func TestDebiansValidatorsAcceptEveryForm(t *testing.T) {
 
 func expectProvisionedMember(t *testing.T, m *nspawn.Machine) {
 	t.Helper()
-	m.Await("192.0.2.11", "/opt/bin/etcdboot", "status", "--json")
+	m.Await("voting", "/opt/bin/etcdboot", "status", "--json")
 	if got := m.Run("stat", "--format=%U %a", "/srv/etcd/member", "/etc/etcdboot/pki/ca.key"); got != "etcd 700\nroot 600" {
 		t.Errorf("the data and the CA key are %q", got)
 	}
