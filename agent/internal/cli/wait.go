@@ -84,7 +84,7 @@ func isNewCommand(g *globals) *cobra.Command {
 	var timeout time.Duration
 	cmd := &cobra.Command{
 		Use:   "is-new",
-		Short: "Exit 0 only if etcd has never run on this node, to guard first-boot provisioning",
+		Short: "Exit 0 only if this node had never run etcd when it booted, to guard first-boot provisioning",
 		Long: `The answer comes from the disks alone, so it holds with metadata down. It waits for the agent
 to mount the data volume; if that cannot be seen in time, the node does not count as new.`,
 		Example: `  etcdboot is-new && kubeadm join --config /etc/kubeadm.yaml
@@ -93,7 +93,7 @@ to mount the data volume; if that cannot be seen in time, the node does not coun
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			ctx, cancel := withTimeout(cmd.Context(), timeout)
 			defer cancel()
-			hasRun := func(v member.View) bool { return member.HasRun(g.root, v.Cluster) }
+			hasRun := func(v member.View) bool { return !member.IsNew(g.root, v.Cluster) }
 			views, err := awaitNode(ctx, g, func(v member.View) bool {
 				return hasRun(v) || v.Cluster.Volume == nil || v.Facts.Self.Disk != decide.Unavailable
 			})
@@ -104,7 +104,7 @@ to mount the data volume; if that cannot be seen in time, the node does not coun
 				_, err = fmt.Fprintf(cmd.OutOrStdout(), "not new: etcd of cluster %s has run on this node\n", views[i].Cluster.Name)
 				return errors.Join(err, errReported)
 			}
-			_, err = fmt.Fprintln(cmd.OutOrStdout(), "new: etcd has never run on this node")
+			_, err = fmt.Fprintln(cmd.OutOrStdout(), "new: etcd had never run on this node when it booted")
 			return err
 		},
 	}

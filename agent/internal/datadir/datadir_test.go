@@ -86,12 +86,13 @@ func TestOnlyCommittedChangesCountAsVoters(t *testing.T) {
 		"a removal in doubt":          {3, []*raftpb.Entry{change(t, 2, 4, remove, 3)}, []record.ID{1, 2, 3}, false},
 		"its own removal in doubt":    {3, []*raftpb.Entry{change(t, 2, 4, remove, 1)}, []record.ID{1, 2, 3}, true},
 		"a promotion in doubt":        {3, []*raftpb.Entry{change(t, 2, 4, add, 4)}, []record.ID{1, 2, 3}, true},
+		"one of four in doubt":        {4, []*raftpb.Entry{change(t, 2, 4, add, 4), change(t, 2, 5, remove, 4)}, []record.ID{1, 2, 3, 4}, true},
 		"a learner":                   {4, []*raftpb.Entry{change(t, 2, 4, raftpb.ConfChangeAddLearnerNode, 4)}, []record.ID{1, 2, 3}, false},
 		"a change that was overruled": {4, []*raftpb.Entry{change(t, 2, 4, remove, 3), entry(3, 4)}, []record.ID{1, 2, 3}, false},
 	} {
 		d := founded(t)
 		extend(t, d, c.commit, c.entries...)
-		if w := read(t, d, Whole); !slices.Equal(w.Voters, c.voters) || w.Reconfiguring != c.reconfiguring || w.Index != 4 {
+		if w := read(t, d, Whole); !slices.Equal(w.Voters, c.voters) || w.Reconfiguring != c.reconfiguring || w.Index != c.entries[len(c.entries)-1].GetIndex() {
 			t.Errorf("%s: got %+v", name, w)
 		}
 	}

@@ -53,12 +53,14 @@ func (l *voterLog) takeEntry(entry *raftpb.Entry) error {
 	return nil
 }
 
-// at returns the voters at the commit index, and whether a later change would add a voter or remove self.
+// at returns the voters at the commit index, and whether a later change could make a quorum without self.
 func (l *voterLog) at(commit uint64, self record.ID) (voters []record.ID, reconfiguring bool) {
 	voters = slices.Clone(l.base)
 	for _, c := range l.changes {
 		if c.index > commit {
-			reconfiguring = reconfiguring || c.added || c.id == self
+			// One fewer of four voters is a smaller quorum; one fewer of two still needs this member.
+			shrinks := len(voters)%2 == 0 && len(voters) > 2
+			reconfiguring = reconfiguring || c.added || c.id == self || shrinks
 			continue
 		}
 		voters = slices.DeleteFunc(voters, func(id record.ID) bool { return id == c.id })

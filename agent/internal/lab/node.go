@@ -41,6 +41,9 @@ func (c *Cluster) AddNode(name string) *Node {
 	c.Nodes = append(c.Nodes, n)
 	if c.hub != nil {
 		n.plugIn(id)
+	} else {
+		// All of loopback is local, so an address names no member.
+		n.Flags = []string{"--member", name}
 	}
 	n.Reimage()
 	return n

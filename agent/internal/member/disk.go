@@ -83,6 +83,9 @@ func (m *Member) readDisk(ctx context.Context, v *View, machine *record.Machine,
 	if machineErr != nil && d.State != decide.Intact {
 		return unavailable(fmt.Errorf("%w; restore it, or move it away if this machine never held the only trace of a cluster", machineErr))
 	}
+	if m.daemon() && d.State == decide.Blank && !d.hasRun() && m.Cluster.Membership != config.MembershipExternal {
+		m.noteFirstBoot()
+	}
 	v.Space, _ = m.Dir.Space()
 	return d
 }
@@ -119,6 +122,7 @@ func (m *Member) mount(ctx context.Context, mayFormat bool) (volume.State, error
 	if v == nil {
 		return volume.State{Mounted: true}, nil
 	}
+	m.guardMountPoint()
 	if m.daemon() && mayFormat {
 		return volume.Ensure(ctx, m.root, *v, m.log)
 	}
