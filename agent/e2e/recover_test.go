@@ -111,6 +111,7 @@ func TestAMinorityRecoversOnlyOnTheOperatorsWord(t *testing.T) {
 	a.Wipe()
 	b.Reimage()
 	a.Start()
+	a.WaitLog("no cluster has quorum, but there was one")
 
 	expectExit(t, survivor.Run("recover", "--yes"), 1, "b is silent", "--lost b")
 	expectExit(t, a.Run("recover", "--yes", "--lost", "b,c"), 1, "c is not lost")

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -51,18 +52,11 @@ func (f requestFlags) submit(ctx context.Context, g *globals, m *member.Member, 
 	if err := v.Dir.SaveRequest(request); err != nil {
 		return err
 	}
-	v.WakeAgent(ctx)
-
-	options := g.options()
-	options.Cluster = v.Cluster.Name
-	standIn := make(chan error, 1)
-	go func() { standIn <- (&node.Agent{Options: options}).Run(ctx) }()
-	defer func() {
-		cancel()
-		if !errors.Is(<-standIn, node.ErrLocked) {
-			g.log.Warn("no agent is running on this node; start it, for example with 'systemctl start etcdboot'")
-		}
-	}()
+	if node.IsRunning(g.root) {
+		v.WakeAgent(ctx)
+	} else {
+		defer standIn(ctx, g, v.Cluster.Name)()
+	}
 
 	err := poll(ctx, func() (bool, string, error) {
 		answer, err := v.Dir.Request()
@@ -96,6 +90,24 @@ func (f requestFlags) submit(ctx context.Context, g *globals, m *member.Member, 
 		}
 		return done(now), state + "; the agent goes on", nil
 	})
+}
+
+// standIn runs an agent in this process, until the returned function is called.
+func standIn(ctx context.Context, g *globals, cluster string) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	options := g.options()
+	options.Cluster = cluster
+	var agent sync.WaitGroup
+	agent.Go(func() {
+		if err := (&node.Agent{Options: options}).Run(ctx); err != nil {
+			g.log.Error("cannot stand in for the agent", "error", err)
+		}
+	})
+	return func() {
+		cancel()
+		agent.Wait()
+		g.log.Warn("no agent is running on this node; start it, for example with 'systemctl start etcdboot'")
+	}
 }
 
 // confirm asks on standard input. No answer is no.

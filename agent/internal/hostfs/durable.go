@@ -8,6 +8,8 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
+	"time"
 )
 
 // WriteFile replaces a file atomically and durably, and leaves it alone if it
@@ -26,7 +28,9 @@ func WriteFrom(path string, r io.Reader, mode fs.FileMode) error {
 		return err
 	}
 	// A dotfile, because the kubelet runs every other file in its manifest directory.
-	tmp, err := os.CreateTemp(dir, "."+filepath.Base(path)+".tmp*")
+	prefix := "." + filepath.Base(path) + ".tmp"
+	dropAbandoned(dir, prefix)
+	tmp, err := os.CreateTemp(dir, prefix)
 	if err != nil {
 		return err
 	}
@@ -39,6 +43,19 @@ func WriteFrom(path string, r io.Reader, mode fs.FileMode) error {
 		return fmt.Errorf("write %s: %w", path, err)
 	}
 	return nil
+}
+
+// dropAbandoned deletes what killed writes left, and spares one that may still be going on.
+func dropAbandoned(dir, prefix string) {
+	entries, _ := os.ReadDir(dir)
+	for _, e := range entries {
+		if !strings.HasPrefix(e.Name(), prefix) {
+			continue
+		}
+		if info, err := e.Info(); err == nil && time.Since(info.ModTime()) > time.Minute {
+			_ = os.Remove(filepath.Join(dir, e.Name()))
+		}
+	}
 }
 
 // CopyFile replaces a file atomically and durably with a copy of another.

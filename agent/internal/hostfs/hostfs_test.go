@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 	"testing/iotest"
+	"time"
 )
 
 func TestPathsStayUnderTheRoot(t *testing.T) {
@@ -28,6 +29,10 @@ func TestAFileIsReplacedWholeOrNotAtAll(t *testing.T) {
 		if changed, err := WriteFile(file, []byte("old"), 0o600); err != nil || changed != wantChanged {
 			t.Fatalf("changed is %v, want %v: %v", changed, wantChanged, err)
 		}
+	}
+	abandoned := filepath.Join(filepath.Dir(file), ".etcd.yaml.tmp123")
+	if err := errors.Join(os.WriteFile(abandoned, nil, 0o600), os.Chtimes(abandoned, time.Time{}, time.Now().Add(-time.Hour))); err != nil {
+		t.Fatal(err)
 	}
 	cut := errors.New("cut short")
 	if err := WriteFrom(file, io.MultiReader(strings.NewReader("ne"), iotest.ErrReader(cut)), 0o600); !errors.Is(err, cut) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"time"
 
@@ -18,8 +19,13 @@ const (
 	lockPatience = 200 * time.Millisecond
 )
 
-// ErrLocked means that another agent runs on this root.
-var ErrLocked = errors.New("another etcdboot is running on this root")
+// IsRunning reports whether an agent holds the root's lock.
+func IsRunning(root hostfs.Root) bool {
+	l := flock.New(root.Path(lockPath), flock.SetFlag(os.O_RDONLY))
+	defer func() { _ = l.Close() }()
+	free, err := l.TryRLock()
+	return err == nil && !free
+}
 
 func lock(ctx context.Context, root hostfs.Root) (*flock.Flock, error) {
 	file := root.Path(lockPath)
@@ -34,7 +40,7 @@ func lock(ctx context.Context, root hostfs.Root) (*flock.Flock, error) {
 	case held:
 		return l, nil
 	case errors.Is(err, context.DeadlineExceeded):
-		return nil, fmt.Errorf("%w: it holds the lock %s; run 'etcdboot status' to see what it does", ErrLocked, file)
+		return nil, fmt.Errorf("another etcdboot is running on this root: it holds the lock %s; run 'etcdboot status' to see what it does", file)
 	}
 	return nil, fmt.Errorf("cannot take the agent's lock %s: %w", file, err)
 }
