@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/etcdboot/etcdboot/agent/internal/aws/awsfake"
 	"github.com/etcdboot/etcdboot/agent/internal/lab"
+	"github.com/etcdboot/etcdboot/agent/internal/lab/need"
 )
 
 const (
@@ -239,5 +241,19 @@ func TestInstancesInOneZoneFindEachOtherByVolumeTags(t *testing.T) {
 	})
 	if got := next.Status().Header.MemberId; got != id {
 		t.Errorf("the successor is member %x, want %x", got, id)
+	}
+}
+
+// Putting the EC2 client in an interface, as the SDK's paginators do, links every operation and adds half to the binary.
+func TestTheAgentHoldsOnlyTheEC2OperationsThatItCalls(t *testing.T) {
+	t.Parallel()
+	program, err := os.ReadFile(need.Agent(t))
+	if err != nil {
+		t.Fatal(err)
+	}
+	for operation, want := range map[string]bool{"AttachVolume": true, "CreateTransitGateway": false} {
+		if got := bytes.Contains(program, []byte("service/ec2.(*Client)."+operation)); got != want {
+			t.Errorf("%s is linked: %t, want %t", operation, got, want)
+		}
 	}
 }

@@ -31,11 +31,12 @@ type claimedInterface struct {
 
 func describeInterfaces(ctx context.Context, api *ec2.Client, in *ec2.DescribeNetworkInterfacesInput) ([]resource, error) {
 	var found []resource
-	for pages := ec2.NewDescribeNetworkInterfacesPaginator(api, in); pages.HasMorePages(); {
-		page, err := pages.NextPage(ctx)
+	for more := true; more; {
+		page, err := api.DescribeNetworkInterfaces(ctx, in)
 		if err != nil {
 			return nil, failed("ec2:DescribeNetworkInterfaces", err)
 		}
+		in.NextToken, more = page.NextToken, sdk.ToString(page.NextToken) != ""
 		for _, eni := range page.NetworkInterfaces {
 			r := resource{
 				id: sdk.ToString(eni.NetworkInterfaceId), zone: sdk.ToString(eni.AvailabilityZone), tags: tagMap(eni.TagSet),

@@ -90,13 +90,16 @@ func selected(tagged, own []resource, tags map[string]string) []resource {
 	return slices.SortedFunc(maps.Values(byID), func(a, b resource) int { return strings.Compare(a.id, b.id) })
 }
 
+// describeVolumes pages without the SDK's paginator, as all EC2 listings must: once the client
+// is put in an interface, the linker keeps every one of EC2's operations, a third of the binary.
 func describeVolumes(ctx context.Context, api *ec2.Client, in *ec2.DescribeVolumesInput) ([]resource, error) {
 	var found []resource
-	for pages := ec2.NewDescribeVolumesPaginator(api, in); pages.HasMorePages(); {
-		page, err := pages.NextPage(ctx)
+	for more := true; more; {
+		page, err := api.DescribeVolumes(ctx, in)
 		if err != nil {
 			return nil, failed("ec2:DescribeVolumes", err)
 		}
+		in.NextToken, more = page.NextToken, sdk.ToString(page.NextToken) != ""
 		for _, v := range page.Volumes {
 			r := resource{
 				id: sdk.ToString(v.VolumeId), zone: sdk.ToString(v.AvailabilityZone), tags: tagMap(v.Tags),
@@ -122,11 +125,12 @@ func holderAddresses(ctx context.Context, api *ec2.Client, instances []string) (
 	// A filter, because listing by ID fails as a whole when one ID is not yet known.
 	in := &ec2.DescribeInstancesInput{}
 	in.Filters = append(in.Filters, filter("instance-id", instances...))
-	for pages := ec2.NewDescribeInstancesPaginator(api, in); pages.HasMorePages(); {
-		page, err := pages.NextPage(ctx)
+	for more := true; more; {
+		page, err := api.DescribeInstances(ctx, in)
 		if err != nil {
 			return nil, failed("ec2:DescribeInstances", err)
 		}
+		in.NextToken, more = page.NextToken, sdk.ToString(page.NextToken) != ""
 		for _, reservation := range page.Reservations {
 			for _, instance := range reservation.Instances {
 				for _, text := range []*string{instance.Ipv6Address, instance.PrivateIpAddress} {

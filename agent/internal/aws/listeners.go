@@ -34,11 +34,12 @@ func (s *signaller) target(ctx context.Context, cfg sdk.Config) (stack, resource
 		tags := map[string]string{}
 		in := &ec2.DescribeTagsInput{}
 		in.Filters = append(in.Filters, filter("resource-id", s.id.InstanceID))
-		for pages := ec2.NewDescribeTagsPaginator(ec2.NewFromConfig(cfg), in); pages.HasMorePages(); {
-			page, err := pages.NextPage(ctx)
+		for more := true; more; {
+			page, err := ec2.NewFromConfig(cfg).DescribeTags(ctx, in)
 			if err != nil {
 				return "", "", failed("ec2:DescribeTags", err)
 			}
+			in.NextToken, more = page.NextToken, sdk.ToString(page.NextToken) != ""
 			for _, tag := range page.Tags {
 				tags[sdk.ToString(tag.Key)] = sdk.ToString(tag.Value)
 			}

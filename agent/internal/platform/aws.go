@@ -148,15 +148,17 @@ func describeTags(ctx context.Context, instanceID, region string) (map[string]st
 	if err != nil {
 		return nil, err
 	}
-	pages := ec2.NewDescribeTagsPaginator(ec2.NewFromConfig(cfg), &ec2.DescribeTagsInput{
+	// The SDK's paginator would put the client in an interface, and so link all of EC2's operations.
+	client, in := ec2.NewFromConfig(cfg), &ec2.DescribeTagsInput{
 		Filters: []ec2types.Filter{{Name: aws.String("resource-id"), Values: []string{instanceID}}},
-	})
+	}
 	tags := map[string]string{}
-	for pages.HasMorePages() {
-		page, err := pages.NextPage(ctx)
+	for more := true; more; {
+		page, err := client.DescribeTags(ctx, in)
 		if err != nil {
 			return nil, err
 		}
+		in.NextToken, more = page.NextToken, aws.ToString(page.NextToken) != ""
 		for _, tag := range page.Tags {
 			tags[aws.ToString(tag.Key)] = aws.ToString(tag.Value)
 		}
