@@ -28,17 +28,21 @@ func servedCertificate(c *lab.Cluster, n *lab.Node, port int, client *tls.Config
 	defer func() { _ = raw.Close() }()
 	client = client.Clone()
 	// Before TLS 1.3, a rejected client certificate fails the handshake itself.
-	client.ServerName, client.MaxVersion = n.Address, tls.VersionTLS12
+	client.MaxVersion = tls.VersionTLS12
+	// The agent picks the cluster by the server name, so the certificate is verified below.
+	client.ServerName, client.InsecureSkipVerify = "main.etcdboot", true
 	conn := tls.Client(raw, client)
 	if err := conn.HandshakeContext(ctx); err != nil {
 		return nil, fmt.Errorf("%s:%d: %w", n.Name, port, err)
 	}
-	return conn.ConnectionState().PeerCertificates[0], nil
+	cert := conn.ConnectionState().PeerCertificates[0]
+	_, err = cert.Verify(x509.VerifyOptions{DNSName: n.Address, Roots: client.RootCAs})
+	return cert, err
 }
 
 func TestLeavesRenewWithoutQuorumOrARestart(t *testing.T) {
 	t.Parallel()
-	c, before := upWithKeys(t, lab.Options{Members: 3, Loopback: true, Config: `pki:
+	c, before := upWithKeys(t, lab.Options{Members: 3, Config: `pki:
   validity: 9s
   clients: [{name: kube-apiserver, cert: /k8s/client.crt, key: /k8s/client.key}]
 `})
@@ -80,7 +84,7 @@ func TestLeavesRenewWithoutQuorumOrARestart(t *testing.T) {
 // TestRotatingTheCA follows docs/certificates.md.
 func TestRotatingTheCA(t *testing.T) {
 	t.Parallel()
-	c := lab.New(t, lab.Options{Members: 3, Loopback: true})
+	c := lab.New(t, lab.Options{Members: 3})
 	a := c.Node("a")
 	a.MustRun("pki", "init", "--dir", a.Path("/new"))
 	a.MustRun("pki", "issue", "--ca-dir", a.Path("/new"), "--out", a.Path("/new"), "admin")
@@ -136,7 +140,7 @@ func TestRotatingTheCA(t *testing.T) {
 
 func TestAClusterRunsOnPreIssuedCertificatesWithNoCAKey(t *testing.T) {
 	t.Parallel()
-	c := lab.New(t, lab.Options{Members: 3, Loopback: true})
+	c := lab.New(t, lab.Options{Members: 3})
 	for _, n := range c.Nodes {
 		n.MustRun("pki", "issue", "--host", n.Address, "--out", n.Path("/tls"), "member")
 		n.Shell(`rm "$ROOT$1"`, lab.CAKeyFile)

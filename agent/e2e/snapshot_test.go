@@ -21,12 +21,13 @@ type snapshotEntry struct {
 	Revision             int64
 }
 
-func snapshotEntries(t *testing.T, n *lab.Node) (all []snapshotEntry) {
+func snapshotEntries(t *testing.T, n *lab.Node) []snapshotEntry {
 	t.Helper()
-	if err := json.Unmarshal([]byte(n.MustRun("snapshot", "list", "--json")), &all); err != nil {
+	var output struct{ Snapshots []snapshotEntry }
+	if err := json.Unmarshal([]byte(n.MustRun("snapshot", "list", "--json")), &output); err != nil {
 		t.Fatal(err)
 	}
-	return all
+	return output.Snapshots
 }
 
 func TestSnapshotCommands(t *testing.T) {
@@ -37,7 +38,7 @@ func TestSnapshotCommands(t *testing.T) {
 		expectExit(t, a.Run("snapshot", command), 2, "set backup.store")
 	}
 	c.Layer("20-backup", `clusters: [{name: main, backup: {store: "file:///backup", every: 24h, keep: {last: 2, hourly: 0, daily: 0, weekly: 0}}}]`)
-	expectExit(t, a.Run("snapshot", "list", "--json"), 0, "[]")
+	expectExit(t, a.Run("snapshot", "list", "--json"), 0, `"snapshots": []`)
 	expectExit(t, a.Run("snapshot", "verify"), 1, "holds no snapshot")
 	expectExit(t, a.Run("snapshot", "save"), 1, "no etcd of cluster main answers")
 	c.Start()

@@ -15,11 +15,13 @@ import (
 	"testing"
 	"time"
 
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"pgregory.net/rapid"
 
 	"github.com/etcdboot/etcdboot/agent/internal/adopt/adopttest"
 	"github.com/etcdboot/etcdboot/agent/internal/backup/store/storetest"
 	"github.com/etcdboot/etcdboot/agent/internal/config"
+	"github.com/etcdboot/etcdboot/agent/internal/etcd"
 	"github.com/etcdboot/etcdboot/agent/internal/hostfs"
 	"github.com/etcdboot/etcdboot/agent/internal/lab/need"
 )
@@ -293,5 +295,34 @@ func TestEtcdManagersStateMustBeWholeAndSettled(t *testing.T) {
 	})
 	if _, err := parseState(whole, "etcd-b"); err == nil {
 		t.Errorf("another member's volume: %v", err)
+	}
+}
+
+func TestEtcdadmInKubeletModeStaysAStaticPod(t *testing.T) {
+	h := newHost(t)
+	h.start(h.EtcdadmPod())
+	c, result := h.dryRun(h.options(Etcdadm))
+	wantEqual(t, c.Clusters[0].Etcd, config.Etcd{
+		Runtime: config.RuntimeStaticPod, Version: version, Image: "quay.io/coreos/etcd", Manifest: "/etc/kubernetes/manifests/etcd.yaml",
+		Flags: map[string]string{"quota-backend-bytes": "4294967296", "snapshot-count": "700"},
+	})
+	wantEqual(t, result.Steps[0], "move /etc/kubernetes/manifests/etcd.manifest to /etc/kubernetes/manifests/.etcd.manifest.before-etcdboot")
+}
+
+func TestClustersThatAConfigurationCannotDescribe(t *testing.T) {
+	self := &pb.Member{Name: "a", PeerURLs: []string{"https://a:2380"}}
+	for want, other := range map[string]*pb.Member{
+		"etcdctl member remove b1": {ID: 0xb1, PeerURLs: []string{"https://b:2380"}},
+		"still joining":            {Name: "b", IsLearner: true, PeerURLs: []string{"https://b:2380"}},
+		"expected one":             {Name: "b", PeerURLs: []string{"https://b:2380", "https://b2:2380"}},
+		"must use one port":        {Name: "b", PeerURLs: []string{"https://b:2390"}},
+		"has no TLS":               {Name: "b", PeerURLs: []string{"http://b:2380"}},
+	} {
+		if _, err := describeMembers([]*pb.Member{self, other}, "a", endpoint{"a", 2380}); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("error = %v, want one that mentions %q", err, want)
+		}
+	}
+	if _, err := describeEtcd(Options{}, &oldMember{}, etcd.Version{Major: 3, Minor: 2}); err == nil || !strings.Contains(err.Error(), "upgrade it with the old tool") {
+		t.Errorf("etcd 3.2: %v", err)
 	}
 }

@@ -16,6 +16,10 @@ import (
 	"github.com/etcdboot/etcdboot/agent/internal/text"
 )
 
+type snapshotListOutput struct {
+	Snapshots []listedSnapshot `json:"snapshots"`
+}
+
 // listedSnapshot is one entry of `snapshot list --json`. What another tool did not record is left out.
 type listedSnapshot struct {
 	Cluster      string    `json:"cluster"`
@@ -50,7 +54,7 @@ func snapshotListCommand(g *globals) *cobra.Command {
 		Use:   "list",
 		Short: "List the snapshots in the backup store, best first",
 		Example: `  etcdboot snapshot list
-  etcdboot snapshot list --json | jq -r '.[0].name'`,
+  etcdboot snapshot list --json | jq -r '.snapshots[0].name'`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			stored, err := listStored(cmd.Context(), g)
@@ -62,7 +66,7 @@ func snapshotListCommand(g *globals) *cobra.Command {
 				all = append(all, newListedSnapshot(s.cluster, s.Snapshot))
 			}
 			if asJSON {
-				return jsonEncoder(cmd.OutOrStdout()).Encode(all)
+				return jsonEncoder(cmd.OutOrStdout()).Encode(snapshotListOutput{all})
 			}
 			if len(all) == 0 {
 				g.log.Info("the store holds no snapshot; take one with 'etcdboot snapshot save'")

@@ -249,3 +249,13 @@ func (n Node) Etcdadm() Etcd {
 		"EnvironmentFile=/etc/etcd/etcd.env\nExecStart="+EtcdadmBinary+"\n\n[Install]\nWantedBy=multi-user.target\n")
 	return Etcd{Flags: flags}
 }
+
+// EtcdadmPod writes etcdadm's layout in kubelet mode.
+func (n Node) EtcdadmPod() Etcd {
+	e := Etcd{n.Etcdadm().Flags, "/etc/kubernetes/manifests/etcd.manifest"}
+	n.must(os.Remove(n.Root.Path("/etc/systemd/system/etcd.service")))
+	n.writePod(e.Manifest, corev1.Container{
+		Name: "etcd", Image: "quay.io/coreos/etcd:v" + n.Version, Command: []string{"/usr/local/bin/etcd", "--snapshot-count", "700"}, Env: variables(e.Flags),
+	}, map[string]string{"/var/lib/etcd": "/var/lib/etcd", "/etc/etcd/pki": "/etc/etcd/pki"})
+	return e
+}

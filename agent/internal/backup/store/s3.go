@@ -110,9 +110,10 @@ func (b *bucket) List(ctx context.Context, dir string) ([]Entry, error) {
 		prefix += "/"
 	}
 	var entries []Entry
-	pages := s3.NewListObjectsV2Paginator(api, &s3.ListObjectsV2Input{Bucket: &b.name, Prefix: &prefix, Delimiter: aws.String("/")})
-	for pages.HasMorePages() {
-		page, err := pages.NextPage(ctx)
+	// The SDK's paginator holds the client in an interface, which links every S3 call into the binary.
+	input := &s3.ListObjectsV2Input{Bucket: &b.name, Prefix: &prefix, Delimiter: aws.String("/")}
+	for more := true; more; {
+		page, err := api.ListObjectsV2(ctx, input)
 		if err != nil {
 			return nil, b.explain("list", dir, err)
 		}
@@ -120,6 +121,11 @@ func (b *bucket) List(ctx context.Context, dir string) ([]Entry, error) {
 		if page.Name == nil && page.IsTruncated == nil {
 			return nil, b.explain("list", dir, errors.New("the answer is not an S3 listing; check backup.endpoint"))
 		}
+		more = aws.ToBool(page.IsTruncated)
+		if next := aws.ToString(page.NextContinuationToken); more && (next == "" || next == aws.ToString(input.ContinuationToken)) {
+			return nil, b.explain("list", dir, errors.New("the listing is cut short, and names no further page"))
+		}
+		input.ContinuationToken = page.NextContinuationToken
 		for _, object := range page.Contents {
 			if name := strings.TrimPrefix(aws.ToString(object.Key), prefix); name != "" {
 				entries = append(entries, Entry{Name: name, Size: aws.ToInt64(object.Size), Modified: aws.ToTime(object.LastModified)})
