@@ -90,6 +90,12 @@ func installLearner(f Facts, q Quorum, learner Member) []Step {
 	rec := reborn(f.Self.Record)
 	rec.Launch = record.Launch{ClusterID: q.ClusterID, MemberID: learner.ID}
 	rec.Lineage = f.lineageOf(q.ClusterID)
+	// The agents that know the lineage may be silent just now; what this disk knows of it is kept.
+	if old := f.Self.Record; old.Order.Exists() {
+		rec.Lineage = rec.Lineage.Merge(old.Order.Lineage)
+	} else if old.Superseded {
+		rec.Lineage = rec.Lineage.Merge(old.Lineage.Next(old.Launch.ClusterID))
+	}
 	rec.Members = q.list()
 	if old := f.Self; old.Disk == Intact && old.Record.Launch.ClusterID == q.ClusterID {
 		rec.Rejoins = old.Record.Rejoins + 1

@@ -82,6 +82,22 @@ func TestFollowingAnOrder(t *testing.T) {
 	})
 }
 
+func TestALearnerKeepsTheLineageWhileTheSeedsAgentIsSilent(t *testing.T) {
+	for name, knows := range map[string]trait{
+		"from its order":        promised(orderAmong(founder("a"), founder("b")), 9),
+		"from having been told": func(*Report) {},
+	} {
+		self := founder("a", stopped, knows)
+		self.Record.Superseded, self.Record.Joining = true, record.Joining{ClusterID: recoveredID, PeerURL: self.PeerURL}
+		f := among(self, silent("b")).and(quorumIn(recoveredID, "b"))
+		f.Quorums[0].Members = append(f.Quorums[0].Members, unstartedLearner("a"))
+		plan := Decide(f)
+		if !plan.has(StageLearner) || plan.Steps[0].Record.Lineage.Generation != 1 {
+			t.Errorf("%s: %s, with %+v", name, summary(plan), plan.Steps)
+		}
+	}
+}
+
 func recovering(source record.Source, lost ...string) circumstance {
 	return request(record.Request{Command: record.Recover, Token: "recovery", Source: source, Lost: lost})
 }

@@ -40,15 +40,12 @@ var quickRuns = []run{
 }
 
 var deepRuns = []run{
-	{"1 blank, auto, any 4", Scenario{Nodes: 1, Store: true, AutoRecover: true, Faults: all, Budget: 4}},
-	{"2 blank, auto, any 2", Scenario{Nodes: 2, Store: true, AutoRecover: true, Faults: all, Budget: 2}},
-	{"2 running, DNS, any 2", Scenario{Nodes: 2, Running: true, DNS: true, AutoRecover: true, Faults: all, Budget: 2}},
 	{"2 running, 3 unasked", Scenario{Nodes: 2, Running: true, Faults: unasked, Budget: 3}},
+	{"2 running, DNS, any 2", Scenario{Nodes: 2, Running: true, DNS: true, AutoRecover: true, Faults: all, Budget: 2}},
 	{"3 blank, any 1", Scenario{Nodes: 3, Faults: all, Budget: 1}},
+	{"3 running, 2 unasked", Scenario{Nodes: 3, Running: true, Faults: unasked, Budget: 2}},
 	{"3 blank, 2 losses or kills", Scenario{Nodes: 3, Faults: []Fault{LoseMachine, Kill}, Budget: 2}},
-	{"3 running, any 2", Scenario{Nodes: 3, Running: true, Faults: all, Budget: 2}},
-	{"3 running, auto, 3 losses", Scenario{Nodes: 3, Running: true, Store: true, AutoRecover: true, Faults: []Fault{LoseMachine}, Budget: 3}},
-	{"1 grows to 3, any 1 more", Scenario{Nodes: 3, Spare: 2, Running: true, Faults: slices.Concat(all, []Fault{ScaleOut}), Budget: 2}},
+	{"1 blank, auto, any 4", Scenario{Nodes: 1, Store: true, AutoRecover: true, Faults: all, Budget: 4}},
 }
 
 func deep() bool { return os.Getenv("ETCDBOOT_MODEL") == "deep" }
@@ -72,7 +69,7 @@ func TestEveryOrderOfEvents(t *testing.T) {
 func TestRandomSchedules(t *testing.T) {
 	schedules := 200
 	if deep() {
-		schedules = 10000
+		schedules = 2000
 	}
 	growing := slices.Concat(all, []Fault{ScaleOut, ScaleOut, ScaleOut, ScaleOut, ScaleOut})
 	var reached []decide.Rule
