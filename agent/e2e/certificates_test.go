@@ -86,8 +86,8 @@ func TestRotatingTheCA(t *testing.T) {
 	t.Parallel()
 	c := lab.New(t, lab.Options{Members: 3})
 	a := c.Node("a")
-	a.MustRun("pki", "init", "--dir", a.Path("/new"))
-	a.MustRun("pki", "issue", "--ca-dir", a.Path("/new"), "--out", a.Path("/new"), "admin")
+	a.MustRun("pki", "init", "--dir", a.Root+"/new")
+	a.MustRun("pki", "issue", "--ca-dir", a.Root+"/new", "--out", a.Root+"/new", "admin")
 	oldCert, newCert, newKey := a.ReadFile(lab.CACertFile), a.ReadFile("/new/ca.crt"), a.ReadFile("/new/ca.key")
 	admin, err := tls.LoadX509KeyPair(a.Path("/new/admin.crt"), a.Path("/new/admin.key"))
 	if err != nil {
@@ -142,7 +142,7 @@ func TestAClusterRunsOnPreIssuedCertificatesWithNoCAKey(t *testing.T) {
 	t.Parallel()
 	c := lab.New(t, lab.Options{Members: 3})
 	for _, n := range c.Nodes {
-		n.MustRun("pki", "issue", "--host", n.Address, "--out", n.Path("/tls"), "member")
+		n.MustRun("pki", "issue", "--host", n.Address, "--out", n.Root+"/tls", "member")
 		n.Shell(`rm "$ROOT$1"`, lab.CAKeyFile)
 	}
 	c.Layer("20-pre-issued", "pki: {caKey: null, server: {cert: /tls/member.crt, key: /tls/member.key}}")
