@@ -82,7 +82,7 @@ func (r recovery) run(cmd *cobra.Command, g *globals) error {
 		}
 		source.Snapshot = snapshot.Name
 	}
-	if err := member.CanRestore(snapshot, v.Spec.Program.Version); err != nil {
+	if err := v.CanRestore(snapshot); err != nil {
 		return err
 	}
 	if _, err := fmt.Fprint(cmd.OutOrStdout(), r.describe(v, assessment, snapshot)); err != nil {

@@ -27,6 +27,10 @@ type Probe struct {
 	Leader  record.ID    `json:"leader"`
 	Learner bool         `json:"learner"`
 	Version etcd.Version `json:"version"`
+	// Storage is the database's minor version, and DowngradeTo that of an enabled downgrade. etcd tells them, and Quota, from 3.6 on.
+	Storage     etcd.Version `json:"storage,omitzero"`
+	DowngradeTo etcd.Version `json:"downgradeTo,omitzero"`
+	Quota       int64        `json:"quota,omitempty"`
 	// Size is the database's; SizeInUse is what a defragmentation would leave.
 	Size      int64 `json:"size"`
 	SizeInUse int64 `json:"sizeInUse"`
@@ -62,6 +66,11 @@ func (c *Client) Probe(ctx context.Context, address string) (Probe, error) {
 		Revision: s.GetHeader().GetRevision(), Index: s.RaftIndex, Applied: s.RaftAppliedIndex, Errors: s.Errors,
 	}
 	p.Version, _ = etcd.ParseVersion(s.Version)
+	p.Storage, _ = etcd.ParseVersion(s.StorageVersion)
+	p.Quota = s.DbSizeQuota
+	if s.GetDowngradeInfo().GetEnabled() {
+		p.DowngradeTo, _ = etcd.ParseVersion(s.DowngradeInfo.TargetVersion)
+	}
 	if p.Leader != 0 && !p.Learner {
 		p.Members = linearizableMembers(ctx, conn, p.Version)
 	}

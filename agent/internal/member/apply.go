@@ -54,7 +54,7 @@ func (m *Member) applyStep(ctx context.Context, v *View, step decide.Step) error
 		m.health.exitsWhenWell = v.Process.Exits
 		return m.Dir.Activate()
 	case decide.StartEtcd:
-		err := m.programs.start(ctx, v)
+		err := m.programs.start(ctx, m, v)
 		self.Running = err == nil
 		return err
 	case decide.StopEtcd:
@@ -131,6 +131,9 @@ func (m *Member) recordStaged(v *View, rec record.Volume) error {
 	crashpoint.Pass("staging a member")
 	staged, err := m.Dir.ReadStaged(v.disk.serial)
 	if err != nil {
+		return err
+	}
+	if err := m.programs.assign(m, v, staged.MemberID); err != nil {
 		return err
 	}
 	staged.Token = rec.Launch.Token

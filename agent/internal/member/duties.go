@@ -11,17 +11,24 @@ import (
 	"github.com/etcdboot/etcdboot/agent/internal/record"
 )
 
-// storeRetry paces calls to a store that fails.
-const storeRetry = 10 * time.Second
+const (
+	// storeRetry paces calls to a store that fails.
+	storeRetry = 10 * time.Second
+	// snapshotTimeout ends a snapshot whose stream has stalled.
+	snapshotTimeout = time.Hour
+)
 
 // runDuties does the slow work of a voting member beside the loop, on the loop's latest view.
 func (m *Member) runDuties(ctx context.Context, views <-chan View) {
 	var backups backupDuty
+	var upkeep upkeepDuty
 	for {
 		select {
 		case <-ctx.Done():
 			return
 		case v := <-views:
+			upkeep.tendAlarms(ctx, m, v)
+			upkeep.defragment(ctx, m, v, views)
 			m.warnErr("backup", backups.run(ctx, m, v))
 		}
 	}
@@ -56,6 +63,8 @@ func (b *backupDuty) run(ctx context.Context, m *Member, v View) error {
 }
 
 func (b *backupDuty) look(ctx context.Context, m *Member, v View) error {
+	ctx, cancel := context.WithTimeout(ctx, snapshotTimeout)
+	defer cancel()
 	rec, every := v.Facts.Self.Record, v.Cluster.Backup.Every
 	if b.marked != rec.Launch.ClusterID {
 		if err := v.MarkStore(ctx); err != nil {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/etcdboot/etcdboot/agent/internal/datadir"
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
+	"github.com/etcdboot/etcdboot/agent/internal/peers"
 	"github.com/etcdboot/etcdboot/agent/internal/record"
 )
 
@@ -70,7 +71,7 @@ func (m *Member) watchSilence(v *View) (dead []record.ID) {
 	silent := map[record.ID]time.Time{}
 	for _, q := range v.Facts.Quorums {
 		for _, member := range q.Members {
-			if _, answered := v.Probe(member.ID); answered {
+			if _, answered := v.Probe(member.ID); answered || v.Messages[member.Name].Turn.Busy == peers.Defragmenting {
 				continue
 			}
 			since, known := m.health.silentSince[member.ID]

@@ -40,6 +40,7 @@ func (m *Member) Run(ctx context.Context, server *peers.Server, changed func()) 
 			return
 		}
 		m.publish(v, pace.failure)
+		m.remember(v, "")
 		if v.Voting() {
 			offer(views, v)
 		}
@@ -86,6 +87,9 @@ func (p *pacing) backOff(situation string, first, limit time.Duration) time.Dura
 
 // act carries out the view's plan, and says how long to pause before the next look.
 func (m *Member) act(ctx context.Context, v *View, pace *pacing) (pause time.Duration, interruptible bool) {
+	if m.programs.judgeTrial(ctx, m, v) {
+		return 0, true
+	}
 	plan, self := v.Plan, v.Facts.Self
 	if exits := v.Process.Exits - m.health.exitsWhenWell; exits > 1 && pace.exits != v.Process.Exits && has(plan, decide.StartEtcd) {
 		pace.exits = v.Process.Exits
@@ -107,6 +111,7 @@ func (m *Member) act(ctx context.Context, v *View, pace *pacing) (pause time.Dur
 		pace.failure = failure
 		if failure != "" {
 			m.log.Warn(failure + "; looking again")
+			m.remember(*v, failure)
 		}
 		m.publish(*v, failure)
 	}

@@ -9,11 +9,13 @@ import (
 	"net"
 	"reflect"
 	"sync"
+	"time"
 
 	"github.com/etcdboot/etcdboot/agent/internal/backup"
 	"github.com/etcdboot/etcdboot/agent/internal/cluster"
 	"github.com/etcdboot/etcdboot/agent/internal/config"
 	"github.com/etcdboot/etcdboot/agent/internal/datadir"
+	"github.com/etcdboot/etcdboot/agent/internal/history"
 	"github.com/etcdboot/etcdboot/agent/internal/hostfs"
 	"github.com/etcdboot/etcdboot/agent/internal/network"
 	"github.com/etcdboot/etcdboot/agent/internal/peers"
@@ -50,6 +52,7 @@ type Member struct {
 	tools
 	memory
 	programs programs
+	history  history.Log
 
 	mu      sync.Mutex
 	pending *Setup
@@ -59,6 +62,8 @@ type Member struct {
 	// warnings are by topic, so that each is withdrawn by whoever raised it.
 	warnings map[string]string
 	changed  func()
+	// claimed is when the member last told its peers that it is about to pause.
+	claimed time.Time
 }
 
 // tools are what a Setup is turned into. A View carries those it was made with.
@@ -103,6 +108,7 @@ func (m *Member) Close() error {
 	if m.server != nil {
 		m.server.Withdraw(m.Cluster.Name)
 	}
+	m.programs.close()
 	m.agents.Close()
 	m.Etcd.Close()
 	return m.Runtime.Close()

@@ -15,6 +15,7 @@ import (
 	"github.com/etcdboot/etcdboot/agent/internal/peers"
 	"github.com/etcdboot/etcdboot/agent/internal/record"
 	"github.com/etcdboot/etcdboot/agent/internal/runtime"
+	"github.com/etcdboot/etcdboot/agent/internal/upgrade"
 )
 
 const (
@@ -33,6 +34,8 @@ type View struct {
 	Idle bool
 	// Spec is what etcd should run with. It is zero if the member has no name yet.
 	Spec etcd.Spec
+	// Change is how the running etcd differs from the configuration, and what becomes of that.
+	Change upgrade.Change
 	// Probes are the etcds that answered, and Messages the agents, by member name.
 	Probes   []cluster.Probe
 	Messages map[string]peers.Message
@@ -40,7 +43,10 @@ type View struct {
 	Space    datadir.Space
 
 	place
-	disk diskView
+	disk   diskView
+	choice choice
+	// began is earlier than all that the view shows.
+	began time.Time
 }
 
 // Quorum is the linearizable list of this member's own cluster, if there was one.
@@ -82,7 +88,7 @@ type memory struct {
 func (m *Member) Observe(ctx context.Context) View {
 	m.takePendingSetup()
 	c := m.Cluster
-	v := View{tools: m.tools, Messages: map[string]peers.Message{}}
+	v := View{tools: m.tools, began: time.Now(), Messages: map[string]peers.Message{}}
 	v.Facts = decide.Facts{
 		Fresh: FreshToken(), AutoRecover: c.Recovery == config.RecoveryAuto, External: c.Membership == config.MembershipExternal,
 		Self: decide.Report{Disk: decide.Unavailable},
@@ -102,12 +108,14 @@ func (m *Member) Observe(ctx context.Context) View {
 		m.announceEarly(v)
 	}
 	m.askAround(ctx, &v)
+	m.programs.choose(ctx, m, &v)
 	m.judgeHealth(ctx, &v)
 	m.readRequest(&v)
 	f.Store = m.readStore(ctx, v)
 	m.findObstacles(ctx, &v)
 	f.Settled = !m.health.votingSince.IsZero() && time.Since(m.health.votingSince) > settleTime
 	v.Plan = decide.Decide(*f)
+	m.programs.assess(ctx, m, &v)
 	return v
 }
 

@@ -41,7 +41,6 @@ func (m *Member) prepare(ctx context.Context, v *View) {
 	if c.Ports.Metrics != 0 {
 		v.Spec.MetricsURL = "http://" + hostPort("127.0.0.1", c.Ports.Metrics)
 	}
-	m.programs.choose(ctx, m, v)
 	if !m.daemon() {
 		return
 	}
@@ -138,7 +137,7 @@ func (m *Member) startObstacle(v *View) decide.Obstacle {
 	} else if _, err := m.PKI.PeerTLS(); err != nil {
 		return decide.Obstacle{Reason: "there are no usable certificates: " + err.Error(), Next: "provide the CA that 'pki' names; 'etcdboot pki init' makes one"}
 	}
-	if o := m.programs.startObstacle(); o.Exists() {
+	if o := v.choice.obstacle; o.Exists() {
 		return o
 	}
 	if f.FixedAddress && f.AddressIsLocal != decide.Yes && f.Self.Disk == decide.Intact {

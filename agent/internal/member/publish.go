@@ -129,6 +129,7 @@ func (m *Member) publish(v View, failure string) {
 	if status.Phase == peers.Refused && v.Plan.Rule != decide.RuleRequest {
 		status.Fatal = status.Reason
 	}
+	m.publishTurn(&v, &status)
 	status.CertExpiry, status.CAExpiry, _ = m.PKI.Expiry()
 
 	m.mu.Lock()
@@ -140,7 +141,7 @@ func (m *Member) publish(v View, failure string) {
 	m.message.Status, m.message.Marks, m.latest = status, m.health.marks, v
 	m.mu.Unlock()
 
-	if old.Phase != status.Phase || old.Reason != status.Reason || old.Action != status.Action || old.Failure != status.Failure {
+	if old.Phase != status.Phase || old.Reason != status.Reason || old.Action != status.Action || old.Failure != status.Failure || old.Settling != status.Settling {
 		m.logDecision(old, status)
 		m.changed()
 	}

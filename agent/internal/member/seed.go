@@ -37,7 +37,7 @@ func (m *Member) stageSeed(ctx context.Context, v *View, step decide.Step) error
 	if err != nil {
 		return err
 	}
-	if err := CanRestore(source, v.Spec.Program.Version); err != nil {
+	if err := m.programs.fitSeed(ctx, m, v, source); err != nil {
 		return err
 	}
 	rec := step.Record

@@ -89,11 +89,11 @@ func (a *Agent) progress() aws.Progress {
 	p := aws.Progress{Prepared: len(messages) > 0, Voting: len(messages) > 0}
 	for _, m := range messages {
 		s := m.Status
-		p.Voting = p.Voting && s.Phase == peers.Voting
+		p.Voting = p.Voting && s.Phase == peers.Voting && !s.Settling
 		p.Prepared = p.Prepared && (s.Phase == peers.Voting || s.Phase == peers.Prepared)
 		if s.Fatal != "" {
 			p.Fatal = m.Cluster + ": " + s.Fatal
-		} else if s.Phase != peers.Voting {
+		} else if s.Phase != peers.Voting || s.Settling {
 			p.Reason = m.Cluster + ": " + cmp.Or(s.Failure, s.Reason)
 		}
 	}

@@ -29,6 +29,11 @@ func (a *Agent) finished(ctx context.Context) (bool, error) {
 	for _, m := range messages {
 		switch s := m.Status; s.Phase {
 		case peers.Voting:
+			if s.Settling {
+				return false, nil
+			} else if s.Fatal != "" {
+				refusals = append(refusals, fmt.Errorf("cluster %s: %s; %s", m.Cluster, s.Fatal, s.Next))
+			}
 		case peers.Idle:
 			idle++
 		case peers.Refused:

@@ -15,7 +15,9 @@ import (
 	"github.com/etcdboot/etcdboot/agent/internal/config"
 	"github.com/etcdboot/etcdboot/agent/internal/datadir"
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
+	"github.com/etcdboot/etcdboot/agent/internal/etcd"
 	"github.com/etcdboot/etcdboot/agent/internal/record"
+	"github.com/etcdboot/etcdboot/agent/internal/upgrade"
 )
 
 // Protocol is the version of Message. Fields may be added within one version.
@@ -32,8 +34,31 @@ type Message struct {
 	Report *decide.Report `json:"report,omitempty"`
 	// Marks are raft indexes that members' WALs are known to have reached.
 	Marks  map[record.ID]uint64 `json:"marks,omitempty"`
+	Turn   Turn                 `json:"turn,omitzero"`
 	Status Status               `json:"status"`
 }
+
+// Turn is how agents agree on who pauses next.
+type Turn struct {
+	// Busy is set from just before a pause until the member is back.
+	Busy Pause `json:"busy,omitempty"`
+	// Queued and DefragDue ask the leader to go last.
+	Queued    bool `json:"queued,omitempty"`
+	DefragDue bool `json:"defragDue,omitempty"`
+	// Wants is another minor version of etcd that the member is ready for.
+	Wants etcd.Version `json:"wants,omitzero"`
+	// Halted says why the member's restart was reverted, which stops the roll.
+	Halted string `json:"halted,omitempty"`
+}
+
+// Pause is why a voter is out of service on purpose.
+type Pause string
+
+// The pauses.
+const (
+	Restarting    Pause = "restarting"
+	Defragmenting Pause = "defragmenting"
+)
 
 // Phase is how far a member has come.
 type Phase string
@@ -67,6 +92,10 @@ type Status struct {
 	Warnings []string `json:"warnings,omitempty"`
 	// Fatal says why this machine cannot run what its configuration asks, however long it waits.
 	Fatal string `json:"fatal,omitempty"`
+	// Change is how the running etcd differs from the configuration.
+	Change upgrade.Change `json:"change,omitzero"`
+	// Settling is true while the member has yet to check or keep its etcd, or to restart it. Success is not reported before.
+	Settling bool `json:"settling,omitempty"`
 
 	Quorum       bool          `json:"quorum"`
 	Space        datadir.Space `json:"space,omitzero"`

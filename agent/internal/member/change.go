@@ -1,0 +1,282 @@
+package member
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"reflect"
+
+	"github.com/etcdboot/etcdboot/agent/internal/decide"
+	"github.com/etcdboot/etcdboot/agent/internal/etcd"
+	"github.com/etcdboot/etcdboot/agent/internal/upgrade"
+)
+
+// restart is a proved change that waits for the member's turn.
+type restart struct {
+	to  upgrade.Etcd
+	why string
+	// downgrade is true while etcd's downgrade has yet to be enabled for it.
+	downgrade bool
+}
+
+// assess compares the member's etcd with the configuration, and adds what follows to the view and its plan.
+func (p *programs) assess(ctx context.Context, m *Member, v *View) {
+	self := v.Facts.Self
+	if v.Facts.External || self.Disk != decide.Intact {
+		return
+	}
+	if own, ok := v.Messages[self.Name]; ok && !m.daemon() {
+		// Only the agent knows how a trial run went.
+		v.Change = own.Status.Change
+	} else if self.Running || !m.daemon() {
+		v.Change = p.change(ctx, m, v)
+	} else if p.onTrial(v) {
+		v.Change = p.trialChange()
+	}
+	if v.Change.Exists() && v.Plan.Action == decide.Restart {
+		v.Plan.Reason += "; " + v.Change.String()
+		v.Plan.Next = v.Change.Next
+	}
+}
+
+func (p *programs) trialChange() upgrade.Change {
+	t := p.rec.Trial
+	return upgrade.Change{From: p.rec.Working.Version, To: t.Etcd.Version, Verdict: upgrade.Verdict{State: upgrade.Rolling, Reason: "etcd has been restarted, and has yet to show that it works"}}
+}
+
+func (p *programs) change(ctx context.Context, m *Member, v *View) upgrade.Change {
+	current := v.choice.etcd
+	change := upgrade.Change{From: current.Version, To: current.Version}
+	me, answers := v.Probe(v.memberID())
+	if answers {
+		change.From = me.Version
+	}
+	switch f, o := p.failure(v), v.choice.obstacle; {
+	case p.onTrial(v):
+		return p.trialChange()
+	case f != nil:
+		change.To = f.Etcd.Version
+		change.Verdict = upgrade.Verdict{State: upgrade.Failed, Reason: f.Reason, Next: "correct the configuration; no member is restarted until this node's has changed"}
+		return change
+	case o.Exists() && answers:
+		return upgrade.Change{From: me.Version, Verdict: upgrade.Verdict{State: upgrade.Refused, Reason: o.Reason, Next: o.Next}}
+	case o.Exists():
+		return upgrade.Change{}
+	}
+
+	var next *restart
+	change.To, next, change.Verdict = p.aim(ctx, m, v)
+	if why := p.stale(m, v); next == nil && why != "" && change.State != upgrade.Checking {
+		// New CAs must reach etcd even while a new version cannot.
+		verdict := p.prove(ctx, m, v, &p.reproof, &current)
+		if !verdict.Stops() {
+			next = &restart{to: current, why: why}
+		} else if !change.Exists() {
+			change.Verdict = verdict
+		}
+	}
+	v.choice.next = next
+	if next != nil && !change.Exists() {
+		if change.Verdict = p.roll.waitsFor(v); !change.Exists() {
+			change.Verdict = upgrade.Verdict{State: upgrade.Queued, Reason: next.why}
+		}
+	}
+	if !change.Exists() {
+		return upgrade.Change{}
+	}
+	return change
+}
+
+// aim finds the restart that takes the member to the configured etcd, or as near as it may go, and why no nearer.
+func (p *programs) aim(ctx context.Context, m *Member, v *View) (to etcd.Version, next *restart, verdict upgrade.Verdict) {
+	current, configured := v.choice.etcd, p.asConfigured(m)
+	if !configured.SameCode(current) {
+		t, shelf, unknown := m.tools, p.shelf, configured
+		found := p.inspection.poll(ctx, m, fmt.Sprint(unknown), func(ctx context.Context) (upgrade.Etcd, error) {
+			e, err := t.resolve(ctx, unknown)
+			if err != nil {
+				return e, err
+			}
+			return shelf.Identify(e)
+		})
+		if verdict = judged(found, "reading the configured etcd's version"); verdict.Stops() {
+			return etcd.Version{}, nil, verdict
+		}
+		configured = found.etcd
+	}
+	to = configured.Version
+	held := upgrade.Aim(current.Version, to, m.Cluster.Etcd.Version)
+	if pinned, err := etcd.ParseVersion(m.Cluster.Etcd.Version); held.Stops() && err == nil && to == current.Version {
+		to = pinned
+	}
+	target := configured
+	if held.Stops() || configured.SameCode(current) {
+		target = current
+		target.Flags = configured.Flags
+	}
+	// Flags that were written for a version that is not to be had are not for the kept one.
+	if target.Same(current) || held.Stops() && !upgrade.Satisfies(current.Version, m.Cluster.Etcd.Version) {
+		return to, nil, held
+	}
+
+	if verdict = p.prove(ctx, m, v, &p.proof, &target); verdict.Stops() {
+		if held.Stops() && verdict.State != upgrade.Checking {
+			verdict = held
+		}
+		return to, nil, verdict
+	}
+	next = &restart{to: target, why: "etcd.flags have changed"}
+	if !target.SameCode(current) {
+		next.why = "the new etcd has passed its trial run"
+	}
+	if target.Version.Minor != current.Version.Minor {
+		v.choice.wants = target.Version
+		if next.downgrade, verdict = p.checkMinor(ctx, m, v, target.Version); verdict.Stops() {
+			return to, nil, verdict
+		}
+	}
+	return to, next, held
+}
+
+func judged(o outcome, doing string) upgrade.Verdict {
+	switch {
+	case !o.known:
+		return upgrade.Verdict{State: upgrade.Checking, Reason: doing}
+	case o.err != nil:
+		return upgrade.Verdict{State: upgrade.Refused, Reason: o.err.Error(), Next: "correct 'etcd' in the configuration; the member keeps its last working etcd meanwhile"}
+	}
+	return upgrade.Verdict{}
+}
+
+// prove tries an etcd with the view's settings and puts it on the shelf. A member that only looks checks its flags.
+func (p *programs) prove(ctx context.Context, m *Member, v *View, j *job, target *upgrade.Etcd) upgrade.Verdict {
+	e, spec, shelf, t, room := *target, v.Spec, p.shelf, m.tools, v.spareRoom()
+	spec.Program, _ = shelf.Locate(e)
+	if _, err := spec.Flags(); err != nil || !m.daemon() {
+		return judged(outcome{known: true, err: err}, "")
+	}
+	isNew := !e.SameCode(v.choice.etcd)
+	proved := j.poll(ctx, m, fmt.Sprint(v.choice.key, spec), func(ctx context.Context) (upgrade.Etcd, error) {
+		if err := t.Runtime.Prove(ctx, spec); err != nil || !isNew {
+			return e, err
+		}
+		kept, err := shelf.Keep(e, room)
+		if err != nil {
+			err = fmt.Errorf("cannot copy etcd %s to the data volume: %w", e.Version, err)
+		}
+		return kept, err
+	})
+	if isNew && proved.known && proved.err == nil {
+		*target = proved.etcd
+	}
+	return judged(proved, "giving it a trial run")
+}
+
+// spareRoom is what the agent may use of the volume without crowding etcd.
+func (v View) spareRoom() int64 { return v.Space.Free - 2*roomToStart }
+
+// checkMinor holds a change of minor version against the other members and the data.
+func (p *programs) checkMinor(ctx context.Context, m *Member, v *View, to etcd.Version) (downgrade bool, verdict upgrade.Verdict) {
+	from := v.choice.etcd.Version
+	q, _ := v.Quorum()
+	if !v.Voting() {
+		return false, upgrade.Verdict{State: upgrade.Waiting, Reason: "the member must vote first", Next: "run 'etcdboot status'"}
+	}
+	c, err := m.versions(ctx, v, q)
+	if err != nil {
+		return false, upgrade.Verdict{State: upgrade.Checking, Reason: err.Error()}
+	}
+	if verdict = c.Allows(from, to); verdict.Stops() || to.Minor < from.Minor {
+		return c.NeedsDowngrade(to), verdict
+	}
+
+	dataDir, voters := m.root.Path(m.Cluster.DataDir), m.Etcd.Voters(q.ClusterID, v.Probes)
+	skipV2 := m.Cluster.Etcd.Flags["v2-deprecation"] == "write-only-skip-check"
+	fit := p.fitness.poll(ctx, m, fmt.Sprint(v.choice.key, from), func(ctx context.Context) (upgrade.Etcd, error) {
+		switch {
+		case from.Minor == 4:
+			enabled, err := voters.AuthEnabled(ctx)
+			if enabled {
+				err = upgrade.ErrAuthEnabled
+			}
+			return upgrade.Etcd{}, err
+		case from.Minor == 5 && !skipV2:
+			key, err := upgrade.V2Key(dataDir)
+			if key != "" {
+				err = fmt.Errorf("%w, such as %.80q", upgrade.ErrV2Data, key)
+			}
+			return upgrade.Etcd{}, err
+		}
+		return upgrade.Etcd{}, nil
+	})
+	if !fit.known {
+		return false, judged(fit, "checking the data")
+	}
+	return false, upgrade.Unfit(fit.err)
+}
+
+// versionsOf is what the view shows of each member's version.
+func (v View) versionsOf(q decide.Quorum) (c upgrade.Cluster) {
+	for _, listed := range q.Members {
+		probe, _ := v.Probe(listed.ID)
+		member := upgrade.Member{Name: listed.Label(), Version: probe.Version, Storage: probe.Storage, Wants: v.Messages[listed.Name].Turn.Wants}
+		if listed.ID == v.memberID() {
+			member.Wants = v.choice.wants
+		}
+		c.Members, c.DowngradeTo = append(c.Members, member), later(c.DowngradeTo, probe.DowngradeTo)
+	}
+	return c
+}
+
+// versions adds the cluster's version, which takes a call.
+func (m *Member) versions(ctx context.Context, v *View, q decide.Quorum) (c upgrade.Cluster, err error) {
+	c = v.versionsOf(q)
+	c.Version, err = m.clusterVersion(ctx, v, q)
+	return c, err
+}
+
+func (m *Member) clusterVersion(ctx context.Context, v *View, q decide.Quorum) (version etcd.Version, err error) {
+	ctx, cancel := context.WithTimeout(ctx, startPatience)
+	defer cancel()
+	config, err := m.PKI.PeerTLS()
+	if err != nil {
+		return version, err
+	}
+	err = errors.New("no voter answers")
+	for _, voter := range q.Voters() {
+		if voter.Answers && err != nil {
+			version, err = m.Etcd.ClusterVersion(ctx, voter.PeerURL, config)
+		}
+	}
+	if err != nil {
+		err = fmt.Errorf("cannot read the cluster's version: %w", err)
+	}
+	return version, err
+}
+
+// stale says how the running etcd differs from what a start would run now, or "".
+func (p *programs) stale(m *Member, v *View) string {
+	if !v.Facts.Self.Running || !v.choice.etcd.Exists() {
+		return ""
+	}
+	now, started := v.run(v.memberID()), p.rec.Started
+	if me, ok := v.Probe(now.Member); ok && !now.Etcd.Reports(me.Version) {
+		return fmt.Sprintf("etcd %s runs where %s should", me.Version, now.Etcd.Version)
+	}
+	switch {
+	case started.Member != now.Member:
+	case !started.Etcd.Same(now.Etcd), !reflect.DeepEqual(started.Spec, now.Spec):
+		return "its settings have changed"
+	case started.Trust != now.Trust && now.Trust != "":
+		return "the trusted CAs have changed"
+	}
+	files, _ := m.Runtime.Render(v.Spec)
+	for _, f := range files {
+		if data, err := os.ReadFile(m.root.Path(f.Path)); errors.Is(err, os.ErrNotExist) || err == nil && !bytes.Equal(data, f.Data) {
+			return f.Path + " is not what this agent writes"
+		}
+	}
+	return ""
+}
