@@ -16,7 +16,7 @@ import (
 
 const (
 	// fatalExits is how many exits in a row, with no other explanation, put the blame on the data.
-	fatalExits = 5
+	fatalExits = 4
 	// listSettleTime is how long etcd's own list must stand still before it is believed without quorum.
 	listSettleTime = 500 * time.Millisecond
 )
@@ -31,8 +31,10 @@ type healthMemory struct {
 	checked bool
 	// exitsWhenWell is the runtime's count of exits when etcd last answered.
 	exitsWhenWell int
-	votingSince   time.Time
-	localMembers  listSeen
+	// exitsExplained is that count when something other than the data could last be the cause.
+	exitsExplained int
+	votingSince    time.Time
+	localMembers   listSeen
 }
 
 type listSeen struct {
@@ -123,14 +125,19 @@ func (m *Member) suspectData(ctx context.Context, v *View) record.Damage {
 			return record.Damage{Readable: true, Reason: fmt.Sprintf("the data is out of date: its WAL ends at index %d, and this member has acknowledged %d", w.Index, mark)}
 		}
 	}
-	if exits := v.Process.Exits - m.health.exitsWhenWell; exits >= fatalExits && m.onlyDataIsToBlame(ctx, v) {
+	// Exits count only from when another cause was last seen, or one that has just ended would condemn the data.
+	exits := v.Process.Exits
+	if exits > m.health.exitsWhenWell && !m.onlyDataIsToBlame(v) {
+		m.health.exitsExplained = exits
+	}
+	if exits -= max(m.health.exitsWhenWell, m.health.exitsExplained); exits >= fatalExits && m.Runtime.Prove(ctx, v.Spec) == nil {
 		return record.Damage{Reason: fmt.Sprintf("the last working etcd died on it %d times in a row: %s", exits, v.Process.LastOutput)}
 	}
 	return record.Damage{}
 }
 
 // onlyDataIsToBlame rules out every other cause of a crash loop that can be checked.
-func (m *Member) onlyDataIsToBlame(ctx context.Context, v *View) bool {
+func (m *Member) onlyDataIsToBlame(v *View) bool {
 	rec := v.Facts.Self.Record
 	q, hasQuorum := v.Quorum()
 	me, listed := q.Member(rec.Launch.MemberID)
@@ -141,10 +148,11 @@ func (m *Member) onlyDataIsToBlame(ctx context.Context, v *View) bool {
 	if strings.Contains(v.Process.LastOutput, "signal: killed") || v.Space.Free < roomToStart || m.PKI.Usable() != nil {
 		return false
 	}
-	if slices.ContainsFunc(slices.Concat(v.Spec.ListenPeerURLs, v.Spec.ListenClientURLs, []string{v.Spec.MetricsURL}), portIsTaken) {
+	// The ports cannot be tried while a supervisor keeps starting etcd on them.
+	if strings.Contains(v.Process.LastOutput, "address already in use") || !v.Process.Active && slices.ContainsFunc(slices.Concat(v.Spec.ListenPeerURLs, v.Spec.ListenClientURLs, []string{v.Spec.MetricsURL}), portIsTaken) {
 		return false
 	}
-	return m.programs.isLastWorking(v) && m.Runtime.Prove(ctx, v.Spec) == nil
+	return m.programs.isLastWorking(v)
 }
 
 func portIsTaken(listenURL string) bool {
