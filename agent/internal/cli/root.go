@@ -15,6 +15,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/etcdboot/etcdboot/agent/internal/hostfs"
+	"github.com/etcdboot/etcdboot/agent/internal/text"
 )
 
 // Exit codes.
@@ -54,7 +55,7 @@ func Main(args []string) int {
 		return 0
 	}
 	if !errors.Is(err, errReported) {
-		fmt.Fprintln(os.Stderr, "etcdboot:", err)
+		fmt.Fprintln(os.Stderr, "etcdboot:", text.Lines(err.Error()))
 	}
 	// The logger is set only once cobra has accepted the command line.
 	if g.log == nil {
@@ -109,6 +110,7 @@ func newRootCommand(g *globals) *cobra.Command {
 		coreCommands(g), configCommands(g), pkiCommands(g), backupCommands(g), awsCommands(g),
 		adoptCommands(g), imageCommands(g), operateCommands(g),
 	)...)
+	finishHelp(cmd)
 	return cmd
 }
 

@@ -12,10 +12,13 @@ type sidecars struct {
 	maintaining, keepingNode bool
 	// signalling is closed once the signal has been delivered.
 	signalling chan struct{}
+	// checkMetrics makes the metrics endpoint look at the configuration.
+	checkMetrics chan struct{}
 }
 
 func (a *Agent) startSidecars(ctx context.Context, s settings.Settings) {
 	a.startCloud(ctx, s)
+	a.keepMetrics(ctx)
 	if a.keepingNode || s.Config.Kubernetes.Kubeconfig == "" {
 		return
 	}

@@ -23,10 +23,26 @@ var condaPrograms = map[string]condaEnvironment{
 	"kubelet":        kubernetes,
 }
 
+// debianPrograms are only unpacked from their packages, because installing one may start a service.
+var debianPrograms = map[string]string{"promtool": "prometheus", "etcdctl": "etcd-client"}
+
+func unpackDebian(dir, pkg string) error {
+	if err := run(dir, "sh", "-c", `apt-get download "$0" && dpkg -x "$0"_*.deb .`, pkg); err != nil {
+		return fmt.Errorf("%s is %w: %w", pkg, errUnavailable, err)
+	}
+	return nil
+}
+
 // FindProgram is Program outside a test.
 func FindProgram(name string) (string, error) {
 	if name == "etcdutl" {
 		return buildInModule(name, etcdUtl)
+	}
+	if pkg, ok := debianPrograms[name]; ok {
+		if path, err := exec.LookPath(name); err == nil {
+			return path, nil
+		}
+		return cached(pkg, filepath.Join("usr/bin", name), func(dir string) error { return unpackDebian(dir, pkg) })
 	}
 	environment, fromConda := condaPrograms[name]
 	if _, err := exec.LookPath("micromamba"); fromConda && err == nil {

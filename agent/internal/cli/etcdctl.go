@@ -1,0 +1,103 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/etcdboot/etcdboot/agent/internal/node"
+	"github.com/etcdboot/etcdboot/agent/internal/text"
+)
+
+func etcdctlCommand(g *globals) *cobra.Command {
+	var onlyEnv bool
+	cmd := &cobra.Command{
+		Use:   "etcdctl [--env] [--] ARG...",
+		Short: "Run etcdctl against the local member, with its certificates",
+		Long: `Run the etcdctl on PATH, and exit as it does. Everything from the first word that
+is no flag belongs to etcdctl. On a machine that is no member, it is pointed at
+all members.`,
+		Example: `  etcdboot etcdctl member list -w table
+  etcdboot --cluster events etcdctl get /registry --prefix --keys-only
+  eval "$(etcdboot etcdctl --env)"    # then plain etcdctl works in this shell`,
+		Args: func(_ *cobra.Command, args []string) error {
+			if onlyEnv == (len(args) > 0) {
+				return errors.New("give either --env or a command for etcdctl, such as 'member list'")
+			}
+			return nil
+		},
+		RunE: func(cmd *cobra.Command, args []string) error {
+			flags, err := etcdctlFlags(cmd.Context(), g)
+			if err != nil {
+				return err
+			}
+			if !onlyEnv {
+				return execEtcdctl(flags, args)
+			}
+			for _, flag := range slices.Sorted(maps.Keys(flags)) {
+				if _, err := fmt.Fprintf(cmd.OutOrStdout(), "export %s=%s\n", etcdctlVariable(flag), text.ShellWord(flags[flag])); err != nil {
+					return err
+				}
+			}
+			return nil
+		},
+	}
+	cmd.Flags().SetInterspersed(false)
+	cmd.SetFlagErrorFunc(func(_ *cobra.Command, err error) error {
+		return fmt.Errorf("%w; etcdctl's own flags go after its command, or after --", err)
+	})
+	cmd.Flags().BoolVar(&onlyEnv, "env", false, "print the ETCDCTL_ variables for a POSIX shell instead")
+	return cmd
+}
+
+// etcdctlFlags returns the values of etcdctl's connection flags, by name.
+func etcdctlFlags(ctx context.Context, g *globals) (map[string]string, error) {
+	opened, _, err := node.OpenAnyRole(ctx, g.options())
+	defer opened.Close()
+	if err != nil {
+		return nil, classify(err)
+	}
+	if len(opened.Members) != 1 {
+		return nil, usageError{fmt.Errorf("this node has %d clusters; choose one, as in 'etcdboot --cluster NAME etcdctl ...'", len(opened.Members))}
+	}
+	m := opened.Members[0]
+	endpoints := m.Endpoints(ctx)
+	if len(endpoints) == 0 {
+		return nil, fmt.Errorf("no member of cluster %s is known here; run 'etcdboot plan'", m.Cluster.Name)
+	}
+	files := m.PKI.Files().Client
+	flags := map[string]string{"endpoints": strings.Join(endpoints, ","), "cacert": g.root.Path(files.CA), "cert": g.root.Path(files.Cert), "key": g.root.Path(files.Key)}
+	for _, flag := range []string{"cacert", "cert", "key"} {
+		if _, err := os.ReadFile(flags[flag]); err != nil {
+			return nil, fmt.Errorf("no client certificate to use: %w; run this as root where the agent has run, or make one with 'etcdboot pki issue NAME'", err)
+		}
+	}
+	return flags, nil
+}
+
+func etcdctlVariable(flag string) string { return "ETCDCTL_" + strings.ToUpper(flag) }
+
+func execEtcdctl(flags map[string]string, args []string) error {
+	program, err := exec.LookPath("etcdctl")
+	if err != nil {
+		return fmt.Errorf("%w; install it (etcd-client on Debian), or use 'etcdboot etcdctl --env' with one elsewhere", err)
+	}
+	env := os.Environ()
+	for flag, value := range flags {
+		prefix := etcdctlVariable(flag) + "="
+		env = slices.DeleteFunc(env, func(entry string) bool { return strings.HasPrefix(entry, prefix) })
+		// etcdctl refuses a setting that is given both ways.
+		if !slices.ContainsFunc(args, func(arg string) bool { return arg == "--"+flag || strings.HasPrefix(arg, "--"+flag+"=") }) {
+			env = append(env, prefix+value)
+		}
+	}
+	return fmt.Errorf("cannot run %s: %w", program, syscall.Exec(program, append([]string{program}, args...), env))
+}

@@ -1,0 +1,140 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+
+	"github.com/etcdboot/etcdboot/agent/internal/decide"
+	"github.com/etcdboot/etcdboot/agent/internal/text"
+)
+
+// sheet is labelled paragraphs of plain text.
+type sheet struct{ strings.Builder }
+
+// field adds nothing for an empty value.
+func (s *sheet) field(label, value string) {
+	if value != "" {
+		s.WriteString(text.Paragraph(fmt.Sprintf("  %-9s", label), value))
+	}
+}
+
+func (out planOutput) render(paint text.Painter) string {
+	var parts []string
+	for _, c := range out.Clusters {
+		parts = append(parts, c.render(paint))
+	}
+	if out.Reason != "" {
+		parts = append(parts, text.Paragraph("Nothing to do: ", out.Reason))
+	}
+	return strings.Join(parts, "\n")
+}
+
+func (p clusterPlan) render(paint text.Painter) string {
+	var s sheet
+	fmt.Fprintf(&s, "Cluster %s, member %s: %s\n", p.Name, cmp.Or(text.Plain(p.Member), "unknown"), paint.Paint(actionColour(p.Action), string(p.Action)))
+	s.field("Rule:", string(p.Rule))
+	s.field("Reason:", p.Reason)
+	s.field("Next:", p.Next)
+	if p.Agent != nil {
+		s.field("Failure:", p.Agent.Failure)
+		for _, warning := range p.Agent.Warnings {
+			s.field("Warning:", warning)
+		}
+	}
+	if p.Facts != nil {
+		s.WriteString("\nFacts\n")
+		s.facts(*p.Facts, p.Agent != nil)
+	}
+	s.WriteString("\nSteps\n")
+	for i, step := range p.Steps {
+		s.WriteString(text.Paragraph(fmt.Sprintf("  %d. ", i+1), step.Text))
+	}
+	if len(p.Steps) == 0 {
+		s.WriteString("  none\n")
+	}
+	if len(p.Files) > 0 || p.FilesError != "" {
+		s.WriteString("\nFiles\n")
+		s.field("Error:", p.FilesError)
+	}
+	for _, f := range p.Files {
+		s.file(f, paint)
+	}
+	return s.String()
+}
+
+func actionColour(action decide.Action) text.Colour {
+	switch action {
+	case decide.Refuse:
+		return text.Red
+	case decide.Wait:
+		return text.Yellow
+	}
+	return text.Green
+}
+
+func (s *sheet) facts(f decide.Facts, agentRuns bool) {
+	s.field("Agent:", either(agentRuns, "answers", "does not answer"))
+	s.field("Member:", describeReport(f.Self))
+	s.field("Address:", fmt.Sprintf("%s (on this machine: %s)", f.Self.PeerURL, cmp.Or(f.AddressIsLocal, "unknown")))
+	for _, p := range f.Peers {
+		if p.Agent != nil {
+			s.field("Peer:", p.Name+": "+describeReport(*p.Agent))
+		} else {
+			s.field("Peer:", fmt.Sprintf("%s: no word from an agent at %s (%s)", p.Name, p.PeerURL, p.Silence))
+		}
+	}
+	for _, q := range f.Quorums {
+		var members []string
+		for _, m := range q.Members {
+			members = append(members, m.Label()+either(m.Learner, " (learner)", "")+either(m.Answers, "", " (silent)"))
+		}
+		s.field("Quorum:", fmt.Sprintf("cluster %s: %s", q.ClusterID, strings.Join(members, ", ")))
+	}
+	if len(f.Quorums) == 0 {
+		s.field("Quorum:", "none seen")
+	}
+	switch f.Store.Trace {
+	case decide.Yes:
+		s.field("Backups:", fmt.Sprintf("%s (snapshots: %d)", f.Store.Detail, f.Store.Snapshots))
+	case decide.No:
+		s.field("Backups:", "none")
+	default:
+		s.field("Backups:", "unknown: "+f.Store.Detail)
+	}
+	s.field("Request:", string(f.Request.Command))
+}
+
+func describeReport(r decide.Report) string {
+	description := "disk " + string(r.Disk)
+	if r.Damage.Reason != "" {
+		description += " (" + r.Damage.Reason + ")"
+	}
+	if launch := r.Record.Launch; r.Record.Launched() {
+		description += fmt.Sprintf(", ID %s in cluster %s", launch.MemberID, launch.ClusterID)
+	}
+	switch {
+	case r.Serving:
+		return description + ", etcd answers"
+	case r.Running:
+		return description + ", etcd runs and does not answer"
+	}
+	return description + ", etcd is not running"
+}
+
+func (s *sheet) file(f plannedFile, paint text.Painter) {
+	if f.Diff == "" {
+		s.WriteString(text.Paragraph("  ", f.Path+": "+cmp.Or(f.Error, "up to date")))
+	}
+	colours := map[byte]text.Colour{'+': text.Green, '-': text.Red}
+	for line := range strings.Lines(text.Lines(f.Diff)) {
+		s.WriteString(paint.Paint(colours[line[0]], strings.TrimSuffix(line, "\n")) + "\n")
+	}
+}
+
+func either(condition bool, yes, no string) string {
+	if condition {
+		return yes
+	}
+	return no
+}

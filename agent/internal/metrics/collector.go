@@ -1,0 +1,105 @@
+// Package metrics serves the agent's state to Prometheus and to health checks.
+package metrics
+
+import (
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/etcdboot/etcdboot/agent/internal/peers"
+)
+
+// State is the agent at one moment.
+type State struct {
+	Messages []peers.Message
+	// Waiting is true while the node's members cannot be started.
+	Waiting bool
+	// SnapshotEvery holds the clusters that have a backup store.
+	SnapshotEvery map[string]time.Duration
+}
+
+var phases = []peers.Phase{peers.Idle, peers.Waiting, peers.Prepared, peers.Learning, peers.Voting, peers.Refused}
+
+// collector reads the state at each scrape, so an agent that nobody scrapes does no work for it.
+type collector func() State
+
+// Describe sends nothing, because which series exist depends on the state.
+func (collector) Describe(chan<- *prometheus.Desc) {}
+
+// Collect implements prometheus.Collector.
+func (c collector) Collect(out chan<- prometheus.Metric) {
+	state := c()
+	series{out: out}.gauge("node_waiting", "1 while the node cannot start its members, as when it waits for a cloud volume.", truth(state.Waiting))
+	for _, m := range state.Messages {
+		if m.Status.Phase == "" {
+			continue
+		}
+		// Many sites keep the label "cluster" for the Kubernetes cluster.
+		s := series{out, prometheus.Labels{"etcd_cluster": m.Cluster}}
+		s.decision(m.Status)
+		if m.Status.Phase != peers.Idle {
+			s.health(m.Status, state.SnapshotEvery[m.Cluster])
+		}
+	}
+}
+
+// series sends gauges that share labels.
+type series struct {
+	out    chan<- prometheus.Metric
+	labels prometheus.Labels
+}
+
+func (s series) decision(status peers.Status) {
+	for _, phase := range phases {
+		s.gauge("phase", "1 for the phase that the member is in.", truth(status.Phase == phase), "phase", string(phase))
+	}
+	s.gauge("phase_start_timestamp_seconds", "When the phase began.", seconds(status.Since))
+	s.gauge("decision_info", "The last decision.", 1, "member", status.Member, "action", string(status.Action), "rule", string(status.Rule))
+}
+
+func (s series) health(status peers.Status, snapshotEvery time.Duration) {
+	s.gauge("quorum", "1 if the member's cluster has just answered a linearizable read.", truth(status.Quorum))
+	s.gauge("step_failing", "1 while a step of the plan keeps failing.", truth(status.Failure != ""))
+	s.gauge("warnings", "How many warnings 'etcdboot status' shows for the member.", float64(len(status.Warnings)))
+	if status.Space.Total > 0 {
+		s.gauge("disk_free_bytes", "Free space on the data directory's filesystem.", float64(status.Space.Free))
+		s.gauge("disk_size_bytes", "Size of the data directory's filesystem.", float64(status.Space.Total))
+	}
+	for kind, expiry := range map[string]time.Time{"leaf": status.CertExpiry, "ca": status.CAExpiry} {
+		if !expiry.IsZero() {
+			s.gauge("certificate_expiry_timestamp_seconds", "When the first certificate of a kind ends.", seconds(expiry), "kind", kind)
+		}
+	}
+	if snapshotEvery > 0 {
+		s.gauge("snapshot_interval_seconds", "The configured backup.every.", snapshotEvery.Seconds())
+		s.gauge("last_snapshot_timestamp_seconds", "When the newest snapshot in the store was taken, or 0 if none is known.", seconds(status.LastSnapshot))
+	}
+}
+
+// gauge takes further labels as pairs of name and value.
+func (s series) gauge(name, help string, value float64, pairs ...string) {
+	var names, values []string
+	for i := 0; i < len(pairs); i += 2 {
+		names, values = append(names, pairs[i]), append(values, pairs[i+1])
+	}
+	desc := prometheus.NewDesc("etcdboot_"+name, help, names, s.labels)
+	metric, err := prometheus.NewConstMetric(desc, prometheus.GaugeValue, value, values...)
+	if err != nil {
+		metric = prometheus.NewInvalidMetric(desc, err)
+	}
+	s.out <- metric
+}
+
+func truth(b bool) float64 {
+	if b {
+		return 1
+	}
+	return 0
+}
+
+func seconds(t time.Time) float64 {
+	if t.IsZero() {
+		return 0
+	}
+	return float64(t.Unix())
+}

@@ -1,0 +1,130 @@
+package status
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/etcdboot/etcdboot/agent/internal/decide"
+	"github.com/etcdboot/etcdboot/agent/internal/peers"
+)
+
+// problems defines health: a cluster is healthy if there is none.
+func (l Look) problems(c Cluster) []Problem {
+	problems := append([]Problem{}, l.quorumProblems(c)...)
+	var alarms []string
+	for _, m := range c.Members {
+		if p, ok := l.memberProblem(m); ok {
+			problems = append(problems, p)
+		}
+		alarms = append(alarms, m.Alarms...)
+	}
+	slices.Sort(alarms)
+	for _, alarm := range slices.Compact(alarms) {
+		problems = append(problems, alarmProblem(alarm))
+	}
+	if p, ok := l.ownProblem(c); ok {
+		problems = append(problems, p)
+	}
+	return problems
+}
+
+func (l Look) quorumProblems(c Cluster) []Problem {
+	switch quorums := l.Facts.Quorums; {
+	case len(quorums) > 1:
+		var sides []string
+		for _, q := range quorums {
+			var names []string
+			for _, m := range q.Members {
+				names = append(names, m.Label())
+			}
+			sides = append(sides, fmt.Sprintf("%s (%s)", q.ClusterID, strings.Join(names, ", ")))
+		}
+		return []Problem{{
+			"several clusters have quorum, and clients may be writing to each: " + strings.Join(sides, " and "),
+			"stop the clients, then follow \"Split brain\" in docs/runbooks.md",
+		}}
+	case len(quorums) == 1:
+		return nil
+	case len(l.Probes) == 0 && len(l.Messages) == 0:
+		return []Problem{{
+			"no etcd and no agent answers this node, so it sees no quorum",
+			"start the agents with 'systemctl start etcdboot'; if they run, check this node's network and its access to the certificates (run as root)",
+		}}
+	case c.ID == 0:
+		return []Problem{{"no cluster shows quorum, and this node has not been in one", "see what each agent waits for, below; a founding needs every member"}}
+	}
+	return []Problem{{
+		"no quorum: no member answers a linearizable read",
+		"bring the silent members back; if they are gone for good, 'etcdboot recover' shows what can be saved, and asks first",
+	}}
+}
+
+func (l Look) memberProblem(m Member) (Problem, bool) {
+	q, _ := l.quorum()
+	listed, _ := q.Member(m.ID)
+	name := m.label()
+	next := "see what its agent says, below"
+	switch {
+	case m.Agent == nil:
+		next = "on its machine, run 'systemctl start etcdboot' and 'etcdboot plan'; a new machine replaces it by itself"
+		if m.Name != "" {
+			next += "; to do without it, run 'etcdboot leave " + m.Name + "'"
+		}
+	case m.Agent.Phase == peers.Voting:
+		next = "its own agent finds it well, so check the network and the certificates between it and this node"
+	}
+	switch {
+	case m.Role == Unknown, m.Role == Left:
+		return Problem{}, false
+	case m.Role == Absent:
+		return Problem{name + " is configured, and the cluster does not list it", next}, true
+	case !m.Reachable:
+		return Problem{fmt.Sprintf("the etcd of %s does not answer%s", name, tolerance(q)), next}, true
+	case m.Role == Learner:
+		return Problem{name + " is a learner, and does not vote yet", "wait: it is promoted once its lag is gone"}, true
+	case !listed.Answers:
+		return Problem{fmt.Sprintf("the etcd of %s runs, and cannot serve a linearizable read%s", name, tolerance(q)),
+			"check that it reaches the other members' peer port, and that its disk is not stalled"}, true
+	}
+	return Problem{}, false
+}
+
+// tolerance says how urgent a silent member is.
+func tolerance(q decide.Quorum) string {
+	voters, answering := q.Voters(), 0
+	for _, m := range voters {
+		if m.Answers {
+			answering++
+		}
+	}
+	if answering == len(voters)/2+1 && answering < len(voters) {
+		return "; one more failure loses quorum"
+	}
+	return ""
+}
+
+func alarmProblem(alarm string) Problem {
+	if alarm == "NOSPACE" {
+		return Problem{"alarm NOSPACE: the database has reached its quota, and takes no writes", "compact, defragment and disarm, as \"Full disk\" in docs/runbooks.md shows"}
+	}
+	return Problem{"alarm " + alarm, "'etcdboot etcdctl alarm list' names the member; run 'etcdboot reclone' there, then 'etcdboot etcdctl alarm disarm'"}
+}
+
+// ownProblem is about this machine, which the member of its name may not be running on.
+func (l Look) ownProblem(c Cluster) (Problem, bool) {
+	q, _ := l.Quorum()
+	if _, listed := q.Member(l.Facts.Self.Record.Launch.MemberID); l.Outsider || listed && l.Facts.Self.Disk == decide.Intact {
+		return Problem{}, false
+	}
+	stuck := l.Plan.Action == decide.Wait || l.Plan.Action == decide.Refuse
+	_, agentExplains := l.Messages[c.Self]
+	switch {
+	case stuck && !agentExplains:
+		return Problem{"this node is not a working member: " + l.Plan.Reason, cmp.Or(l.Plan.Next, "run 'etcdboot plan'")}, true
+	case !c.Quorum:
+		return Problem{}, false
+	}
+	return Problem{fmt.Sprintf("this node does not hold a member of cluster %s", c.ID), "run 'etcdboot plan'"}, true
+}

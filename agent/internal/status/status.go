@@ -1,0 +1,161 @@
+// Package status turns one look at a cluster into what an operator is shown.
+// Its types are the JSON of `etcdboot status`: fields may be added, and none may change.
+package status
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"github.com/etcdboot/etcdboot/agent/internal/decide"
+	"github.com/etcdboot/etcdboot/agent/internal/member"
+	"github.com/etcdboot/etcdboot/agent/internal/peers"
+	"github.com/etcdboot/etcdboot/agent/internal/record"
+	"github.com/etcdboot/etcdboot/agent/internal/upgrade"
+)
+
+// askTimeout bounds each question that the member's own look did not ask.
+const askTimeout = 3 * time.Second
+
+// Cluster is one cluster as this node sees it.
+type Cluster struct {
+	Name    string    `json:"name"`
+	ID      record.ID `json:"id,omitempty"`
+	Healthy bool      `json:"healthy"`
+	Quorum  bool      `json:"quorum"`
+	// Self is this node's member, or empty on a machine that is none.
+	Self         string    `json:"self,omitempty"`
+	Revision     int64     `json:"revision,omitempty"`
+	Backups      bool      `json:"backups"`
+	LastSnapshot time.Time `json:"lastSnapshot,omitzero"`
+	Members      []Member  `json:"members"`
+	// Problems are why the cluster is not healthy.
+	Problems []Problem `json:"problems"`
+}
+
+// Problem is what was found, and what to do about it.
+type Problem struct {
+	Reason string `json:"reason"`
+	Next   string `json:"next"`
+}
+
+// Role is a member's place in the cluster.
+type Role string
+
+// The roles.
+const (
+	Leader  Role = "leader"
+	Voter   Role = "voter"
+	Learner Role = "learner"
+	// Absent is configured and not listed; Left is that on purpose.
+	Absent Role = "absent"
+	Left   Role = "left"
+	// Unknown is every member while there is no quorum to ask.
+	Unknown Role = "unknown"
+)
+
+// Member is a listed or configured member.
+type Member struct {
+	Name    string    `json:"name"`
+	ID      record.ID `json:"id,omitempty"`
+	PeerURL string    `json:"peerURL"`
+	Role    Role      `json:"role"`
+	// Healthy is a voter that has just answered a linearizable read, and has no alarm.
+	Healthy bool `json:"healthy"`
+	// Reachable is true if its etcd answered at all. Version, Size and SizeInUse need that.
+	Reachable bool   `json:"reachable"`
+	Version   string `json:"version,omitempty"`
+	Size      int64  `json:"size,omitempty"`
+	SizeInUse int64  `json:"sizeInUse,omitempty"`
+	// Lag is how many entries it has yet to apply, of those that any member knows to be committed.
+	Lag          *uint64   `json:"lag,omitempty"`
+	Alarms       []string  `json:"alarms,omitempty"`
+	CertExpiry   time.Time `json:"certExpiry,omitzero"`
+	LastSnapshot time.Time `json:"lastSnapshot,omitzero"`
+	// Agent is nil if none answered, and Silence then says why.
+	Agent   *Agent `json:"agent,omitempty"`
+	Silence string `json:"silence,omitempty"`
+}
+
+// Agent is what a member's agent says of itself.
+type Agent struct {
+	Phase    peers.Phase   `json:"phase"`
+	Since    time.Time     `json:"since,omitzero"`
+	Action   decide.Action `json:"action"`
+	Rule     decide.Rule   `json:"rule"`
+	Reason   string        `json:"reason"`
+	Next     string        `json:"next,omitempty"`
+	Failure  string        `json:"failure,omitempty"`
+	Warnings []string      `json:"warnings,omitempty"`
+	// Change is how the running etcd differs from the configuration.
+	Change upgrade.Change `json:"change,omitzero"`
+}
+
+// Look is a view, with what only `status` wants to know.
+type Look struct {
+	member.View
+	// Outsider is true on a machine that is not meant to be a member.
+	Outsider bool
+	// Left are the names with a tombstone.
+	Left []string
+	// CertExpiry and LastSnapshot stand in for the word of agents that do not answer.
+	CertExpiry, LastSnapshot time.Time
+}
+
+// Complete asks what the view leaves open. A question that fails leaves its answer out.
+func Complete(ctx context.Context, v member.View, otherRole bool) Look {
+	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	defer cancel()
+	look := Look{View: v, Outsider: otherRole || v.Idle}
+	look.CertExpiry, _, _ = v.PKI.Expiry()
+	clusterID := v.Facts.Self.Record.Launch.ClusterID
+	if q, ok := look.quorum(); ok {
+		clusterID = q.ClusterID
+		look.Left, _ = v.Etcd.Voters(q.ClusterID, v.Probes).Tombstones(ctx)
+	}
+	for _, m := range v.Messages {
+		if m.Status.LastSnapshot.After(look.LastSnapshot) {
+			look.LastSnapshot = m.Status.LastSnapshot
+		}
+	}
+	if v.Store != nil && v.Facts.Store.Snapshots > 0 {
+		all, _ := v.Store.List(ctx)
+		for _, s := range all {
+			if record.ID(s.ClusterID) == clusterID && s.Damage == "" && s.Taken.After(look.LastSnapshot) {
+				look.LastSnapshot = s.Taken
+			}
+		}
+	}
+	return look
+}
+
+// quorum is that of this member's cluster, or else any.
+func (l Look) quorum() (decide.Quorum, bool) {
+	if q, ok := l.Quorum(); ok || len(l.Facts.Quorums) == 0 {
+		return q, ok
+	}
+	return l.Facts.Quorums[0], true
+}
+
+// Of judges a look. It does no I/O.
+func Of(l Look) Cluster {
+	q, hasQuorum := l.quorum()
+	c := Cluster{
+		Name: l.Cluster.Name, ID: cmp.Or(q.ClusterID, l.Facts.Self.Record.Launch.ClusterID), Quorum: hasQuorum,
+		Backups: l.Cluster.Backup != nil, LastSnapshot: l.LastSnapshot,
+	}
+	if !l.Outsider {
+		c.Self = l.Facts.Self.Name
+	}
+	for _, p := range l.Probes {
+		if p.ClusterID == c.ID {
+			c.Revision = max(c.Revision, p.Revision)
+		}
+	}
+	c.Members = l.members()
+	slices.SortStableFunc(c.Members, func(a, b Member) int { return cmp.Compare(a.Name, b.Name) })
+	c.Problems = l.problems(c)
+	c.Healthy = len(c.Problems) == 0
+	return c
+}
