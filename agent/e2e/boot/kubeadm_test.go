@@ -58,6 +58,7 @@ const firstBoot = `#!/bin/sh
 set -e
 echo cloud-init >>/var/log/first-boot
 etcdboot is-new || exit 0
+ls -A /mnt/etcd-main/data >/var/log/before-kubeadm 2>/dev/null || true
 echo kubeadm >>/var/log/first-boot
 for phase in "certs all" "kubeconfig all" "etcd local" "control-plane apiserver"; do
 	kubeadm init phase $phase --config /root/kubeadm.yaml
@@ -142,6 +143,9 @@ func TestARebootDuringNetworkTroubleIsNoFirstBoot(t *testing.T) {
 
 	t.Log("kubeadm builds the cluster on the volumes that the agents mounted")
 	members := voters(t, api, names...)
+	if found := api.Run("cat", "/var/log/before-kubeadm"); found != "" {
+		t.Errorf("kubeadm's preflight check wants an empty data directory, and it held %s", found)
+	}
 	api.Await("ok", kubectl("get", "--raw=/readyz")...)
 	api.Await("", "kubeadm", "init", "phase", "upload-config", "kubeadm", "--config=/root/kubeadm.yaml")
 	registerNode(api, troubled.Name)
@@ -170,6 +174,17 @@ func TestARebootDuringNetworkTroubleIsNoFirstBoot(t *testing.T) {
 		t.Errorf("kubeadm's manifest became:\n%s", manifest)
 	}
 	troubled.Plug(true)
+	expectVoters(t, troubled, members)
+
+	t.Log("with no volume and no agent, kubeadm's manifest starts no etcd")
+	troubled.Run("systemctl", "stop", "etcdboot", "pod@etcd")
+	troubled.Run("umount", mountPoint)
+	troubled.Run("systemctl", "start", "pod@etcd")
+	troubled.Await(mountPoint+"/data is not a directory", "journalctl", "--boot", "--unit=pod@etcd")
+	if out, err := troubled.Try("etcdboot", "is-new"); err == nil {
+		t.Errorf("without its volume the node is %s", out)
+	}
+	troubled.Run("systemctl", "start", "etcdboot")
 	expectVoters(t, troubled, members)
 
 	t.Log("the agents take over the members and the manifests")

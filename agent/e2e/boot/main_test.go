@@ -211,13 +211,13 @@ type memberList struct {
 
 func encode(text string) string { return base64.StdEncoding.EncodeToString([]byte(text)) }
 
-const keyCount = 10
-
 func writeKeys(t *testing.T, through shell) {
 	t.Helper()
-	for i := range keyCount {
-		callEtcd[struct{}](t, through, "kv/put", fmt.Sprintf(`{"key":%q,"value":%q}`, encode(fmt.Sprint("/test/", i)), encode(fmt.Sprint(i))))
+	var puts []string
+	for i := range 10 {
+		puts = append(puts, fmt.Sprintf(`{"request_put":{"key":%q,"value":%q}}`, encode(fmt.Sprint("/test/", i)), encode(fmt.Sprint(i))))
 	}
+	callEtcd[struct{}](t, through, "kv/txn", `{"success":[`+strings.Join(puts, ",")+`]}`)
 }
 
 func expectKeys(t *testing.T, on shell) {

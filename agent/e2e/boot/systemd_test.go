@@ -48,6 +48,8 @@ func TestThreeMachinesFromOneImageAreConfiguredByCloudInit(t *testing.T) {
 	members := voters(t, a, "a", "b", "c")
 	a.Await("active", "systemctl", "is-active", "etcdboot-ready.target")
 	a.Await("", "etcdboot", "status")
+	// However late provisioning asks, this boot is the first.
+	a.Run("etcdboot", "is-new")
 	etcd := property(a, etcdUnit, "MainPID")
 	if user := a.Run("ps", "-o", "user=", "-p", etcd); user != "etcd" {
 		t.Errorf("etcd runs as %q", user)
@@ -76,6 +78,9 @@ func TestThreeMachinesFromOneImageAreConfiguredByCloudInit(t *testing.T) {
 	for _, m := range machines {
 		expectVoters(t, m, members)
 		expectKeys(t, m)
+		if out, err := m.Try("etcdboot", "is-new"); err == nil {
+			t.Errorf("on its second boot %s is %s", m.Name, out)
+		}
 		if journal := m.Run("journalctl", "--no-pager"); strings.Contains(journal, "ordering cycle") {
 			t.Errorf("%s has an ordering cycle:\n%s", m.Name, journal)
 		}

@@ -118,7 +118,8 @@ func (v *vm) cutPower() {
 }
 
 func (v *vm) powerOff() {
-	v.await("", "systemd-run", "--on-active=1", "--timer-property=AccuracySec=1", "systemctl", "poweroff")
+	_, err := fmt.Fprintln(v.serial, "systemctl poweroff")
+	must(v.t, err)
 	timeout := time.AfterFunc(vmPatience, func() { _ = v.qemu.Process.Kill() })
 	defer timeout.Stop()
 	must(v.t, v.qemu.Wait())
@@ -155,15 +156,18 @@ func (v *vm) answer() (string, error) {
 	return strings.Join(out, "\n"), fmt.Errorf("the serial port closed: %v", v.lines.Err())
 }
 
-func (v *vm) await(want string, argv ...string) (out string) {
+// await polls slowly, because each command takes the emulator's time from what it waits for.
+func (v *vm) await(want string, argv ...string) string {
 	v.t.Helper()
-	nspawn.Eventually(v.t, func() (err error) {
-		if out, err = v.Try(argv...); err == nil && !strings.Contains(out, want) {
-			err = fmt.Errorf("%q: want %q in:\n%s", argv, want, out)
+	for deadline := time.Now().Add(vmPatience); ; time.Sleep(3 * time.Second) {
+		out, err := v.Try(argv...)
+		if err == nil && strings.Contains(out, want) {
+			return out
 		}
-		return err
-	})
-	return out
+		if time.Now().After(deadline) {
+			v.t.Fatalf("%q: want %q, got %v and:\n%s", argv, want, err, out)
+		}
+	}
 }
 
 func TestVMKeepsItsKeysOnAnNVMeDiskUnderARealKubelet(t *testing.T) {
