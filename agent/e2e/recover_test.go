@@ -39,6 +39,16 @@ func expectRecovered(t *testing.T, c *lab.Cluster, before lab.Membership) lab.Me
 	return after
 }
 
+// expectStartedOnlyAfter checks that the node's latest agent logged the text before it first started etcd.
+func expectStartedOnlyAfter(t *testing.T, n *lab.Node, text string) {
+	t.Helper()
+	log := n.Log()
+	log = log[strings.LastIndex(log, " start\n"):]
+	if before, _, started := strings.Cut(log, `"start etcd"`); !started || !strings.Contains(before, text) {
+		t.Errorf("%s did not log %q and then start etcd:\n%s", n.Name, text, log)
+	}
+}
+
 // readKeys returns how many keys have the prefix, and the revision.
 func readKeys(c *lab.Cluster, prefix string, nodes ...*lab.Node) (count, revision int64) {
 	c.Try("a read", func(ctx context.Context) error {
@@ -139,10 +149,7 @@ func TestOldMembersThatReturnNeverServeTheOldCluster(t *testing.T) {
 	c.Start()
 	expectRecovered(t, c, before)
 	for _, n := range c.Others(survivor) {
-		log := n.Log()
-		if since := log[strings.LastIndex(log, "has a successor"):]; strings.Index(since, "start etcd") < strings.Index(since, "quarantine") {
-			t.Errorf("%s started etcd on its old data:\n%s", n.Name, since)
-		}
+		expectStartedOnlyAfter(t, n, "set the old data aside")
 	}
 }
 

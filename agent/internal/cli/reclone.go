@@ -2,8 +2,10 @@ package cli
 
 import (
 	"fmt"
+	"os"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/term"
 
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/member"
@@ -17,7 +19,7 @@ func recloneCommand(g *globals) *cobra.Command {
 		Short: "Set this member's data aside and copy the cluster's afresh",
 		Long: `The member comes back under a new ID, and its old data goes to the quarantine. This is also the
 way out of a tombstone, a foreign disk, a split brain and repeated removals. It is refused
-unless the other members hold quorum.`,
+unless the other members hold quorum, or the data came with the image.`,
 		Example: "  etcdboot reclone\n  etcdboot reclone --cluster events",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -29,6 +31,11 @@ unless the other members hold quorum.`,
 			v, err := actionable(cmd.Context(), m)
 			if err != nil {
 				return err
+			}
+			if v.Facts.Self.Damage.Baked && len(v.Facts.Quorums) == 0 && !flags.yes && term.IsTerminal(int(os.Stdin.Fd())) {
+				if err := confirm(cmd, "No cluster shows quorum. If every member is made blank, they found an empty one."); err != nil {
+					return err
+				}
 			}
 			old := v.Facts.Self.Record.Launch.MemberID
 			outcome := "is being copied afresh; run 'etcdboot status'"

@@ -17,6 +17,9 @@ import (
 	"github.com/etcdboot/etcdboot/agent/internal/record"
 )
 
+// failurePatience lets the failure of an earlier recovery give way to the new order.
+const failurePatience = 3 * time.Second
+
 // requestFlags are shared by the commands that ask the agent to change a member.
 type requestFlags struct {
 	yes, noWait bool
@@ -78,15 +81,22 @@ func (f requestFlags) submit(ctx context.Context, g *globals, m *member.Member, 
 	if err != nil || f.noWait || done == nil {
 		return err
 	}
+	said := ""
 	return poll(ctx, func() (bool, string, error) {
 		now := m.Observe(ctx)
 		own := now.Messages[now.Facts.Self.Name].Status
 		state := fmt.Sprintf("%s: %s", now.Plan.Action, now.Plan.Reason)
-		switch {
-		case own.Action == decide.Recover && own.Failure != "":
-			return false, "", errors.New(own.Failure)
-		case own.Action == decide.Refuse && now.Plan.Action == decide.Refuse:
+		for name, message := range now.Messages {
+			if s := message.Status; s.Action == decide.Recover && s.Failure != "" && time.Since(request.Made) > failurePatience {
+				return false, "", fmt.Errorf("%s keeps trying, but %s", name, s.Failure)
+			}
+		}
+		if own.Action == decide.Refuse && own.Rule == now.Plan.Rule && now.Plan.Action == decide.Refuse {
 			return false, "", fmt.Errorf("%s; %s", state, now.Plan.Next)
+		}
+		if state != said {
+			said = state
+			g.log.Info("waiting", "for", state)
 		}
 		return done(now), state + "; the agent goes on", nil
 	})

@@ -17,7 +17,7 @@ const MaxRejoins = 3
 func Decide(f Facts) Plan {
 	switch {
 	case f.Self.Disk == Unavailable:
-		return wait(RuleNoDisk, f.Self.Damage.Reason, "attach or repair the data volume; the agent goes on by itself once it can read it")
+		return wait(RuleNoDisk, f.Self.Damage.Reason, "attach or repair the data volume ('lsblk -f' shows what is attached); the agent goes on by itself once it can read it")
 	case f.External:
 		return external(f)
 	case f.Staged:
@@ -42,6 +42,10 @@ func Decide(f Facts) Plan {
 func unrequested(f Facts) Plan {
 	self := f.Self
 	switch {
+	case self.Disk == Foreign && self.Damage.Baked:
+		return refuse(RuleForeignState, self.Damage.Reason,
+			"on a clone, run 'etcdboot reclone' to set this data aside and start blank; if this is the same machine under a new ID, keep the data by moving /var/lib/etcdboot/"+self.Record.Cluster+"/machine.json away",
+			stopIfRunning(f)...)
 	case self.Disk == Foreign:
 		return refuse(RuleForeignState, self.Damage.Reason,
 			"attach the right disk, or run 'etcdboot reclone' to set this data aside and start as a blank member", stopIfRunning(f)...)
@@ -95,6 +99,10 @@ func intact(f Facts) Plan {
 		return superseded(f)
 	}
 	q, hasQuorum := f.QuorumOf(rec.Launch.ClusterID)
+	if where, ok := f.twin(); ok {
+		return refuse(RuleDuplicate, fmt.Sprintf("this disk holds a copy of member %s, which is alive at %s", rec.Launch.MemberID, where),
+			"shut the other one down if the member has moved here, or run 'etcdboot reclone' to set this copy aside", stopIfRunning(f)...)
+	}
 	switch {
 	case hasQuorum && !q.lists(rec.Launch.MemberID):
 		return removed(f, q)
@@ -120,6 +128,22 @@ func intact(f Facts) Plan {
 		return plan.after(running.Steps...)
 	}
 	return running
+}
+
+// twin finds the original, if this disk's member ID runs at another address too.
+func (f Facts) twin() (peerURL string, found bool) {
+	launch := f.Self.Record.Launch
+	q, hasQuorum := f.QuorumOf(launch.ClusterID)
+	me, listed := q.Member(launch.MemberID)
+	elsewhere := listed && me.PeerURL != f.Self.PeerURL
+	for _, p := range f.Peers {
+		if r := p.Agent; r != nil && r.Disk == Intact && r.Record.Launch.MemberID == launch.MemberID {
+			if elsewhere && me.PeerURL == r.PeerURL || !hasQuorum && !f.Self.Running && (r.Running || f.Unrecorded) {
+				return r.PeerURL, true
+			}
+		}
+	}
+	return me.PeerURL, elsewhere && me.Answers && !f.Self.Running
 }
 
 func restart(f Facts, upkeep []Step) Plan {
@@ -189,7 +213,7 @@ func superseded(f Facts) Plan {
 	reason := fmt.Sprintf("this disk's cluster %s has been replaced by one recovered from it", old)
 	if split {
 		return refuse(RuleSplitBrain, "split brain: "+reason+", yet it still had quorum and may hold writes that the new one lacks",
-			"copy what you need from this data directory, then run 'etcdboot reclone' to join the new cluster", steps...)
+			"copy what you need from this data directory, as docs/runbooks.md shows, then run 'etcdboot reclone' to join the new cluster", steps...)
 	}
 	if q, ok := f.onlyLiveQuorum(); ok {
 		return enter(f, q, Rejoin, RuleSuperseded, reason).after(steps...)
@@ -197,7 +221,7 @@ func superseded(f Facts) Plan {
 	if plan, gone := recoverIfGone(f); gone {
 		return plan.after(steps...)
 	}
-	return wait(RuleSuperseded, reason+", which shows no quorum yet", "run 'etcdboot status' to see the new cluster's members", steps...)
+	return wait(RuleSuperseded, reason+", which shows no quorum yet", "run 'etcdboot status' to see the new cluster's members; if they are gone for good, run 'etcdboot recover'", steps...)
 }
 
 // superseded reports whether anyone in sight knows of a cluster recovered from this one.

@@ -2,6 +2,7 @@ package decide
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/etcdboot/etcdboot/agent/internal/record"
 )
@@ -45,6 +46,7 @@ func Classify(e Evidence) Disk {
 			if hasFiles {
 				return Disk{State: Foreign, Record: *e.Record, Damage: record.Damage{
 					Reason: fmt.Sprintf("the data of member %s was written by another machine; it probably came with the image", e.Record.Member),
+					Baked:  true,
 				}}
 			}
 			e.Record = nil
@@ -57,6 +59,10 @@ func Classify(e Evidence) Disk {
 	}
 
 	d := e.identify()
+	if m := e.Machine; m != nil && !d.Record.Superseded && slices.Contains(m.Volume.Lineage.Ancestors, d.Record.Launch.ClusterID) {
+		// Data from before a recovery has been put back, and the root disk remembers better.
+		d.Record.Superseded, d.Unrecorded = true, true
+	}
 	rec := d.Record
 	switch {
 	case rec.Launched() && sameMember(e.Staged, rec.Launch) && !rec.Launch.Home.Differs(e.Staged.Home):

@@ -18,7 +18,7 @@ func enter(f Facts, q Quorum, action Action, rule Rule, why string) Plan {
 	if listed && f.aliveElsewhere(former) {
 		return refuse(RuleDuplicate,
 			fmt.Sprintf("%s, but member %s (%s) is alive at %s, and this agent does not run it", why, former.Label(), former.ID, former.PeerURL),
-			"give this machine another member name, or shut the other one down")
+			"give this machine another member name (in 'members', and its tag or --member), or shut the other one down and this one replaces it")
 	}
 	if !listed && f.outnumbered(q) {
 		return wait(RuleOtherCluster, fmt.Sprintf("%s, and only cluster %s has quorum, while as many peers hold the data of another", why, q.ClusterID),
@@ -133,7 +133,7 @@ func (f Facts) installObstacle() Obstacle {
 	configured := slices.ContainsFunc(f.Self.Seats, func(s record.Seat) bool { return s.Name == f.Self.Name })
 	switch {
 	case !configured:
-		return Obstacle{Reason: f.Self.Name + " is not among the configured members", Next: "add it to 'members'", Permanent: true}
+		return Obstacle{Reason: f.Self.Name + " is not among the configured members", Next: "add it to 'members' in the configuration of every node", Permanent: true}
 	case f.AddressIsLocal != Yes:
 		return Obstacle{
 			Reason: fmt.Sprintf("the address in %s does not lead to this machine", f.Self.PeerURL),

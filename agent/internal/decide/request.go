@@ -82,13 +82,16 @@ func removal(q Quorum, m Member) []Step {
 func reclone(f Facts) (Plan, error) {
 	const why = "the operator asked for this member to be copied afresh"
 	rec := f.Self.Record
+	q, ok := f.onlyLiveQuorum()
+	// Only state from an image is cleared with no cluster to copy: any other may be the last trace of one.
+	if !ok && !f.Self.Damage.Baked {
+		return Plan{}, errNoQuorum
+	}
 	if f.Self.Disk == Foreign {
 		blank := record.Volume{Format: record.Format, Cluster: rec.Cluster, Member: f.Self.Name, Disk: record.DiskID(f.Fresh)}
+		// With no URL this vouches for no learner, and still keeps the disk from founding.
+		blank.Joining.ClusterID = q.ClusterID
 		return act(Join, RuleRequest, why, append(stopIfRunning(f), setAside, save(blank, "write a blank record"))...), nil
-	}
-	q, ok := f.onlyLiveQuorum()
-	if !ok {
-		return Plan{}, errNoQuorum
 	}
 	if o := f.installObstacle(); o.Exists() {
 		return Plan{}, errors.New(o.Reason)
@@ -97,7 +100,8 @@ func reclone(f Facts) (Plan, error) {
 	if slices.Contains(q.Left, f.Self.Name) {
 		steps = append(steps, change(ClearTombstone, q, record.Member{Name: f.Self.Name}, "clear the tombstone of"))
 	}
-	if m, listed := q.Member(rec.Launch.MemberID); listed && f.Self.Disk == Intact {
+	_, isCopy := f.twin()
+	if m, listed := q.Member(rec.Launch.MemberID); listed && f.Self.Disk == Intact && !isCopy {
 		if err := f.canSpare(q, m.ID); err != nil {
 			return Plan{}, err
 		}

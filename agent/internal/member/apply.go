@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/etcdboot/etcdboot/agent/internal/cluster"
 	"github.com/etcdboot/etcdboot/agent/internal/crashpoint"
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
@@ -25,6 +27,8 @@ func (m *Member) apply(ctx context.Context, v *View) (failed decide.Step, err er
 		case step.Effect == decide.SaveRecord && v.Plan.Rule == decide.RuleIntact:
 			// Keeping the record current is no condition for an intact member to run.
 			failed, unsaved = step, err
+		case step.Effect == decide.SaveRecord && mustNotServe(step.Record):
+			return step, errors.Join(err, m.Runtime.Stop(ctx))
 		default:
 			return step, err
 		}
@@ -32,9 +36,42 @@ func (m *Member) apply(ctx context.Context, v *View) (failed decide.Step, err er
 	return failed, unsaved
 }
 
+// mustNotServe reports whether etcd has to stop even if the reason cannot be recorded.
+func mustNotServe(rec record.Volume) bool { return rec.Superseded || rec.Condemned.Reason != "" }
+
+// freshEnough is the age up to which a view counts as a fresh read.
+const freshEnough = 300 * time.Millisecond
+
+// confirmVoters asks again those that a change of voters counts on, if waiting for a silent one has aged their answers.
+func (m *Member) confirmVoters(ctx context.Context, v *View, step decide.Step) error {
+	if time.Since(v.began) < freshEnough {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, askPatience)
+	defer cancel()
+	var asked errgroup.Group
+	for _, p := range v.Probes {
+		if p.ClusterID != step.ClusterID || !p.Answers() || p.MemberID == step.Member.ID && step.Effect == decide.RemoveMember {
+			continue
+		}
+		asked.Go(func() error {
+			if again, err := m.Etcd.Probe(ctx, p.Address); err != nil || !again.Answers() || again.MemberID != p.MemberID {
+				return fmt.Errorf("the member at %s has just stopped answering", p.Address)
+			}
+			return nil
+		})
+	}
+	return asked.Wait()
+}
+
 func (m *Member) applyStep(ctx context.Context, v *View, step decide.Step) error {
 	self := &v.Facts.Self
 	voters := m.Etcd.Voters(step.ClusterID, v.Probes)
+	if step.Effect == decide.Promote || step.Effect == decide.RemoveMember {
+		if err := m.confirmVoters(ctx, v, step); err != nil {
+			return err
+		}
+	}
 	switch step.Effect {
 	case decide.SaveRecord:
 		return m.saveRecord(v, step.Record)

@@ -189,9 +189,7 @@ func (m *Member) findQuorums(ctx context.Context, v *View) {
 		if _, listed := q.Member(f.Self.Record.Launch.MemberID); !listed || f.Self.Disk != decide.Intact || m.requestIsOpen() {
 			var err error
 			if q.Left, err = m.Etcd.Voters(q.ClusterID, v.Probes).Tombstones(ctx); err != nil {
-				// Without them a member that left could be added again.
-				m.log.Debug("cannot read the tombstones", "error", err)
-				continue
+				v.tombstonesErr = err
 			}
 		}
 		f.Quorums = append(f.Quorums, q)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/etcdboot/etcdboot/agent/internal/config"
 	"github.com/etcdboot/etcdboot/agent/internal/crashpoint"
@@ -97,6 +98,8 @@ func (m *Member) depthFor(v *View, rec *record.Volume) datadir.Depth {
 		return datadir.Head
 	case v.Process.Exits > m.health.exitsWhenWell+1, rec != nil && rec.Order.Exists():
 		return datadir.Whole
+	case m.health.recheck:
+		return datadir.Whole
 	case v.Process.Active && m.health.checked:
 		return datadir.Head
 	}
@@ -142,24 +145,35 @@ func (m *Member) mount(ctx context.Context, mayFormat bool) (volume.State, error
 
 // machineID keeps the instance ID of the last record while metadata is down.
 func (m *Member) machineID(last *record.Machine) record.MachineID {
-	id := record.MachineID{Machine: datadir.MachineID(m.root), Instance: m.Identity.InstanceID}
+	if m.machine == "" {
+		m.machine = datadir.MachineID(m.root)
+	}
+	id := record.MachineID{Machine: m.machine, Instance: m.Identity.InstanceID}
 	if id.Instance == "" && last != nil && !last.Owner.Differs(id) {
 		id.Instance = last.Owner.Instance
 	}
 	return id
 }
 
-// markStep is how far the log must move before the root disk's mark is rewritten.
-const markStep = 32
+// The root disk's mark is rewritten once the log has moved by markStep, by a member that has
+// voted for markAfter. So a short run that changes nothing writes nothing.
+const (
+	markStep  = 32
+	markAfter = 30 * time.Second
+)
 
 // mirror copies the volume record to the root disk. A failure is no reason to keep etcd down.
 func (m *Member) mirror(v *View, rec record.Volume) {
 	last := v.disk.machine
+	if last != nil && rec.Superseded && last.Volume.Lineage.Generation > rec.Lineage.Generation {
+		// Old data that was put back must not erase the memory of its successor.
+		return
+	}
 	next := record.Machine{Owner: m.machineID(last), Volume: rec}
 	if last != nil && last.Volume.Launch.MemberID == rec.Launch.MemberID {
 		next.Index = last.Index
 	}
-	if mark := m.health.marks[rec.Launch.MemberID]; mark >= next.Index+markStep {
+	if mark := m.health.marks[rec.Launch.MemberID]; mark >= next.Index+markStep && m.health.votedFor(markAfter) {
 		next.Index = mark
 	}
 	changed, err := m.Dir.SaveMachine(next)

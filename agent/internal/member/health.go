@@ -29,12 +29,19 @@ type healthMemory struct {
 	marks map[record.ID]uint64
 	// checked is true once the WAL has been held against the marks.
 	checked bool
+	// recheck asks for the whole WAL to be read on the next turn; recheckedAt is when it last was.
+	recheck     bool
+	recheckedAt time.Time
 	// exitsWhenWell is the runtime's count of exits when etcd last answered.
 	exitsWhenWell int
 	// exitsExplained is that count when something other than the data could last be the cause.
 	exitsExplained int
 	votingSince    time.Time
 	localMembers   listSeen
+}
+
+func (h healthMemory) votedFor(d time.Duration) bool {
+	return !h.votingSince.IsZero() && time.Since(h.votingSince) > d
 }
 
 type listSeen struct {
@@ -64,6 +71,14 @@ func (m *Member) judgeHealth(ctx context.Context, v *View) {
 	warning := ""
 	if exits := v.Process.Exits - m.health.exitsWhenWell; exits > 0 {
 		warning = fmt.Sprintf("etcd has exited %d times since it last answered; it said: %s", exits, v.Process.LastOutput)
+	}
+	// The kubelet reports no exits, so a crash loop under it shows only as silence.
+	silent := f.Self.Disk == decide.Intact && f.Self.Running && slices.Contains(f.Self.Dead, f.Self.Record.Launch.MemberID)
+	if m.health.recheck = silent && time.Since(m.health.recheckedAt) > m.Cluster.ReplaceAfter; m.health.recheck {
+		m.health.recheckedAt = time.Now()
+	}
+	if silent && warning == "" {
+		warning = "etcd is meant to run here and does not answer, although the others have quorum; read its log, and if its data is at fault run 'etcdboot reclone'"
 	}
 	m.warn("exits", warning)
 	m.warn("runtime", v.Process.Warning)
@@ -145,7 +160,7 @@ func (m *Member) onlyDataIsToBlame(v *View) bool {
 		return false
 	}
 	// Whoever sends SIGKILL, an operator or the kernel out of memory, it is not the data.
-	if strings.Contains(v.Process.LastOutput, "signal: killed") || v.Space.Free < roomToStart || m.PKI.Usable() != nil {
+	if v.Process.Killed || v.Space.Free < roomToStart || m.PKI.Usable() != nil {
 		return false
 	}
 	// The ports cannot be tried while a supervisor keeps starting etcd on them.

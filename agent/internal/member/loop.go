@@ -118,6 +118,11 @@ func (m *Member) act(ctx context.Context, v *View, pace *pacing) (pause time.Dur
 
 	switch {
 	case step.Effect == decide.StageSeed:
+		// The end of the private etcd is no news.
+		select {
+		case <-m.Runtime.Changed():
+		default:
+		}
 		return pace.backOff(failure, time.Second, costlyPause), true
 	case step.Effect == decide.Promote, step.Effect == decide.AddLearner, step.Effect == decide.RemoveMember:
 		return pace.backOff(failure, firstPause, eagerPause), true

@@ -42,6 +42,9 @@ type View struct {
 	Process  runtime.State
 	Space    datadir.Space
 
+	// tombstonesErr is set if a quorum's tombstones are unknown.
+	tombstonesErr error
+
 	place
 	disk   diskView
 	choice choice
@@ -75,6 +78,10 @@ func (v View) Voting() bool {
 type memory struct {
 	store  storeMemory
 	health healthMemory
+	// request is the open one, made when this agent first saw it.
+	request record.Request
+	// machine is the host's ID as first read: one that changes under a running member is no clone.
+	machine string
 	// listed are the members of the last quorums seen, which need not be configured.
 	listed []record.Member
 	// certified is when the certificates were last found in order, and for what.
@@ -113,7 +120,7 @@ func (m *Member) Observe(ctx context.Context) View {
 	m.readRequest(&v)
 	f.Store = m.readStore(ctx, v)
 	m.findObstacles(ctx, &v)
-	f.Settled = !m.health.votingSince.IsZero() && time.Since(m.health.votingSince) > settleTime
+	f.Settled = m.health.votedFor(settleTime)
 	v.Plan = decide.Decide(*f)
 	m.programs.assess(ctx, m, &v)
 	return v
@@ -127,7 +134,14 @@ func (m *Member) readRequest(v *View) {
 	m.warnErr("request", err)
 	if request != nil && !request.Closed {
 		v.Facts.Request = *request
-		v.Facts.Overdue = time.Since(request.Made).Abs() > requestPatience
+		if m.request.Token != request.Token {
+			m.request = *request
+			// A request that outlived a reboot gets its full time, or a half-done leave would undo itself.
+			if m.daemon() {
+				m.request.Made = time.Now()
+			}
+		}
+		v.Facts.Overdue = time.Since(m.request.Made).Abs() > requestPatience
 	}
 }
 

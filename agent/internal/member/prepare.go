@@ -115,15 +115,20 @@ func (m *Member) findObstacles(ctx context.Context, v *View) {
 	}
 	switch {
 	case m.Unsure != nil:
-		f.CannotInstall = decide.Obstacle{Reason: "no new member is made while this machine's role is unknown: " + m.Unsure.Error(), Next: "make the metadata readable"}
+		f.CannotInstall = decide.Obstacle{Reason: "no new member is made while this machine's role is unknown: " + m.Unsure.Error(), Next: "make the metadata readable from this machine; the agent keeps trying, and so does 'etcdboot plan'"}
+	case v.tombstonesErr != nil:
+		f.CannotInstall = decide.Obstacle{Reason: "the cluster has quorum, but cannot say whether this member left on purpose: " + v.tombstonesErr.Error(), Next: "run 'etcdboot status'; the agent keeps asking"}
 	case m.ConfigErr != nil:
-		f.CannotInstall = decide.Obstacle{Reason: "no new member is made while the configuration is bad: " + m.ConfigErr.Error(), Next: "run 'etcdboot validate'", Permanent: true}
+		f.CannotInstall = decide.Obstacle{Reason: "no new member is made while the configuration is bad: " + m.ConfigErr.Error(), Next: "run 'etcdboot validate' and correct what it lists; the agent goes on once the file is saved", Permanent: true}
 	case v.Space.Total > 0 && v.Space.Free < need:
 		f.CannotInstall = m.noRoom(v, "a new member needs "+text.Bytes(need))
 	default:
 		f.CannotInstall = m.programs.installObstacle(ctx, m, v)
 	}
 }
+
+// provideCA must not tempt anyone to give one member of a cluster a CA of its own.
+const provideCA = "copy the CA that 'pki' names from another member; only for a new cluster, 'etcdboot pki init' makes one, which every member needs"
 
 func (m *Member) startObstacle(v *View) decide.Obstacle {
 	f := v.Facts
@@ -132,10 +137,10 @@ func (m *Member) startObstacle(v *View) decide.Obstacle {
 			if m.certErr != nil {
 				err = m.certErr
 			}
-			return decide.Obstacle{Reason: "there are no usable certificates: " + err.Error(), Next: "provide the CA that 'pki' names; 'etcdboot pki init' makes one"}
+			return decide.Obstacle{Reason: "there are no usable certificates: " + err.Error(), Next: provideCA}
 		}
 	} else if _, err := m.PKI.PeerTLS(); err != nil {
-		return decide.Obstacle{Reason: "there are no usable certificates: " + err.Error(), Next: "provide the CA that 'pki' names; 'etcdboot pki init' makes one"}
+		return decide.Obstacle{Reason: "there are no usable certificates: " + err.Error(), Next: provideCA}
 	}
 	if o := v.choice.obstacle; o.Exists() {
 		return o

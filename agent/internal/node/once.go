@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/network"
 	"github.com/etcdboot/etcdboot/agent/internal/peers"
 )
@@ -37,6 +38,10 @@ func (a *Agent) finished(ctx context.Context) (bool, error) {
 		case peers.Idle:
 			idle++
 		case peers.Refused:
+			if s.Rule == decide.RuleRequest {
+				// Only an old request was turned down.
+				return false, nil
+			}
 			refusals = append(refusals, fmt.Errorf("cluster %s: refuse: %s; %s", m.Cluster, s.Reason, s.Next))
 		default:
 			return false, nil

@@ -152,6 +152,8 @@ type Damage struct {
 	Reason string `json:"reason"`
 	// Readable data may still be the source of a recovery.
 	Readable bool `json:"readable,omitempty"`
+	// Baked data lies on a root disk that another machine wrote.
+	Baked bool `json:"baked,omitempty"`
 }
 
 // Machine is the record on the root disk. It outlives the loss of the volume.

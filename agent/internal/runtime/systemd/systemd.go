@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path"
+	"strings"
 	"sync"
 	"time"
 
@@ -174,23 +175,33 @@ func (r *unitRuntime) State(ctx context.Context) (runtime.State, error) {
 		r.state.Exits += exits - r.counted
 		r.counted = exits
 		r.state.LastOutput = r.lastOutput(ctx)
+		// systemd forgets how a process ended as soon as it starts the next, so its journal is asked.
+		said := r.journal(ctx, "UNIT="+r.manager.unit, "--lines", "8")
+		r.state.Killed = !strings.Contains(said, "Main process exited") || strings.Contains(said, "/KILL")
 	}
 	return r.state, nil
 }
 
 // lastOutput asks journalctl, since the journal's library needs cgo. It returns "" where that fails.
 func (r *unitRuntime) lastOutput(ctx context.Context) string {
+	if output := r.journal(ctx, "--unit", r.manager.unit, "--lines", "40"); output != "" {
+		return program.Complaint(output)
+	}
+	return ""
+}
+
+func (r *unitRuntime) journal(ctx context.Context, args ...string) string {
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
 	defer cancel()
-	args := []string{"--unit", r.manager.unit, "--lines", "40", "--output", "cat", "--all", "--quiet", "--no-pager"}
+	args = append(args, "--output", "cat", "--all", "--quiet", "--no-pager")
 	if !r.Root.IsHost() {
 		args = append(args, "--root", string(r.Root))
 	}
 	output, err := exec.CommandContext(ctx, "journalctl", args...).Output()
-	if err != nil || len(output) == 0 {
+	if err != nil {
 		return ""
 	}
-	return program.Complaint(string(output))
+	return string(output)
 }
 
 func (r *unitRuntime) Changed() <-chan struct{} { return r.manager.changed }
