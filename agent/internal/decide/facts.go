@@ -54,6 +54,8 @@ type Report struct {
 
 // Position is the last entry of a WAL.
 type Position struct {
+	// Known tells a WAL that was read and is empty from one that was not read.
+	Known bool   `json:"known,omitempty"`
 	Term  uint64 `json:"term"`
 	Index uint64 `json:"index"`
 	// Reconfiguring means that the WAL ends in a change of voters whose fate is unknown,

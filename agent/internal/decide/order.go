@@ -93,7 +93,7 @@ func awaitSeed(f Facts, o record.Order, why string) Plan {
 			pending = append(pending, seat.Name+" no longer has the disk that the order names")
 		case r.Record.Order.Token != o.Token || r.Running:
 			pending = append(pending, seat.Name+" has yet to stop etcd")
-		case r.holdsData() && r.Position.Index == 0 && o.Source == (record.Source{}):
+		case r.readable() && !r.Position.Known && o.Source == (record.Source{}):
 			// All must rank the survivors alike, or two of them would each build a seed.
 			pending = append(pending, seat.Name+" has yet to read where its WAL ends")
 		default:

@@ -76,8 +76,10 @@ func Assess(f Facts, lost []string) Assessment {
 func (r Report) holdsData() bool {
 	me, listed := find(r.Record.Members, func(m record.Member) bool { return m.ID == r.Record.Launch.MemberID })
 	learner := listed && me.Learner && !slices.Contains(r.Position.Voters, me.ID)
-	return (r.Disk == Intact || (r.Disk == Lost && r.Damage.Readable)) && !learner
+	return r.readable() && !learner
 }
+
+func (r Report) readable() bool { return r.Disk == Intact || (r.Disk == Lost && r.Damage.Readable) }
 
 // byKnowledge orders reports by how late a state of the cluster they know.
 func byKnowledge(a, b Report) int { return cmp.Or(compareKnowledge(a, b), cmp.Compare(b.Name, a.Name)) }

@@ -62,6 +62,8 @@ func TestFollowingAnOrder(t *testing.T) {
 		{"a promise holds alone", among(founder("a", at(9)), silent("b"), silent("c")), "wait recovering:", "b is silent"},
 		{"all must promise", among(founder("a", at(9)), founder("b", at(9)), founder("c")), "wait recovering:", "c has yet to stop"},
 		{"an unknown position is not the lowest", among(founder("a", at(8)), founder("b", at(0)), founder("c", at(7))), "wait recovering:", "b has yet to read"},
+		{"nor is that of a learner, which may have been promoted", among(founder("a", at(8)), founder("b", recordedAsLearner, promised(all, 0)), founder("c", at(7))),
+			"wait recovering:", "b has yet to read"},
 		{"the latest WAL builds", among(founder("b", at(9)), founder("a", at(8)), founder("c", at(7))), builds, "this member's data"},
 		{"the others wait for it", among(founder("a", at(8)), founder("b", at(9)), founder("c", at(7))), "recover recovering:", "b is building"},
 		{"and then join it", among(founder("a", at(8)), founder("b", seed), silent("c")).and(quorumIn(recoveredID, "b")),

@@ -100,7 +100,7 @@ func seesDead(id record.ID) trait { return func(r *Report) { r.Dead = []record.I
 func promised(o record.Order, index uint64, voters ...string) trait {
 	return func(r *Report) {
 		stopped(r)
-		r.Record.Order, r.Position = o, Position{Term: 2, Index: index}
+		r.Record.Order, r.Position = o, Position{Known: index > 0, Term: 2, Index: index}
 		for _, name := range voters {
 			r.Position.Voters = append(r.Position.Voters, charter.MemberID(name))
 		}

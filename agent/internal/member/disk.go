@@ -40,7 +40,7 @@ func (v *View) adoptDisk() {
 	f.Unrecorded, f.Staged = d.Unrecorded, d.Staged
 	f.Self.Running = v.Process.Active && !f.External
 	if d.Record.Order.Exists() && !f.Self.Running && d.depth == datadir.Whole {
-		f.Self.Position = decide.Position{Term: d.wal.Term, Index: d.wal.Index, Voters: d.wal.Voters, Reconfiguring: d.wal.Reconfiguring}
+		f.Self.Position = decide.Position{Known: true, Term: d.wal.Term, Index: d.wal.Index, Voters: d.wal.Voters, Reconfiguring: d.wal.Reconfiguring}
 	}
 }
 

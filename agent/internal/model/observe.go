@@ -288,7 +288,7 @@ func (c *checker) report(v view, i int) (decide.Report, decide.Disk) {
 		r.Seats = append(r.Seats, record.Seat{Name: name(j), PeerURL: peerURL(j, v.addresses[j])})
 	}
 	if a.voters != 0 {
-		r.Position = decide.Position{Term: 1, Index: unfilled + 1 - uint64(a.behind), Voters: voterIDs(c.lists.get(a.voters))}
+		r.Position = decide.Position{Known: true, Term: 1, Index: unfilled + 1 - uint64(a.behind), Voters: voterIDs(c.lists.get(a.voters))}
 	}
 	for _, m := range c.lists.get(a.dead) {
 		r.Dead = append(r.Dead, m.ID)
