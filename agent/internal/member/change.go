@@ -189,7 +189,7 @@ func (p *programs) checkMinor(ctx context.Context, m *Member, v *View, to etcd.V
 		return false, upgrade.Verdict{State: upgrade.Checking, Reason: err.Error()}
 	}
 	if verdict = c.Allows(from, to); verdict.Stops() || to.Minor < from.Minor {
-		return c.NeedsDowngrade(to), verdict
+		return c.NeedsDowngrade(to), v.unlessPausing(verdict)
 	}
 
 	dataDir, voters := m.root.Path(m.Cluster.DataDir), m.Etcd.Voters(q.ClusterID, v.Probes)

@@ -134,7 +134,7 @@ func (p *programs) pick(ctx context.Context, m *Member, v *View) (upgrade.Etcd, 
 }
 
 func badEtcd(err error) decide.Obstacle {
-	return decide.Obstacle{Reason: err.Error(), Next: "correct 'etcd' in the configuration", Permanent: true}
+	return decide.Obstacle{Reason: err.Error(), Next: "correct 'etcd' in the configuration, or put the binary that it names in place; 'etcdboot plan' checks again", Permanent: true}
 }
 
 func checkPin(e upgrade.Etcd, pin string) error {
@@ -197,8 +197,10 @@ func (p *programs) asConfigured(m *Member) upgrade.Etcd {
 		e.BuiltIn, e.Version = true, etcd.BuiltInVersion()
 	default:
 		e.Binary, e.Stamp = c.Binary, p.shelf.Stamp(c.Binary)
-		if e.Binary == working.Binary && e.Stamp == working.Stamp {
-			e.Version, e.Digest = working.Version, working.Digest
+		for _, known := range []upgrade.Etcd{p.rec.Started.Etcd, working} {
+			if e.Binary == known.Binary && e.Stamp == known.Stamp {
+				e.Version, e.Digest = known.Version, known.Digest
+			}
 		}
 	}
 	return e

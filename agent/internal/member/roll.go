@@ -121,12 +121,9 @@ func (r *rollMemory) hindrance(v *View) upgrade.Verdict {
 		}
 	}
 	if err := canPause(q, v.memberID()); err != nil {
-		for _, peer := range v.peerTurns() {
-			if peer.Busy != "" {
-				return upgrade.Verdict{State: upgrade.Queued, Reason: peer.name + " is " + string(peer.Busy)}
-			}
-		}
-		return upgrade.Verdict{State: upgrade.Waiting, Reason: "stopping this member would cost the quorum: " + err.Error(), Next: "run 'etcdboot status', and repair or replace what is down"}
+		return v.unlessPausing(upgrade.Verdict{
+			State: upgrade.Waiting, Reason: "stopping this member would cost the quorum: " + err.Error(), Next: "run 'etcdboot status', and repair or replace what is down",
+		})
 	}
 	if r.lastKey == v.choice.key && v.choice.next.to.Same(v.choice.etcd) && time.Since(r.lastRestart) < repeatDelay {
 		return upgrade.Verdict{State: upgrade.Waiting, Reason: v.choice.next.why + ", right after a restart", Next: "find what else changes etcd's files; overrides belong in /etc/etcdboot/config.d"}

@@ -31,6 +31,16 @@ func (v View) peerTurns() (turns []peerTurn) {
 	return turns
 }
 
+// unlessPausing turns a wait for a member that is away on purpose into a place in the queue.
+func (v View) unlessPausing(verdict upgrade.Verdict) upgrade.Verdict {
+	for _, peer := range v.peerTurns() {
+		if peer.Busy != "" && verdict.State == upgrade.Waiting {
+			return upgrade.Verdict{State: upgrade.Queued, Reason: peer.name + " has its turn"}
+		}
+	}
+	return verdict
+}
+
 func (v View) leads() bool {
 	me, answers := v.Probe(v.memberID())
 	return answers && me.Leader == me.MemberID

@@ -32,8 +32,11 @@ type Database struct {
 	Size, InUse, Quota int64
 }
 
-// hasRoom reports whether a size is far enough below the quota for writes to go on a while.
-func (d Database) hasRoom(size int64) bool { return d.Quota < 0 || size <= d.Quota/10*9 }
+// hasRoom reports whether the database is far enough below its quota for writes to go on a while.
+func (d Database) hasRoom() bool { return d.Quota < 0 || d.Size <= d.Quota/10*9 }
+
+// couldHaveRoom reports whether a defragmentation would surely make room. It leaves somewhat more than is in use.
+func (d Database) couldHaveRoom() bool { return d.InUse <= d.Quota/10*8 }
 
 // DefragPays reports whether a defragmentation is worth the member's pause.
 func (d Database) DefragPays(noSpace bool) bool {
@@ -45,7 +48,7 @@ func (d Database) DefragPays(noSpace bool) bool {
 		return true
 	case d.Quota < 0:
 		return false
-	case noSpace && !d.hasRoom(d.Size) && d.hasRoom(d.InUse):
+	case noSpace && !d.hasRoom() && d.couldHaveRoom():
 		return true
 	}
 	return d.Size > d.Quota/10*8 && gain >= d.Quota/4
@@ -88,13 +91,13 @@ func Judge(a Alarm, members []record.Member, databases []Database) string {
 func lackOfRoom(databases []Database) string {
 	const alarm = "etcd has raised a NOSPACE alarm, and takes no writes: "
 	for _, d := range databases {
-		if !d.hasRoom(d.InUse) {
+		if !d.hasRoom() && !d.couldHaveRoom() {
 			return fmt.Sprintf(alarm+"the data of %s fills its quota of %s; delete keys and run 'etcdctl compact', or raise etcd.flags.quota-backend-bytes; the agents then defragment and clear the alarm",
 				d.Member, text.Bytes(d.Quota))
 		}
 	}
 	for _, d := range databases {
-		if !d.hasRoom(d.Size) {
+		if !d.hasRoom() {
 			return alarm + d.Member + " has yet to be defragmented, which its agent does; without one, run 'etcdctl defrag' on it"
 		}
 	}
