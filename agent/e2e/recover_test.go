@@ -43,7 +43,7 @@ func expectRecovered(t *testing.T, c *lab.Cluster, before lab.Membership) lab.Me
 func expectStartedOnlyAfter(t *testing.T, n *lab.Node, text string) {
 	t.Helper()
 	log := n.Log()
-	log = log[strings.LastIndex(log, " start\n"):]
+	log = log[strings.LastIndex(log, "LAB "):]
 	if before, _, started := strings.Cut(log, `"start etcd"`); !started || !strings.Contains(before, text) {
 		t.Errorf("%s did not log %q and then start etcd:\n%s", n.Name, text, log)
 	}
