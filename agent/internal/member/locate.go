@@ -64,9 +64,9 @@ func (m *Member) locate(ctx context.Context, v *View) *decide.Plan {
 	switch {
 	case m.Unsure != nil && !v.disk.hasRun():
 		return &decide.Plan{Action: decide.Wait, Rule: RuleIdentity, Reason: "this machine's role is unknown: " + m.Unsure.Error(),
-			Next: "make the metadata readable, or set 'platform: none'"}
+			Next: "make the metadata readable from this machine, or set 'platform: none' in the configuration to do without it; the agent keeps trying"}
 	case nameErr != nil && v.disk.State == decide.Unavailable && expected:
-		return &decide.Plan{Action: decide.Wait, Rule: decide.RuleNoDisk, Reason: v.disk.Damage.Reason, Next: "attach or repair the data volume"}
+		return &decide.Plan{Action: decide.Wait, Rule: decide.RuleNoDisk, Reason: v.disk.Damage.Reason, Next: "attach or repair the data volume ('lsblk -f' shows what is attached); the agent goes on by itself once it can read it"}
 	case nameErr != nil:
 		return unnamed(v, nameErr, expected || v.disk.hasRun())
 	}
@@ -90,7 +90,7 @@ func (m *Member) locate(ctx context.Context, v *View) *decide.Plan {
 }
 
 func unnamed(v *View, err error, expected bool) *decide.Plan {
-	plan := &decide.Plan{Action: decide.Wait, Rule: RuleIdentity, Reason: err.Error(), Next: "run 'etcdboot plan --member NAME' to see what a name would do"}
+	plan := &decide.Plan{Action: decide.Wait, Rule: RuleIdentity, Reason: err.Error(), Next: "if this machine should be a member, correct its entry in 'members', its tag or --member; 'etcdboot plan --member NAME' shows what a name would do"}
 	if errors.Is(err, settings.ErrNotMember) {
 		v.Idle = !expected
 	} else {

@@ -43,7 +43,7 @@ func find(ctx context.Context, root hostfs.Root, v config.Volume, table mounts) 
 	case v.Device != "":
 		return findByPath(root, v.Device, seen)
 	}
-	return device{}, fmt.Errorf("%w: no volume with the configured tags is attached yet", ErrNotFound)
+	return device{}, fmt.Errorf("%w: no volume with the configured tags is attached yet; check that one exists in this zone, and that no other instance holds it", ErrNotFound)
 }
 
 // only returns the one device that matches.
