@@ -95,7 +95,7 @@ func readHistory(ctx context.Context, g *globals, m *member.Member) (all []decis
 func renderHistory(all []decision, paint text.Painter) string {
 	var s sheet
 	for _, d := range all {
-		fmt.Fprintf(&s, "%s %s/%s: %s (rule %s)\n", d.Time.Format(time.RFC3339), d.Cluster, text.Plain(d.Member),
+		fmt.Fprintf(&s.Builder, "%s %s/%s: %s (rule %s)\n", d.Time.Format(time.RFC3339), d.Cluster, text.Plain(d.Member),
 			paint.Paint(actionColour(d.Action), text.Plain(string(d.Action))), text.Plain(string(d.Rule)))
 		s.field("Reason:", d.Reason)
 		s.field("Steps:", strings.Join(d.Steps, "; "))

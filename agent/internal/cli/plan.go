@@ -95,6 +95,10 @@ func planOf(root hostfs.Root, v member.View) clusterPlan {
 	p := clusterPlan{Name: v.Cluster.Name, Member: v.Facts.Self.Name, Plan: v.Plan, Change: v.Change}
 	if own, ok := v.Messages[p.Member]; ok {
 		p.Agent = &agentTrouble{own.Status.Failure, own.Status.Warnings}
+		// An intact member has nothing to do about a missing quorum, but its operator has.
+		if p.Next == "" && own.Status.Rule == p.Rule {
+			p.Next = own.Status.Next
+		}
 	}
 	if v.Spec.Name == "" {
 		return p

@@ -32,7 +32,7 @@ func (out planOutput) render(paint text.Painter) string {
 
 func (p clusterPlan) render(paint text.Painter) string {
 	var s sheet
-	fmt.Fprintf(&s, "Cluster %s, member %s: %s\n", p.Name, cmp.Or(text.Plain(p.Member), "unknown"), paint.Paint(actionColour(p.Action), string(p.Action)))
+	fmt.Fprintf(&s.Builder, "Cluster %s, member %s: %s\n", p.Name, cmp.Or(text.Plain(p.Member), "unknown"), paint.Paint(actionColour(p.Action), string(p.Action)))
 	s.field("Rule:", string(p.Rule))
 	s.field("Reason:", p.Reason)
 	s.field("Next:", p.Next)
@@ -96,7 +96,7 @@ func (s *sheet) facts(f decide.Facts, agentRuns bool) {
 	}
 	switch f.Store.Trace {
 	case decide.Yes:
-		s.field("Backups:", fmt.Sprintf("%s (snapshots: %d)", f.Store.Detail, f.Store.Snapshots))
+		s.field("Backups:", f.Store.Detail)
 	case decide.No:
 		s.field("Backups:", "none")
 	default:

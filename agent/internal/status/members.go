@@ -7,8 +7,10 @@ import (
 	"strings"
 
 	"github.com/etcdboot/etcdboot/agent/internal/cluster"
+	"github.com/etcdboot/etcdboot/agent/internal/config"
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/record"
+	"github.com/etcdboot/etcdboot/agent/internal/text"
 )
 
 // members returns the listed members, or without quorum the last known ones, and then those only configured.
@@ -101,8 +103,14 @@ func (l Look) addAgent(m *Member) {
 	}
 }
 
-// label is the member's name, or its peer URL until it has one.
-func (m Member) label() string { return cmp.Or(m.Name, m.PeerURL) }
+// label is the member's name, or its peer URL until it has one. etcd takes any name, so
+// an odd one is quoted, and cannot pass for a sentence or add to a suggested command.
+func (m Member) label() string {
+	if config.ValidMemberName(m.Name) {
+		return m.Name
+	}
+	return text.ShellWord(cmp.Or(m.Name, m.PeerURL))
+}
 
 func hostOf(rawURL string) string {
 	u, err := url.Parse(rawURL)

@@ -70,7 +70,7 @@ func (l Look) memberProblem(m Member) (Problem, bool) {
 	case m.Agent == nil:
 		next = "on its machine, run 'systemctl start etcdboot' and 'etcdboot plan'; a new machine replaces it by itself"
 		if m.Name != "" {
-			next += "; to do without it, run 'etcdboot leave " + m.Name + "'"
+			next += "; to do without it, run 'etcdboot leave " + name + "'"
 		}
 	case m.Agent.Phase == peers.Voting:
 		next = "its own agent finds it well, so check the network and the certificates between it and this node"
@@ -80,6 +80,8 @@ func (l Look) memberProblem(m Member) (Problem, bool) {
 		return Problem{}, false
 	case m.Role == Absent:
 		return Problem{name + " is configured, and the cluster does not list it", next}, true
+	case !m.Healthy && l.Messages[m.Name].Turn.Busy != "":
+		return Problem{fmt.Sprintf("%s is %s%s", name, l.Messages[m.Name].Turn.Busy, tolerance(q)), "wait: its agent does this on purpose, and brings it back"}, true
 	case !m.Reachable:
 		return Problem{fmt.Sprintf("the etcd of %s does not answer%s", name, tolerance(q)), next}, true
 	case m.Role == Learner:
@@ -107,9 +109,9 @@ func tolerance(q decide.Quorum) string {
 
 func alarmProblem(alarm string) Problem {
 	if alarm == "NOSPACE" {
-		return Problem{"alarm NOSPACE: the database has reached its quota, and takes no writes", "compact, defragment and disarm, as \"Full disk\" in docs/runbooks.md shows"}
+		return Problem{"alarm NOSPACE: the database has reached its quota, and takes no writes", "delete keys and run 'etcdboot etcdctl compact REVISION', or raise quota-backend-bytes; the agents then defragment and clear the alarm"}
 	}
-	return Problem{"alarm " + alarm, "'etcdboot etcdctl alarm list' names the member; run 'etcdboot reclone' there, then 'etcdboot etcdctl alarm disarm'"}
+	return Problem{"alarm " + alarm, "'etcdboot etcdctl alarm list' names the member; run 'etcdboot reclone' there, and the agents clear the alarm"}
 }
 
 // ownProblem is about this machine, which the member of its name may not be running on.

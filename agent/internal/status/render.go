@@ -50,7 +50,7 @@ func (c Cluster) Render(now time.Time, paint text.Painter) string {
 		if heading == "" {
 			continue
 		}
-		b.WriteString("\n" + text.Paragraph("", heading))
+		b.WriteString("\n" + text.Paragraph("Member ", heading))
 		if details {
 			note("", "  Reason:", m.Agent.Reason)
 			note("", "  Next:", m.Agent.Next)
@@ -74,11 +74,13 @@ func (m Member) heading(now time.Time, self bool) (heading string, withReason bo
 	case a == nil && m.Role == Left:
 		return m.label() + " has left; take it out of 'members'", false
 	case a == nil && self:
-		return m.label() + " (this node): no agent answers; start it with 'systemctl start etcdboot'", false
+		return m.label() + ": no agent answers here; start it with 'systemctl start etcdboot'", false
 	case a == nil:
 		return fmt.Sprintf("%s: no agent answers at %s (%s)", m.label(), hostOf(m.PeerURL), m.Silence), false
 	case a.Phase == "":
 		return m.label() + ": its agent is starting", false
+	case a.Phase == peers.Prepared:
+		return fmt.Sprintf("%s: waiting for its peers for %s (%s, rule %s)", m.label(), text.Age(now.Sub(a.Since)), a.Action, a.Rule), true
 	case a.Phase != peers.Voting || a.Next != "" || a.Change.Exists():
 		return fmt.Sprintf("%s: %s for %s (%s, rule %s)", m.label(), a.Phase, text.Age(now.Sub(a.Since)), a.Action, a.Rule), true
 	case a.Failure != "" || len(a.Warnings) > 0:

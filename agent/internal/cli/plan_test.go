@@ -1,0 +1,55 @@
+package cli
+
+import (
+	"os"
+	"strings"
+	"testing"
+	"unicode"
+
+	"github.com/etcdboot/etcdboot/agent/internal/decide"
+	"github.com/etcdboot/etcdboot/agent/internal/history"
+	"github.com/etcdboot/etcdboot/agent/internal/hostfs"
+	"github.com/etcdboot/etcdboot/agent/internal/record"
+)
+
+func TestFilesAreDiffedAgainstTheDisk(t *testing.T) {
+	root := hostfs.Root(t.TempDir())
+	if err := os.WriteFile(root.Path("/env"), []byte("A=1\nB=2\n"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	for _, c := range []struct{ path, data, want string }{
+		{"/env", "A=1\nB=2\n", "  /env: up to date\n"},
+		{"/env", "A=1\nB=3\n", "--- /env\n+++ /env\n@@ -1,2 +1,2 @@\n A=1\n-B=2\n+B=3\n"},
+		{"/new", "A=1\n", "--- /dev/null\n+++ /new\n@@ -0,0 +1 @@\n+A=1\n"},
+		{"/", "A=1\n", "directory"},
+	} {
+		var s sheet
+		if s.file(compareFile(root, c.path, []byte(c.data)), false); !strings.Contains(s.String(), c.want) {
+			t.Errorf("got\n%s\nwant\n%s", s.String(), c.want)
+		}
+	}
+}
+
+func TestOthersWordsStayTextInPlanAndHistory(t *testing.T) {
+	const hostile = "x\x1b[2J\x1b]0;title\a\u009b31m\u202e\r\x7f"
+	report := decide.Report{Disk: hostile, Damage: record.Damage{Reason: hostile}}
+	plan := planOutput{Clusters: []clusterPlan{{
+		Name: "main", Member: hostile,
+		Plan:  decide.Plan{Action: decide.Wait, Reason: hostile, Next: hostile, Steps: []decide.Step{{Text: hostile}}},
+		Agent: &agentTrouble{hostile, []string{hostile}}, Files: []plannedFile{{Path: "/f", Diff: "-" + hostile + "\n"}},
+		Facts: &decide.Facts{
+			Peers: []decide.Peer{{Name: hostile, Agent: &report}, {Silence: hostile}}, Store: decide.Store{Detail: hostile},
+			Quorums: []decide.Quorum{{Members: []decide.Member{{Member: record.Member{Name: hostile}}}}},
+		},
+	}}}
+	var asJSON strings.Builder
+	if err := printJSON(&asJSON, plan); err != nil {
+		t.Fatal(err)
+	}
+	past := []decision{{"main", history.Entry{Member: hostile, Action: hostile, Rule: hostile, Reason: hostile, Steps: []string{hostile}, Failure: hostile}}}
+	for _, out := range []string{plan.render(false), asJSON.String(), renderHistory(past, false)} {
+		if !strings.Contains(out, "[2J") || strings.ContainsFunc(out, func(r rune) bool { return r != '\n' && !unicode.IsPrint(r) }) {
+			t.Errorf("got %q", out)
+		}
+	}
+}
