@@ -39,7 +39,7 @@ func (r release) stage(dir string) (payload, error) {
 	if _, err := output(r.agent, "install", "--root", dir, "--binary", r.binary, "--no-enable"); err != nil {
 		return payload{}, err
 	}
-	if _, err := output(r.agent, "man", manual); err != nil && !strings.Contains(err.Error(), "unknown command") {
+	if _, err := output(r.agent, "man", manual); err != nil {
 		return payload{}, err
 	}
 	for shell, path := range completions {
