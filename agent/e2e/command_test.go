@@ -130,7 +130,7 @@ func TestEveryPortDemandsAClientCertificateAndKeysStayPrivate(t *testing.T) {
 			t.Fatal(err)
 		}
 		_ = conn.SetDeadline(time.Now().Add(lab.Patience))
-		client := tls.Client(conn, &tls.Config{ServerName: "main", InsecureSkipVerify: true})
+		client := tls.Client(conn, &tls.Config{ServerName: "main.etcdboot", InsecureSkipVerify: true})
 		if _, err := client.Read(make([]byte, 1)); err == nil || !strings.Contains(err.Error(), "certificate required") {
 			t.Errorf("%s answered a client without a certificate with: %v", address, err)
 		}

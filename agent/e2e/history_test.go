@@ -70,7 +70,7 @@ func (h *history) start(c *lab.Cluster) {
 		clients.Go(func() {
 			for ctx.Err() == nil {
 				h.operate(ctx, id, client)
-				time.Sleep(20 * time.Millisecond)
+				time.Sleep(50 * time.Millisecond)
 			}
 		})
 	}

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"time"
 )
@@ -41,26 +40,28 @@ func (n *Node) WaitLog(text string) {
 
 // dump shows the end of the agent's log, of etcd's, and the present plan.
 func (n *Node) dump() {
-	const agentLines, etcdLines, width = 40, 4, 500
-	var agent, etcd []string
-	log := n.Log()
+	const agentLines, etcdLines = 30, 3
+	lines := lastLines(n.Log(), agentLines)
 	etcdLogs, _ := filepath.Glob(n.Path("/var/log/etcdboot/etcd-*.log"))
 	for _, path := range etcdLogs {
 		data, _ := os.ReadFile(path)
-		log += string(data)
+		lines = append(lines, lastLines(string(data), etcdLines)...)
 	}
-	for line := range strings.Lines(log) {
-		line = strings.TrimSpace(line[:min(len(line), width)])
-		if !strings.HasPrefix(line, `{"level"`) {
-			agent = append(agent, line)
-		} else if !strings.HasPrefix(line, `{"level":"info"`) {
-			etcd = append(etcd, line)
-		}
-	}
-	lines := slices.Concat(agent[max(0, len(agent)-agentLines):], etcd[max(0, len(etcd)-etcdLines):])
 	if n.Running() {
 		plans, err := n.Plans()
 		lines = append(lines, fmt.Sprintf("plan: %+v, error: %v", plans, err))
 	}
 	n.cluster.t.Logf("node %s at %s (LAB_KEEP=1 keeps the whole log):\n%s", n.Name, n.Address, strings.Join(lines, "\n"))
+}
+
+// lastLines leaves out etcd's chatter.
+func lastLines(log string, count int) []string {
+	const width = 500
+	var lines []string
+	for line := range strings.Lines(log) {
+		if !strings.HasPrefix(line, `{"level":"info"`) {
+			lines = append(lines, strings.TrimSpace(line[:min(len(line), width)]))
+		}
+	}
+	return lines[max(0, len(lines)-count):]
 }
