@@ -106,3 +106,19 @@ func (c *Client) Defragment(ctx context.Context, address string) error {
 	_, err = pb.NewMaintenanceClient(conn).Defragment(ctx, &pb.DefragmentRequest{})
 	return plain(err)
 }
+
+// Recount has a member bring its size in use up to date. etcd counts the pages that a compaction has freed
+// only two commits later, and commits nothing under a NOSPACE alarm, except to begin a snapshot.
+func (c *Client) Recount(ctx context.Context, address string) error {
+	conn, err := c.conn(address)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, changeTimeout)
+	defer cancel()
+	stream, err := pb.NewMaintenanceClient(conn).Snapshot(ctx, &pb.SnapshotRequest{})
+	if err == nil {
+		_, err = stream.Recv()
+	}
+	return plain(err)
+}

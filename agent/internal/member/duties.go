@@ -29,7 +29,10 @@ func (m *Member) runDuties(ctx context.Context, views <-chan View) {
 		case v := <-views:
 			upkeep.tendAlarms(ctx, m, v)
 			upkeep.defragment(ctx, m, v, views)
-			m.warnErr("backup", backups.run(ctx, m, v))
+			// A snapshot of corrupt data would pass every check, and push the good ones out of the store.
+			if !upkeep.corrupt {
+				m.warnErr("backup", backups.run(ctx, m, v))
+			}
 		}
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/etcdboot/etcdboot/agent/internal/config"
 	"github.com/etcdboot/etcdboot/agent/internal/crashpoint"
@@ -104,6 +105,9 @@ func (p *programs) pick(ctx context.Context, m *Member, v *View) (upgrade.Etcd, 
 	if p.rec.Member == v.memberID() && fits(working) {
 		return working, decide.Obstacle{}
 	}
+	if f := p.rec.Failure; f != nil && minor.Minor > working.Version.Minor && fits(f.Etcd) {
+		return f.Etcd, decide.Obstacle{}
+	}
 	var started upgrade.Etcd
 	if p.rec.Started.Member == v.memberID() {
 		started = p.rec.Started.Etcd
@@ -162,6 +166,10 @@ func (p *programs) dataMinor(ctx context.Context, m *Member, v *View) (etcd.Vers
 		return known, err
 	}
 	known = later(known, stored)
+	// Only the WAL may know that a trial raised the version, and then the old etcd says so as it exits.
+	if f := p.rec.Failure; f != nil && v.Process.Exits > m.health.exitsWhenWell && strings.Contains(v.Process.LastOutput, "downgrade") {
+		known = later(known, f.Etcd.Version)
+	}
 	if q, ok := v.Quorum(); ok && (known.IsZero() || p.rec.Failure != nil) {
 		if c, err := m.versions(ctx, v, q); err == nil {
 			known = later(known, c.Version)

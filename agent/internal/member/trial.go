@@ -155,6 +155,10 @@ func (p *programs) keep(ctx context.Context, m *Member, v *View) (busy bool) {
 		return false
 	}
 	err := p.save(m, func(r *upgrade.Record) {
+		if r.Working.Version.Minor != e.Version.Minor {
+			// There was no way back, and the etcd that had failed has come up after all.
+			r.Failure = nil
+		}
 		if r.Member, r.Working = v.memberID(), kept.etcd; r.Started.Member != r.Member {
 			// It was running when the agent came.
 			r.Started = v.run(r.Member)

@@ -25,7 +25,7 @@ const (
 
 // upkeepDuty clears the alarms that may go, and defragments this member when that pays. It makes no call unless one is due.
 type upkeepDuty struct {
-	noSpace bool
+	noSpace, corrupt bool
 	// listed is when the alarms last were, and due since when a defragmentation has been.
 	listed, due, defragmented time.Time
 }
@@ -43,8 +43,9 @@ func (v View) database(id record.ID, name string) (upkeep.Database, bool) {
 }
 
 func (u *upkeepDuty) tendAlarms(ctx context.Context, m *Member, v View) {
-	if me, _ := v.Probe(v.memberID()); len(me.Errors) == 0 {
-		u.noSpace = false
+	me, _ := v.Probe(v.memberID())
+	if len(me.Errors) == 0 {
+		u.noSpace, u.corrupt = false, false
 		m.warn("alarms", "")
 		return
 	}
@@ -70,9 +71,10 @@ func (u *upkeepDuty) tendAlarms(ctx context.Context, m *Member, v View) {
 	// While members restart or are defragmented, their sizes and quotas are not known.
 	settled := !v.Change.UnderWay() && !slices.ContainsFunc(v.peerTurns(), func(t peerTurn) bool { return t.Busy != "" || t.Queued })
 	var warnings []string
-	u.noSpace = false
+	u.noSpace, u.corrupt = false, false
 	for _, alarm := range alarms {
 		u.noSpace = u.noSpace || alarm.Kind == upkeep.NoSpace
+		u.corrupt = u.corrupt || alarm.Kind == upkeep.Corrupt
 		why := upkeep.Judge(alarm, members, databases)
 		if why == "" && settled {
 			if err := voters.Disarm(ctx, alarm); err != nil {
@@ -83,6 +85,11 @@ func (u *upkeepDuty) tendAlarms(ctx context.Context, m *Member, v View) {
 		}
 		if why != "" {
 			warnings = append(warnings, why)
+		}
+	}
+	if own, _ := v.database(me.MemberID, ""); u.noSpace && own.LooksFull() {
+		if err := v.Etcd.Recount(ctx, me.Address); err != nil {
+			m.log.Debug("etcd did not recount its free pages", "error", err)
 		}
 	}
 	slices.Sort(warnings)

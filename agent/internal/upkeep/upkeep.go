@@ -38,6 +38,9 @@ func (d Database) hasRoom() bool { return d.Quota < 0 || d.Size <= d.Quota/10*9 
 // couldHaveRoom reports whether a defragmentation would surely make room. It leaves somewhat more than is in use.
 func (d Database) couldHaveRoom() bool { return d.InUse <= d.Quota/10*8 }
 
+// LooksFull reports whether only deleting data, or a larger quota, can make room.
+func (d Database) LooksFull() bool { return !d.hasRoom() && !d.couldHaveRoom() }
+
 // DefragPays reports whether a defragmentation is worth the member's pause.
 func (d Database) DefragPays(noSpace bool) bool {
 	gain := d.Size - d.InUse
@@ -91,7 +94,7 @@ func Judge(a Alarm, members []record.Member, databases []Database) string {
 func lackOfRoom(databases []Database) string {
 	const alarm = "etcd has raised a NOSPACE alarm, and takes no writes: "
 	for _, d := range databases {
-		if !d.hasRoom() && !d.couldHaveRoom() {
+		if d.LooksFull() {
 			return fmt.Sprintf(alarm+"the data of %s fills its quota of %s; delete keys and run 'etcdctl compact', or raise etcd.flags.quota-backend-bytes; the agents then defragment and clear the alarm",
 				d.Member, text.Bytes(d.Quota))
 		}
