@@ -16,7 +16,7 @@ import (
 	"github.com/etcdboot/etcdboot/agent/internal/text"
 )
 
-func newAdoptCommand(g *globals) *cobra.Command {
+func adoptCommand(g *globals) *cobra.Command {
 	var o adopt.Options
 	var revert bool
 	cmd := &cobra.Command{

@@ -2,10 +2,8 @@ package cli
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"sync"
 
 	"github.com/etcdboot/etcdboot/agent/internal/member"
@@ -54,11 +52,4 @@ func observe(ctx context.Context, members []*member.Member) []member.View {
 	}
 	wg.Wait()
 	return views
-}
-
-func jsonEncoder(w io.Writer) *json.Encoder {
-	encoder := json.NewEncoder(w)
-	encoder.SetIndent("", "  ")
-	encoder.SetEscapeHTML(false)
-	return encoder
 }

@@ -14,7 +14,7 @@ import (
 	"github.com/etcdboot/etcdboot/agent/internal/pki"
 )
 
-func newPKIInitCommand(g *globals) *cobra.Command {
+func pkiInitCommand(g *globals) *cobra.Command {
 	var dir string
 	cmd := &cobra.Command{
 		Use:   "init",

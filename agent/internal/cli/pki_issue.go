@@ -16,7 +16,7 @@ import (
 	"github.com/etcdboot/etcdboot/agent/internal/pki"
 )
 
-func newPKIIssueCommand(g *globals) *cobra.Command {
+func pkiIssueCommand(g *globals) *cobra.Command {
 	var request pki.Request
 	var caDir, out string
 	cmd := &cobra.Command{

@@ -11,7 +11,7 @@ import (
 	"github.com/etcdboot/etcdboot/agent/internal/settings"
 )
 
-func newPKIRenewCommand(g *globals) *cobra.Command {
+func pkiRenewCommand(g *globals) *cobra.Command {
 	return &cobra.Command{
 		Use:   "renew",
 		Short: "Reissue this node's certificates now",

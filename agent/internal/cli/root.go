@@ -9,7 +9,6 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
-	"slices"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -106,10 +105,13 @@ func newRootCommand(g *globals) *cobra.Command {
 	flags.StringVar(&g.cluster, "cluster", "", "act on the cluster with this `NAME` only")
 	flags.BoolVarP(&verbose, "verbose", "v", false, "log every step")
 
-	cmd.AddCommand(slices.Concat(
-		coreCommands(g), configCommands(g), pkiCommands(g), backupCommands(g), awsCommands(g),
-		adoptCommands(g), imageCommands(g), operateCommands(g),
-	)...)
+	cmd.AddCommand(
+		runCommand(g), planCommand(g), statusCommand(g), historyCommand(g), waitCommand(g), isNewCommand(g),
+		leaveCommand(g), recloneCommand(g), recoverCommand(g), quarantineCommand(g), snapshotCommand(g), pkiCommand(g),
+		adoptCommand(g), bundleCommand(g), signalCommand(g), etcdctlCommand(g), builtInEtcdCommand(),
+		validateCommand(g), schemaCommand(), ignitionCommand(g), cloudConfigCommand(g), installCommand(g), actionCommand(),
+		demoCommand(), versionCommand(), manCommand(),
+	)
 	finishHelp(cmd)
 	return cmd
 }

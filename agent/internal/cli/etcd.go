@@ -2,17 +2,9 @@ package cli
 
 import (
 	"errors"
-	"io"
-	"strings"
 
 	"github.com/spf13/cobra"
-
-	"github.com/etcdboot/etcdboot/agent/internal/text"
 )
-
-func operateCommands(g *globals) []*cobra.Command {
-	return []*cobra.Command{historyCommand(g), etcdctlCommand(g), builtInEtcdCommand(), manCommand()}
-}
 
 // builtInEtcdCommand is there for the help: main runs etcd before any flag is parsed.
 func builtInEtcdCommand() *cobra.Command {
@@ -27,18 +19,4 @@ runs it unless etcd.binary or etcd.image names another.`,
 			return usageError{errors.New("etcd takes none of etcdboot's flags; make it the first word, as in 'etcdboot etcd --version'")}
 		},
 	}
-}
-
-// explanation is a document that holds other machines' words.
-type explanation interface {
-	statusOutput | planOutput | historyOutput
-}
-
-func printJSON[T explanation](w io.Writer, document T) error {
-	var b strings.Builder
-	if err := jsonEncoder(&b).Encode(document); err != nil {
-		return err
-	}
-	_, err := io.WriteString(w, text.JSON(b.String()))
-	return err
 }

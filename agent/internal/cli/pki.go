@@ -11,12 +11,12 @@ import (
 	"github.com/etcdboot/etcdboot/agent/internal/settings"
 )
 
-func pkiCommands(g *globals) []*cobra.Command {
-	return []*cobra.Command{commandGroup("pki", "Make a CA, and issue or renew certificates",
+func pkiCommand(g *globals) *cobra.Command {
+	return commandGroup("pki", "Make a CA, and issue or renew certificates",
 		`  etcdboot pki init
   etcdboot pki issue admin
   etcdboot pki renew`,
-		newPKIInitCommand(g), newPKIIssueCommand(g), newPKIRenewCommand(g))}
+		pkiInitCommand(g), pkiIssueCommand(g), pkiRenewCommand(g))
 }
 
 // caInDirectory is the CA that `pki init --dir` makes.

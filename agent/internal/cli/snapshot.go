@@ -15,12 +15,12 @@ import (
 	"github.com/etcdboot/etcdboot/agent/internal/settings"
 )
 
-func backupCommands(g *globals) []*cobra.Command {
-	return []*cobra.Command{commandGroup("snapshot", "Save, list and verify snapshots",
+func snapshotCommand(g *globals) *cobra.Command {
+	return commandGroup("snapshot", "Save, list and verify snapshots",
 		`  etcdboot snapshot save
   etcdboot snapshot list
   etcdboot snapshot verify`,
-		snapshotSaveCommand(g), snapshotListCommand(g), snapshotVerifyCommand(g))}
+		snapshotSaveCommand(g), snapshotListCommand(g), snapshotVerifyCommand(g))
 }
 
 var errNoBackupStore = usageError{errors.New("no backup store is configured; set backup.store to file:///directory or s3://bucket/prefix")}
