@@ -16,10 +16,17 @@ func (a Assessment) order(f Facts, token record.Token, source record.Source, acc
 	for _, r := range a.present {
 		o.Seats = append(o.Seats, record.Seat{Name: r.Name, PeerURL: r.PeerURL, Disk: r.Record.Disk})
 		o.Sequence = max(o.Sequence, r.Record.Order.Sequence+1)
-		if r.holdsData() {
+		// Even a learner may be the seed, if its WAL turns out to hold its promotion.
+		if r.readable() {
 			o.Holders = append(o.Holders, r.Record.Disk)
 		}
+		if held := r.Record.Order; !f.spent(held) {
+			// One of these may have become the seed of the order that this one replaces.
+			o.Holders = append(o.Holders, held.Holders...)
+		}
 	}
+	slices.Sort(o.Holders)
+	o.Holders = slices.Compact(o.Holders)
 	for _, r := range f.reports() {
 		if r.Disk != Foreign {
 			o.Lineage = o.Lineage.Merge(successor(r.Record))
@@ -109,7 +116,7 @@ func awaitSeed(f Facts, o record.Order, why string) Plan {
 	if survivors := slices.DeleteFunc(present, func(r Report) bool { return !r.holdsData() }); len(survivors) > 0 && o.Source == (record.Source{}) {
 		seed, fromSurvivor = slices.MaxFunc(survivors, byKnowledge).Name, true
 	}
-	if !o.AcceptLoss && !(fromSurvivor && Assess(f, nil).Lossless) {
+	if !o.AcceptLoss && (!fromSurvivor || !Assess(f, nil).Lossless) {
 		return wait(RuleQuorumGone, why+" as lossless, but the stopped survivors cannot show that they hold every write",
 			"run 'etcdboot recover', which shows its source and asks first")
 	}

@@ -52,11 +52,6 @@ func TestFollowingAnOrder(t *testing.T) {
 	lossy.AcceptLoss = true
 	lostB := func(o record.Order) Report { return wiped("b", promised(o, 0)) }
 	reconfiguring := func(r *Report) { r.Position.Reconfiguring = true }
-	recordedAsLearner := func(r *Report) {
-		for i, m := range r.Record.Members {
-			r.Record.Members[i].Learner = m.Name == r.Name
-		}
-	}
 	check(t, []decision{
 		{"etcd stops before the promise", among(founder("b"), founder("a", at(9)), founder("c")), "recover recovering: stop-etcd save-record", "a has ordered"},
 		{"a promise holds alone", among(founder("a", at(9)), silent("b"), silent("c")), "wait recovering:", "b is silent"},
@@ -97,6 +92,27 @@ func TestALearnerKeepsTheLineageWhileTheSeedsAgentIsSilent(t *testing.T) {
 		if !plan.has(StageLearner) || plan.Steps[0].Record.Lineage.Generation != 1 {
 			t.Errorf("%s: %s, with %+v", name, summary(plan), plan.Steps)
 		}
+	}
+}
+
+func TestANewOrderRemembersADiskThatMayHaveBeenTheSeed(t *testing.T) {
+	first := orderAmong(founder("a"), founder("b"))
+	plan := Decide(among(founder("b", knowing("a", "b"), promised(first, 9, "a", "b")), wiped("a")).and(auto))
+	if !plan.has(SaveRecord) || !slices.Contains(plan.Steps[0].Record.Order.Holders, "disk-a") {
+		t.Errorf("%s, with %+v", summary(plan), plan.Steps)
+	}
+}
+
+func TestAnOrderCountsALearnerAsAPossibleSeed(t *testing.T) {
+	plan := Decide(among(founder("a", stopped), founder("b", recordedAsLearner), wiped("c")).and(recovering(record.Source{})))
+	if !plan.has(SaveRecord) || !slices.Contains(plan.Steps[0].Record.Order.Holders, "disk-b") {
+		t.Errorf("%s, with %+v", summary(plan), plan.Steps)
+	}
+}
+
+func recordedAsLearner(r *Report) {
+	for i, m := range r.Record.Members {
+		r.Record.Members[i].Learner = m.Name == r.Name
 	}
 }
 

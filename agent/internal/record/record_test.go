@@ -22,7 +22,7 @@ var (
 		Lineage:  Lineage{1, 1 << 40, []ID{0xc0}},
 		Members:  []Member{{0xa, "a", seats[0].PeerURL, false}, {0xb, "", seats[1].PeerURL, true}},
 
-		Condemned: Damage{"it is a copy", true},
+		Condemned: Damage{Reason: "it is a copy", Readable: true},
 		Order: Order{
 			Token: "beef", Sequence: 2, Lineage: Lineage{2, 1 << 40, []ID{0xc0, 0xc1}},
 			Seats: seats, Holders: []DiskID{"d15ca"}, Proposer: "a", Source: source, AcceptLoss: true,
