@@ -45,6 +45,11 @@ func installScript(c *lab.Cluster, hostPath, script string) {
 	}
 }
 
+// installTreacherousEtcd installs /opt/treacherous, which passes its trial run and dies on the real data.
+func installTreacherousEtcd(t *testing.T, c *lab.Cluster, version string) {
+	installScript(c, "/opt/treacherous", `case "$*" in --version|*/.trial-*) exec `+need.Etcd(t, version)+` "$@"; esac; echo 'panic: not on this data' >&2; exit 2`)
+}
+
 // agentSays returns what a node's agent tells its peers.
 func agentSays(c *lab.Cluster, n *lab.Node) (peers.Message, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"os"
@@ -215,7 +216,7 @@ func TestAMemberThatDoesNotComeBackIsRevertedAndTheRollStops(t *testing.T) {
 	t.Parallel()
 	c, before := upWithKeys(t, lab.Options{Members: 3, Loopback: true, Etcd: "3.5.36"})
 	waitKept(c)
-	installScript(c, "/opt/treacherous", `case "$*" in --version|*/.trial-*) exec `+need.Etcd(t, "3.6.17")+` "$@"; esac; echo 'panic: not on this data' >&2; exit 2`)
+	installTreacherousEtcd(t, c, "3.6.17")
 	load := c.StartLoad()
 	setEtcd(`binary: /opt/treacherous, version: "3.6"`, c.Nodes...)
 	var victim *lab.Node
@@ -225,7 +226,7 @@ func TestAMemberThatDoesNotComeBackIsRevertedAndTheRollStops(t *testing.T) {
 				return nil
 			}
 		}
-		return fmt.Errorf("none is")
+		return errors.New("none is")
 	})
 	untouched := expectUntouched(t, c.Others(victim)...)
 	expectChange(t, c, victim, upgrade.Failed, true, "not on this data")

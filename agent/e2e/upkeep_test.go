@@ -19,12 +19,15 @@ import (
 
 const ballast = "/ballast/"
 
+// fillToTheQuota writes small values. Large ones leave so many free pages that a defragmentation alone makes room.
 func fillToTheQuota(c *lab.Cluster) {
-	client, value, written := c.Client(), strings.Repeat("x", 100<<10), 0
+	client, value, puts := c.Client(), strings.Repeat("x", 400), make([]clientv3.Op, 128)
+	for i := range puts {
+		puts[i] = clientv3.OpPut(fmt.Sprint(ballast, i), value)
+	}
 	c.Try("the database reaches its quota", func(ctx context.Context) error {
 		for {
-			written++
-			if _, err := client.Put(ctx, fmt.Sprint(ballast, written), value); errors.Is(err, rpctypes.ErrNoSpace) {
+			if _, err := client.Txn(ctx).Then(puts...).Commit(); errors.Is(err, rpctypes.ErrNoSpace) {
 				return nil
 			} else if err != nil {
 				return err

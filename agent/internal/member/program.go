@@ -215,7 +215,7 @@ func (p *programs) asConfigured(m *Member) upgrade.Etcd {
 }
 
 func (p *programs) configured(ctx context.Context, m *Member) (upgrade.Etcd, error) {
-	return m.tools.resolve(ctx, p.asConfigured(m))
+	return m.resolve(ctx, p.asConfigured(m))
 }
 
 func (t tools) resolve(ctx context.Context, e upgrade.Etcd) (upgrade.Etcd, error) {
