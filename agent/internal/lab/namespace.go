@@ -60,6 +60,23 @@ func newNetwork() (namespace *os.File, err error) {
 	return namespace, err
 }
 
+// startTethered starts a process that the kernel kills if the test process dies. The signal is
+// sent when the starting thread ends, so that thread is held until wait has returned.
+func startTethered(cmd *exec.Cmd, wait func()) error {
+	cmd.SysProcAttr = &unix.SysProcAttr{Pdeathsig: unix.SIGKILL}
+	started := make(chan error)
+	go func() {
+		runtime.LockOSThread()
+		defer runtime.UnlockOSThread()
+		err := cmd.Start()
+		started <- err
+		if err == nil {
+			wait()
+		}
+	}()
+	return <-started
+}
+
 // runWithin runs a helper program to its end and returns its output.
 func runWithin(cmd *exec.Cmd, namespaces ...*os.File) (string, error) {
 	var out bytes.Buffer

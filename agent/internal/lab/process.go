@@ -78,20 +78,18 @@ func (n *Node) start(cmd *exec.Cmd, env ...string) (*Process, error) {
 		n.cluster.Env, n.Env, env)
 	cmd.Dir = n.dir
 	cmd.WaitDelay = time.Second
-	var err error
-	if n.boot != nil {
-		err = within(cmd.Start, n.boot.namespaces...)
-	} else {
-		err = cmd.Start()
-	}
-	if err != nil {
-		return nil, err
-	}
 	p := &Process{cluster: n.cluster, cmd: cmd, done: make(chan struct{})}
-	go func() {
+	wait := func() {
 		_ = cmd.Wait()
 		close(p.done)
-	}()
+	}
+	if n.boot == nil {
+		return p, startTethered(cmd, wait)
+	}
+	if err := within(cmd.Start, n.boot.namespaces...); err != nil {
+		return nil, err
+	}
+	go wait()
 	return p, nil
 }
 
