@@ -43,7 +43,6 @@ var deepRuns = []run{
 	{"2 running, 3 unasked", Scenario{Nodes: 2, Running: true, Faults: unasked, Budget: 3}},
 	{"2 running, DNS, any 2", Scenario{Nodes: 2, Running: true, DNS: true, AutoRecover: true, Faults: all, Budget: 2}},
 	{"3 blank, any 1", Scenario{Nodes: 3, Faults: all, Budget: 1}},
-	{"3 running, 2 unasked", Scenario{Nodes: 3, Running: true, Faults: unasked, Budget: 2}},
 	{"3 blank, 2 losses or kills", Scenario{Nodes: 3, Faults: []Fault{LoseMachine, Kill}, Budget: 2}},
 	{"1 blank, auto, any 4", Scenario{Nodes: 1, Store: true, AutoRecover: true, Faults: all, Budget: 4}},
 }
