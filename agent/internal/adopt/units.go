@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"os"
 	"path"
 	"strconv"
@@ -65,22 +64,23 @@ func withSystemd(ctx context.Context, root hostfs.Root, do func(context.Context,
 }
 
 func dialSystemd(root hostfs.Root) (*dbus.Conn, error) {
-	raw, err := net.Dial("unix", root.Path("/run/dbus/system_bus_socket"))
+	// Not dbus.NewConn: its transport panics when the socket closes in the middle of a message.
+	dial := func(socket string) (*dbus.Conn, error) {
+		return dbus.Dial("unix:path=" + dbus.EscapeBusAddressValue(root.Path(socket)))
+	}
+	conn, err := dial("/run/dbus/system_bus_socket")
 	onBus := err == nil
 	if !onBus {
-		if raw, err = net.Dial("unix", root.Path("/run/systemd/private")); err != nil {
+		if conn, err = dial("/run/systemd/private"); err != nil {
 			return nil, err
 		}
 	}
-	conn, err := dbus.NewConn(raw)
-	if err == nil {
-		err = conn.Auth([]dbus.Auth{dbus.AuthExternal(strconv.Itoa(os.Geteuid()))})
-	}
+	err = conn.Auth([]dbus.Auth{dbus.AuthExternal(strconv.Itoa(os.Geteuid()))})
 	if err == nil && onBus {
 		err = conn.Hello()
 	}
 	if err != nil {
-		return nil, errors.Join(err, raw.Close())
+		return nil, errors.Join(err, conn.Close())
 	}
 	return conn, nil
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"os"
 	"strconv"
 	"sync"
@@ -71,23 +70,20 @@ func (m *manager) connect() (*sdbus.Conn, error) {
 }
 
 func (m *manager) dial(socket string) (*dbus.Conn, error) {
-	raw, err := net.DialTimeout("unix", m.root.Path(socket), callTimeout)
+	// Not dbus.NewConn: its transport panics when the socket closes in the middle of a message.
+	conn, err := dbus.Dial("unix:path=" + dbus.EscapeBusAddressValue(m.root.Path(socket)))
 	if err != nil {
 		return nil, err
 	}
-	_ = raw.SetDeadline(time.Now().Add(callTimeout))
-	conn, err := dbus.NewConn(raw)
-	if err == nil {
-		err = conn.Auth([]dbus.Auth{dbus.AuthExternal(strconv.Itoa(os.Geteuid()))})
-	}
+	defer time.AfterFunc(callTimeout, func() { _ = conn.Close() }).Stop()
+	err = conn.Auth([]dbus.Auth{dbus.AuthExternal(strconv.Itoa(os.Geteuid()))})
 	if err == nil && socket == systemBus {
 		err = conn.Hello()
 	}
 	if err != nil {
-		_ = raw.Close()
+		_ = conn.Close()
 		return nil, fmt.Errorf("%s: %w", socket, err)
 	}
-	_ = raw.SetDeadline(time.Time{})
 	return conn, nil
 }
 
