@@ -96,6 +96,7 @@ func TestRunWithNothingChangedRewritesNoFileAndRestartsNothing(t *testing.T) {
 	t.Parallel()
 	c, membership := upWithKeys(t, lab.Options{Members: 3, Loopback: true})
 	a := c.Node("a")
+	a.WaitLog("keeping this etcd")
 	waitIdle(c, a)
 	a.Stop()
 	etcdFiles := c.DataDir() + "/member"

@@ -70,7 +70,10 @@ var faults = []fault{
 	}},
 	{"fill the disk and kill etcd", sameMembers, func(l *faultLab, victim, _ *lab.Node) {
 		fillVolume(victim, lab.MountPoint+"/filler", 0)
-		victim.SignalEtcd(syscall.SIGKILL)
+		// It may have died of the full disk already.
+		for _, pid := range victim.EtcdPIDs() {
+			_ = syscall.Kill(pid, syscall.SIGKILL)
+		}
 		l.linger()
 		victim.Shell(`rm "$ROOT$1/filler"`, lab.MountPoint)
 	}},
