@@ -61,10 +61,10 @@ all members.`,
 // etcdctlFlags returns the values of etcdctl's connection flags, by name.
 func etcdctlFlags(ctx context.Context, g *globals) (map[string]string, error) {
 	opened, _, err := node.OpenAnyRole(ctx, g.options())
-	defer opened.Close()
 	if err != nil {
 		return nil, classify(err)
 	}
+	defer opened.Close()
 	if len(opened.Members) != 1 {
 		return nil, usageError{fmt.Errorf("this node has %d clusters; choose one, as in 'etcdboot --cluster NAME etcdctl ...'", len(opened.Members))}
 	}

@@ -39,10 +39,10 @@ A decision is stored only if it differs from the one before.`,
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			opened, err := g.open(cmd.Context())
-			defer opened.Close()
 			if err != nil {
 				return err
 			}
+			defer opened.Close()
 			all, unread := []decision{}, error(nil)
 			for _, m := range opened.Members {
 				decisions, err := readHistory(cmd.Context(), g, m)

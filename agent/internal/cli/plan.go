@@ -66,7 +66,6 @@ exits 0 whatever it plans.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			opened, err := g.open(cmd.Context())
-			defer opened.Close()
 			out := planOutput{Clusters: []clusterPlan{}}
 			switch {
 			case errors.Is(err, node.ErrOtherRole):
@@ -76,6 +75,7 @@ exits 0 whatever it plans.`,
 			case err != nil:
 				return err
 			}
+			defer opened.Close()
 			for _, v := range observe(cmd.Context(), opened.Members) {
 				out.Clusters = append(out.Clusters, planOf(g.root, v))
 			}

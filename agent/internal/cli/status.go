@@ -76,7 +76,6 @@ and this node's member among them.`,
 
 func lookAtStatus(ctx context.Context, g *globals) (statusOutput, error) {
 	opened, otherRole, err := node.OpenAnyRole(ctx, g.options())
-	defer opened.Close()
 	out := statusOutput{Clusters: []status.Cluster{}}
 	switch {
 	case errors.Is(err, node.ErrOtherRole):
@@ -90,6 +89,7 @@ func lookAtStatus(ctx context.Context, g *globals) (statusOutput, error) {
 	case opened.Settings.ConfigErr != nil:
 		g.log.Warn("using the last good configuration; run 'etcdboot validate'", "problem", opened.Settings.ConfigErr)
 	}
+	defer opened.Close()
 	out.Healthy = len(opened.Members) > 0
 	for _, v := range observe(ctx, opened.Members) {
 		c := status.Of(status.Complete(ctx, v, otherRole))

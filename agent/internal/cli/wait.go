@@ -47,11 +47,11 @@ func withTimeout(ctx context.Context, timeout time.Duration) (context.Context, c
 func awaitNode(ctx context.Context, g *globals, settled func(member.View) bool) (views []member.View, err error) {
 	err = poll(ctx, func() (bool, string, error) {
 		opened, err := node.Open(ctx, g.options())
-		defer opened.Close()
 		if err != nil {
 			// The configuration itself may still be on its way.
 			return errors.Is(err, node.ErrOtherRole), err.Error(), nil
 		}
+		defer opened.Close()
 		views = observe(ctx, opened.Members)
 		if i := slices.IndexFunc(views, func(v member.View) bool { return !settled(v) }); i >= 0 {
 			return false, fmt.Sprintf("%s: %s: %s", views[i].Cluster.Name, views[i].Plan.Action, views[i].Plan.Reason), nil

@@ -3,6 +3,7 @@ package cluster
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -81,4 +82,54 @@ func noWrites(err error) error {
 		return fmt.Errorf("%w: %w", ErrNoWrites, plain(err))
 	}
 	return err
+}
+
+const (
+	// removalKey is held while a live voter is removed. Its lease outlasts the removal, and frees it after a kill.
+	removalKey   = KeyPrefix + "removal"
+	removalLease = 15
+)
+
+// RemoveAlone removes a live voter, unless another removal is under way or the list is no longer the one that
+// was seen. Two removals that are each safe can together cost the quorum. With no room for a key, it only checks the list.
+func (v Voters) RemoveAlone(ctx context.Context, id record.ID, seen []record.Member) error {
+	rest := v.Except(id)
+	var lease int64
+	defer func() {
+		if lease != 0 {
+			_ = rest.call(ctx, func(ctx context.Context, conn *grpc.ClientConn) error {
+				_, err := pb.NewLeaseClient(conn).LeaseRevoke(ctx, &pb.LeaseRevokeRequest{ID: lease})
+				return err
+			})
+		}
+	}()
+	err := rest.call(ctx, func(ctx context.Context, conn *grpc.ClientConn) (err error) {
+		if lease, err = lockRemovals(ctx, conn); err != nil && !errors.Is(noWrites(err), ErrNoWrites) {
+			return err
+		}
+		now := linearizableMembers(ctx, conn, rest.probes[0].Version)
+		if !slices.EqualFunc(now, seen, func(a, b record.Member) bool { return a.ID == b.ID && a.Learner == b.Learner }) {
+			return errors.New("the members have just changed")
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	return v.Remove(ctx, id)
+}
+
+func lockRemovals(ctx context.Context, conn *grpc.ClientConn) (lease int64, err error) {
+	granted, err := pb.NewLeaseClient(conn).LeaseGrant(ctx, &pb.LeaseGrantRequest{TTL: removalLease})
+	if err != nil {
+		return 0, err
+	}
+	response, err := pb.NewKVClient(conn).Txn(ctx, &pb.TxnRequest{
+		Compare: []*pb.Compare{{Key: []byte(removalKey), Target: pb.Compare_CREATE, Result: pb.Compare_EQUAL, TargetUnion: &pb.Compare_CreateRevision{}}},
+		Success: []*pb.RequestOp{{Request: &pb.RequestOp_RequestPut{RequestPut: &pb.PutRequest{Key: []byte(removalKey), Lease: granted.ID}}}},
+	})
+	if err == nil && !response.Succeeded {
+		err = errors.New("another member is being removed")
+	}
+	return granted.ID, err
 }

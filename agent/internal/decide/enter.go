@@ -96,7 +96,7 @@ func installLearner(f Facts, q Quorum, learner Member) []Step {
 	} else if old.Superseded {
 		rec.Lineage = rec.Lineage.Merge(old.Lineage.Next(old.Launch.ClusterID))
 	}
-	rec.Members = q.list()
+	rec.Members = q.List()
 	if old := f.Self; old.Disk == Intact && old.Record.Launch.ClusterID == q.ClusterID {
 		rec.Rejoins = old.Record.Rejoins + 1
 	}

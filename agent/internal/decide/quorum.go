@@ -20,7 +20,8 @@ func (q Quorum) lists(id record.ID) bool {
 	return ok
 }
 
-func (q Quorum) list() []record.Member {
+// List is the member list, in the order in which it is stored.
+func (q Quorum) List() []record.Member {
 	members := make([]record.Member, len(q.Members))
 	for i, m := range q.Members {
 		members[i] = m.Member
@@ -136,7 +137,7 @@ func learn(f Facts) []Step {
 	old := f.Self.Record
 	rec := old
 	if q, ok := f.QuorumOf(rec.Launch.ClusterID); ok {
-		rec.Members = named(q.list(), old.Members)
+		rec.Members = named(q.List(), old.Members)
 	} else if slices.ContainsFunc(f.LocalMembers, func(m record.Member) bool { return m.ID == rec.Launch.MemberID }) {
 		rec.Members = named(f.LocalMembers, old.Members)
 	}
@@ -144,7 +145,7 @@ func learn(f Facts) []Step {
 	if f.Settled {
 		rec.Rejoins = 0
 	}
-	if slices.Equal(rec.Members, old.Members) && rec.Lineage.Generation == old.Lineage.Generation && rec.Rejoins == old.Rejoins && !(f.External && f.Unrecorded) {
+	if slices.Equal(rec.Members, old.Members) && rec.Lineage.Generation == old.Lineage.Generation && rec.Rejoins == old.Rejoins && (!f.External || !f.Unrecorded) {
 		return nil
 	}
 	return []Step{save(rec, "record the member list")}

@@ -105,6 +105,10 @@ func (m *Member) applyStep(ctx context.Context, v *View, step decide.Step) error
 	case decide.Promote:
 		return voters.Promote(ctx, step.Member.ID)
 	case decide.RemoveMember:
+		if live, _ := v.Probe(step.Member.ID); live.Members != nil {
+			q, _ := v.Facts.QuorumOf(step.ClusterID)
+			return voters.RemoveAlone(ctx, step.Member.ID, q.List())
+		}
 		return voters.Remove(ctx, step.Member.ID)
 	case decide.UpdatePeerURL:
 		return voters.UpdatePeerURL(ctx, step.Member.ID, step.Member.PeerURL)
