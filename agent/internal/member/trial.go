@@ -163,6 +163,8 @@ func (p *programs) keep(ctx context.Context, m *Member, v *View) (busy bool) {
 			// It was running when the agent came.
 			r.Started = v.run(r.Member)
 		}
+		// As the next start would write it, so that it need not.
+		r.Started.Etcd = kept.etcd
 	})
 	if err != nil {
 		p.keeping.last = outcome{known: true, etcd: kept.etcd, err: err}
