@@ -113,7 +113,8 @@ func TestReplaceConvergesAfterACrashAtEveryEffect(t *testing.T) {
 
 func TestRejoinConvergesAfterACrashAtEveryEffect(t *testing.T) {
 	t.Parallel()
-	c, membership := upWithKeys(t, lab.Options{Members: 3, Volumes: true})
+	// On a slow machine the voters would remove a crashed learner as abandoned, which counts as one more rejoin.
+	c, membership := upWithKeys(t, lab.Options{Members: 3, Volumes: true, Config: "clusters: [{name: main, replaceAfter: 10m}]\n"})
 	b := c.Node("b")
 	forEachCrashPoint(t, func(effect int) bool {
 		// A new disk every few rounds keeps the count of rejoins under its cap.

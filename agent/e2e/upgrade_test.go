@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"google.golang.org/grpc/metadata"
 
 	"github.com/etcdboot/etcdboot/agent/internal/backup"
@@ -149,8 +150,12 @@ func TestEtcd34IsAdoptedAndUpgradedOnceItsAuthenticationIsOff(t *testing.T) {
 	c.Try("authentication is enabled", func(ctx context.Context) error {
 		_, _ = client.UserAdd(ctx, "root", "secret")
 		_, _ = client.UserGrantRole(ctx, "root", "root")
-		_, err := client.AuthEnable(ctx)
-		return err
+		_, _ = client.AuthEnable(ctx)
+		// An answer that timed out may still have taken effect, so the effect is what counts.
+		if _, err := client.Get(ctx, "any"); !errors.Is(err, rpctypes.ErrPermissionDenied) {
+			return fmt.Errorf("a read without a user got %v", err)
+		}
+		return nil
 	})
 	on35 := installEtcd(t, "3.5.36", c.Nodes...)
 	setEtcd(on35, a)

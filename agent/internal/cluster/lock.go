@@ -91,7 +91,8 @@ const (
 )
 
 // RemoveAlone removes a live voter, unless another removal is under way or the list is no longer the one that
-// was seen. Two removals that are each safe can together cost the quorum. With no room for a key, it only checks the list.
+// was seen. Two removals that are each safe can together cost the quorum. Under an alarm it only checks the list:
+// repair must not need to write a key.
 func (v Voters) RemoveAlone(ctx context.Context, id record.ID, seen []record.Member) error {
 	rest := v.Except(id)
 	var lease int64
@@ -104,7 +105,7 @@ func (v Voters) RemoveAlone(ctx context.Context, id record.ID, seen []record.Mem
 		}
 	}()
 	err := rest.call(ctx, func(ctx context.Context, conn *grpc.ClientConn) (err error) {
-		if lease, err = lockRemovals(ctx, conn); err != nil && !errors.Is(noWrites(err), ErrNoWrites) {
+		if lease, err = lockRemovals(ctx, conn); err != nil && !is(err, rpctypes.ErrNoSpace, rpctypes.ErrCorrupt) && !denied(err) {
 			return err
 		}
 		now := linearizableMembers(ctx, conn, rest.probes[0].Version)

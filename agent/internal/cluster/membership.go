@@ -126,7 +126,7 @@ func (v Voters) SetTombstone(ctx context.Context, name string, left bool) error 
 		} else {
 			_, err = pb.NewKVClient(conn).DeleteRange(ctx, &pb.DeleteRangeRequest{Key: key})
 		}
-		if is(err, rpctypes.ErrNoSpace) || denied(err) {
+		if is(err, rpctypes.ErrNoSpace, rpctypes.ErrCorrupt) || denied(err) {
 			return fmt.Errorf("%w: %w", ErrNoWrites, plain(err))
 		}
 		return err
