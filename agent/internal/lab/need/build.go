@@ -39,6 +39,7 @@ func FindEtcd(version string) (string, error) {
 	})
 }
 
+// buildInModule builds a package that go.mod names as a tool, or `go mod tidy` would drop what it needs.
 func buildInModule(name, pkg string) (string, error) {
 	return cached(name+"-"+builtInEtcd, name, func(dir string) error {
 		module, err := moduleDir()
