@@ -60,6 +60,21 @@ func TestIntactDisks(t *testing.T) {
 	})
 }
 
+func TestOneMemberOnTwoMachines(t *testing.T) {
+	// The copy kept the disk's identity, so only the original's answers give it away.
+	clone, original, b := founder("a", moved, stopped), founder("a"), founder("b")
+	const starts = "restart intact: start-etcd"
+	check(t, []decision{
+		{"the listed address has the member too", among(clone, original, b).and(quorum("-a b c")), "refuse duplicate-name:", "alive at " + url("a")},
+		{"a copy that already runs is stopped", among(founder("a", moved), original, b).and(quorum("a b c")), "refuse duplicate-name: stop-etcd", "alive at"},
+		{"the original has no agent", among(clone, silent("a"), b).and(quorum("a b c")), "refuse duplicate-name:", "alive at"},
+		{"the original runs, without quorum", among(clone, original, silent("b")), "refuse duplicate-name:", "alive at"},
+		{"the original is not disturbed", among(original, clone, b).and(quorum("a b c")), "restart intact:", ""},
+		{"the original starts beside a stopped copy", among(founder("a", stopped), clone, silent("b")), starts, ""},
+		{"a member that has moved starts", among(clone, silent("a"), b).and(quorum("-a b c")), starts + " update-peer-url", ""},
+	})
+}
+
 func TestEnteringACluster(t *testing.T) {
 	oldA := charter.MemberID("a")
 	b, c := founder("b"), founder("c")
@@ -135,6 +150,9 @@ func TestRequests(t *testing.T) {
 		{"leave by a founder that moved before it started", among(founder("a", moved, stopped), b, c).and(quorum("b c", unnamedFounder("a")), leave,
 			func(f *Facts) { f.Self.Seats[0].PeerURL = f.Self.PeerURL }),
 			"refuse left: hand-over remove-member put-tombstone save-record close-request", ""},
+		{"reclone clears an image's data with no quorum", among(founder("a", foreign, baked, stopped), silent("b")).and(reclone),
+			"join request: set-aside save-record close-request", ""},
+		{"but no other foreign data", among(founder("a", foreign, stopped), silent("b")).and(reclone), "refuse foreign-state:", ""},
 		{"leave for nobody", among(founder("a"), b, c).and(quorum("a b c"), dismiss("z")), turnedDown, `no member named "z"`},
 		{"leave would cost quorum", among(founder("a"), b, silent("c")).and(quorum("a b -c"), leave), turnedDown, "silent: c"},
 		{"leave by the only voter", among(founder("a")).and(quorum("a"), leave), turnedDown, "only voter"},

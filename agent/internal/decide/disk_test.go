@@ -78,3 +78,11 @@ func TestClassify(t *testing.T) {
 		})
 	}
 }
+
+func TestTheRootDiskRemembersARecoveryThatTheVolumeMissed(t *testing.T) {
+	old, recovered := founder("a").Record, founder("a", seed).Record
+	d := Classify(Evidence{Record: &old, WAL: old.Launch, Machine: &record.Machine{Volume: recovered}, Blank: blank("a", newDisk).Record})
+	if d.State != Intact || !d.Record.Superseded || !d.Unrecorded {
+		t.Errorf("the old volume is %s, superseded %t, unrecorded %t", d.State, d.Record.Superseded, d.Unrecorded)
+	}
+}

@@ -76,6 +76,7 @@ func newDisk(r *Report)  { r.Record.Disk, r.Record.Charters = r.Record.Disk+"-2"
 func moved(r *Report)    { r.PeerURL = url("new-" + r.Name) }
 func left(r *Report)     { r.Record.Left = true }
 func foreign(r *Report)  { r.Disk, r.Damage.Reason = Foreign, "it came with the image" }
+func baked(r *Report)    { r.Damage.Baked = true }
 func copyOfIt(r *Report) { r.Disk, r.Damage, r.Running, r.Serving = Lost, copied, false, false }
 func joining(r *Report) {
 	r.Record.Joining = record.Joining{ClusterID: charter.ClusterID(), PeerURL: r.PeerURL}
