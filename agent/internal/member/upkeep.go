@@ -28,6 +28,7 @@ type upkeepDuty struct {
 	noSpace, corrupt bool
 	// listed is when the alarms last were, and due since when a defragmentation has been.
 	listed, due, defragmented time.Time
+	compaction                upkeep.Compaction
 }
 
 func (v View) database(id record.ID, name string) (upkeep.Database, bool) {
@@ -103,7 +104,7 @@ func (u *upkeepDuty) defragIsDue(m *Member, v View) bool {
 	if u.noSpace {
 		rest = urgentRest
 	}
-	if !d.DefragPays(u.noSpace) {
+	if u.compaction.UnderWay(d, v.began) || !d.DefragPays(u.noSpace) {
 		m.warn("defragmentation", "")
 		return false
 	}
