@@ -22,7 +22,7 @@ import (
 )
 
 const (
-	rounds, largeRounds = 9, 3
+	rounds, largeRounds = 21, 5
 	// settle outlasts the five seconds for which etcd wants its members connected before it adds one.
 	settle = 5500 * time.Millisecond
 )

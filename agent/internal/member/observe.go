@@ -78,16 +78,13 @@ func (v View) Voting() bool {
 type memory struct {
 	store  storeMemory
 	health healthMemory
+	certs  certMemory
 	// request is the open one, made when this agent first saw it.
 	request record.Request
 	// machine is the host's ID as first read: one that changes under a running member is no clone.
 	machine string
 	// listed are the members of the last quorums seen, which need not be configured.
 	listed []record.Member
-	// certified is when the certificates were last found in order, and for what.
-	certified    time.Time
-	certifiedFor string
-	certErr      error
 }
 
 // Observe gathers the facts and decides. Only under Run does it change anything,

@@ -4,25 +4,15 @@ import (
 	"context"
 	"fmt"
 	"net/netip"
-	"slices"
-	"time"
 
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/etcd"
-	"github.com/etcdboot/etcdboot/agent/internal/network"
 	"github.com/etcdboot/etcdboot/agent/internal/peers"
-	"github.com/etcdboot/etcdboot/agent/internal/pki"
 	"github.com/etcdboot/etcdboot/agent/internal/text"
 )
 
-const (
-	// roomToStart is one preallocated WAL file, and a little more.
-	roomToStart = 72 << 20
-	// certRetry paces calls to a CA that is out of reach.
-	certRetry = 2 * time.Second
-	// caWarning is how long before its end a CA is warned of.
-	caWarning = 180 * 24 * time.Hour
-)
+// roomToStart is one preallocated WAL file, and a little more.
+const roomToStart = 72 << 20
 
 // prepare does what every plan needs: certificates, the agent's own port, and etcd's spec.
 func (m *Member) prepare(ctx context.Context, v *View) {
@@ -67,33 +57,6 @@ func (p place) listenHost() string {
 	return "0.0.0.0"
 }
 
-// keepCertificates runs on every turn, so that a renewal needs no quorum and no timer of its own.
-func (m *Member) keepCertificates(ctx context.Context, v *View) {
-	// etcd checks a peer's certificate against the address that it dials from, which may be any.
-	addresses, _ := network.LocalAddresses()
-	addresses = slices.DeleteFunc(addresses, netip.Addr.IsLinkLocalUnicast)
-	subject := pki.Subject{Member: v.Facts.Self.Name, Hosts: []string{v.Address}, Addresses: append(addresses, v.own...)}
-	if key := fmt.Sprint(subject, m.Cluster.PKI); key != m.certifiedFor || time.Since(m.certified) > certRetry {
-		if m.PKI.Usable() == nil && v.Facts.Self.Disk == decide.Intact && !v.Facts.Self.Running {
-			var cancel context.CancelFunc
-			ctx, cancel = context.WithTimeout(ctx, startPatience)
-			defer cancel()
-		}
-		var renewed bool
-		if renewed, m.certErr = m.PKI.Ensure(ctx, subject); renewed {
-			m.log.Info("issued certificates", "dir", m.Cluster.PKI.Dir)
-		}
-		m.certified, m.certifiedFor = time.Now(), key
-	}
-	m.warnErr("certificates", m.certErr)
-
-	warning := ""
-	if _, ca, err := m.PKI.Expiry(); err == nil && time.Until(ca) < caWarning {
-		warning = fmt.Sprintf("the CA ends on %s; rotate it before then, as docs/certificates.md shows", ca.Format(time.DateOnly))
-	}
-	m.warn("ca", warning)
-}
-
 // findObstacles says what would keep etcd from starting, or a new member from being made.
 func (m *Member) findObstacles(ctx context.Context, v *View) {
 	f := &v.Facts
@@ -132,14 +95,7 @@ const provideCA = "copy the CA that 'pki' names from another member; only for a 
 
 func (m *Member) startObstacle(v *View) decide.Obstacle {
 	f := v.Facts
-	if m.daemon() {
-		if err := m.PKI.Usable(); err != nil {
-			if m.certErr != nil {
-				err = m.certErr
-			}
-			return decide.Obstacle{Reason: "there are no usable certificates: " + err.Error(), Next: provideCA}
-		}
-	} else if _, err := m.PKI.PeerTLS(); err != nil {
+	if err := m.lackOfCertificates(); err != nil {
 		return decide.Obstacle{Reason: "there are no usable certificates: " + err.Error(), Next: provideCA}
 	}
 	if o := v.choice.obstacle; o.Exists() {

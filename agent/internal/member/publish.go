@@ -130,7 +130,7 @@ func (m *Member) publish(v View, failure string) {
 		status.Fatal = status.Reason
 	}
 	m.publishTurn(&v, &status)
-	status.CertExpiry, status.CAExpiry, _ = m.PKI.Expiry()
+	status.CertExpiry, status.CAExpiry = m.certs.leafEnd, m.certs.caEnd
 
 	m.mu.Lock()
 	old := m.message.Status
