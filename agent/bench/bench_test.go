@@ -95,7 +95,7 @@ func BenchmarkLifecycle(b *testing.B) {
 		b.Run(fmt.Sprint(size, "members"), func(b *testing.B) {
 			var r results
 			for round := range rounds {
-				pair := [2]contender{newAgent(b, size), newFloor(b, size)}
+				pair := [2]contender{newAgent(b, size, nil), newFloor(b, size, nil)}
 				r.race("found", round, pair, bootAll)
 				time.Sleep(settle)
 				r.race("replace one", round, pair, replaceOne)
@@ -137,12 +137,13 @@ func filled(pair [2]contender, mebibytes int) [2]contender {
 }
 
 func BenchmarkLarge(b *testing.B) {
+	roomy := etcdFlags{"quota-backend-bytes": 8 << 30}
 	etcdctl(b)
 	need.Program(b, "etcdutl")
 	for _, mebibytes := range []int{200, 2048} {
 		b.Run(fmt.Sprint(mebibytes, "MiB"), func(b *testing.B) {
 			var r results
-			pair := filled([2]contender{newAgent(b, 3), newFloor(b, 3)}, mebibytes)
+			pair := filled([2]contender{newAgent(b, 3, roomy), newFloor(b, 3, roomy)}, mebibytes)
 			for round := range largeRounds {
 				time.Sleep(settle)
 				r.race("replace one", round, pair, replaceOne)
@@ -150,9 +151,9 @@ func BenchmarkLarge(b *testing.B) {
 			pair[0].machines().close()
 			pair[1].machines().close()
 
-			lone := newAgent(b, 1)
+			lone := newAgent(b, 1, roomy)
 			lone.useStore(config.RecoveryAuto)
-			pair = filled([2]contender{lone, newFloor(b, 1)}, mebibytes)
+			pair = filled([2]contender{lone, newFloor(b, 1, roomy)}, mebibytes)
 			for round := range largeRounds {
 				r.race("snapshot", round, pair, func(c contender) func() { syscall.Sync(); return c.snapshot })
 			}
@@ -174,7 +175,7 @@ func BenchmarkLarge(b *testing.B) {
 // BenchmarkIdle reports the worst of three agents' memory and processor time, etcd's not counted.
 func BenchmarkIdle(b *testing.B) {
 	const watched = time.Minute
-	a := newAgent(b, 3)
+	a := newAgent(b, 3, nil)
 	bootAll(a)()
 	time.Sleep(2 * settle)
 	before := make([]time.Duration, a.size)

@@ -30,13 +30,23 @@ type contender interface {
 
 func (s *site) machines() *site { return s }
 
+// etcdFlags are given to both contenders' etcds.
+type etcdFlags map[string]int64
+
+func (f etcdFlags) each(format string) (all []string) {
+	for name, value := range f {
+		all = append(all, fmt.Sprintf(format, name, value))
+	}
+	return all
+}
+
 // agent is told nothing but the configuration.
 type agent struct {
 	*site
 	binary string
 }
 
-func newAgent(b *testing.B, size int) *agent {
+func newAgent(b *testing.B, size int, flags etcdFlags) *agent {
 	a := &agent{newSite(b, size), need.Agent(b)}
 	var members []string
 	for _, i := range a.all() {
@@ -50,8 +60,8 @@ clusters:
   - name: main
     members: [%s]
     ports: {client: %d, peer: %d, agent: %d}
-    etcd: {runtime: process, flags: {quota-backend-bytes: %d}}
-`, strings.Join(members, ", "), clientPort, peerPort, agentPort, quota)
+    etcd: {runtime: process, flags: {%s}}
+`, strings.Join(members, ", "), clientPort, peerPort, agentPort, strings.Join(flags.each("%s: %d"), ", "))
 	for _, i := range a.all() {
 		a.write(i, config.DefaultFile, text)
 	}
@@ -88,10 +98,11 @@ func (a *agent) restore() { a.start(0) }
 type floor struct {
 	*site
 	binary string
+	flags  etcdFlags
 }
 
-func newFloor(b *testing.B, size int) *floor {
-	f := &floor{newSite(b, size), need.Etcd(b, "3.7.4")}
+func newFloor(b *testing.B, size int, flags etcdFlags) *floor {
+	f := &floor{newSite(b, size), need.Etcd(b, "3.7.4"), flags}
 	for _, i := range f.all() {
 		_, err := f.pki(i).Ensure(b.Context(), pki.Subject{Member: name(i), Hosts: []string{f.address(i)}})
 		f.must(err)
@@ -109,12 +120,12 @@ func (f *floor) initialCluster() string {
 
 func (f *floor) launch(i int, state string) {
 	root, files := f.root(i), f.pki(i).Files()
-	f.spawn(i, f.binary, "--name="+name(i), "--data-dir="+root.Path(dataDir), fmt.Sprint("--quota-backend-bytes=", quota),
+	f.spawn(i, f.binary, append(f.flags.each("--%s=%d"), "--name="+name(i), "--data-dir="+root.Path(dataDir),
 		"--listen-peer-urls="+f.peerURL(i), "--initial-advertise-peer-urls="+f.peerURL(i),
 		"--listen-client-urls="+f.clientURL(i), "--advertise-client-urls="+f.clientURL(i),
 		f.initialCluster(), "--initial-cluster-state="+state,
 		"--client-cert-auth", "--trusted-ca-file="+root.Path(files.Server.CA), "--cert-file="+root.Path(files.Server.Cert), "--key-file="+root.Path(files.Server.Key),
-		"--peer-client-cert-auth", "--peer-trusted-ca-file="+root.Path(files.Peer.CA), "--peer-cert-file="+root.Path(files.Peer.Cert), "--peer-key-file="+root.Path(files.Peer.Key))
+		"--peer-client-cert-auth", "--peer-trusted-ca-file="+root.Path(files.Peer.CA), "--peer-cert-file="+root.Path(files.Peer.Cert), "--peer-key-file="+root.Path(files.Peer.Key))...)
 }
 
 func (f *floor) start(members ...int) {

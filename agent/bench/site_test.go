@@ -29,7 +29,6 @@ const (
 
 	dataDir  = "/var/lib/etcd/main"
 	leaves   = "/var/lib/etcdboot/main/pki"
-	quota    = 8 << 30
 	patience = 10 * time.Minute
 )
 

@@ -95,7 +95,7 @@ func (r record) apply(root hostfs.Root, cfg *config.Config) (Prepared, error) {
 		if volume.Serial, volume.Device, err = findDevice(root, v); err != nil {
 			return Prepared{}, err
 		}
-		if !plainName.MatchString(v.ID) {
+		if !plainName().MatchString(v.ID) {
 			return Prepared{}, fmt.Errorf("%q is no volume ID; delete %s", v.ID, RecordPath)
 		}
 		fill := strings.NewReplacer(config.VolumeIDPlaceholder, v.ID).Replace

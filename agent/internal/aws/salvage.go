@@ -78,7 +78,7 @@ func (s *Salvaged) take(text []byte) bool {
 	for _, c := range r.Clusters {
 		if b := c.Backup; b.Store != "" {
 			s.Cluster.Backup = &config.Backup{Store: b.Store, Endpoint: b.Endpoint, Region: b.Region, PathStyle: b.PathStyle == "true"}
-			if plainName.MatchString(c.Name) {
+			if plainName().MatchString(c.Name) {
 				s.Cluster.Name = c.Name
 			}
 		}

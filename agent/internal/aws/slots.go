@@ -7,6 +7,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/etcdboot/etcdboot/agent/internal/config"
 	"github.com/etcdboot/etcdboot/agent/internal/hostsfile"
@@ -19,7 +20,7 @@ const (
 )
 
 // plainName keeps a tag's text from becoming anything but a name in a path, flag or URL.
-var plainName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$`)
+var plainName = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$`) })
 
 // A slot is one member's place in this zone: what a single instance must hold.
 type slot struct {
@@ -50,7 +51,7 @@ func readLabel(c config.Cluster, v resource) (label, error) {
 	tag := memberTag(c, v)
 	value := v.tags[tag]
 	key, others, _ := strings.Cut(value, "/")
-	if !plainName.MatchString(key) {
+	if !plainName().MatchString(key) {
 		return label{}, fmt.Errorf("volume %s has %s=%q; expected a member's name: set it with 'aws ec2 create-tags'", v.id, tag, value)
 	}
 	if c.Discovery == nil {
@@ -65,7 +66,7 @@ func readLabel(c config.Cluster, v resource) (label, error) {
 	for _, other := range keys {
 		name := c.Discovery.NamePrefix + other
 		member := config.Member{Name: name, Address: name + "." + c.Discovery.Domain}
-		valid = valid && plainName.MatchString(other) && hostsfile.ValidName(member.Address)
+		valid = valid && plainName().MatchString(other) && hostsfile.ValidName(member.Address)
 		l.discovered = append(l.discovered, member)
 	}
 	if !valid {
@@ -123,12 +124,12 @@ func findSlots(cfg *config.Config, inv inventory, zone string) (slots []slot, ig
 
 // interfaceKey names an interface's member by its tag, or else by its address.
 func interfaceKey(cfg *config.Config, eni resource) string {
-	if key := eni.tags[tagMember]; plainName.MatchString(key) {
+	if key := eni.tags[tagMember]; plainName().MatchString(key) {
 		return key
 	}
 	for _, c := range cfg.Clusters {
 		if isTagged(c) {
-			if key, _, _ := strings.Cut(eni.tags[memberTag(c, eni)], "/"); plainName.MatchString(key) {
+			if key, _, _ := strings.Cut(eni.tags[memberTag(c, eni)], "/"); plainName().MatchString(key) {
 				return key
 			}
 		}

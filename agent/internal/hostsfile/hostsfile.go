@@ -11,6 +11,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -29,12 +30,12 @@ const (
 	etcdManagerBegin = beginPrefix + "etcd-manager["
 )
 
-var hostName = regexp.MustCompile(`^[A-Za-z0-9_]([A-Za-z0-9_.-]{0,251}[A-Za-z0-9])?$`)
+var hostName = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[A-Za-z0-9_]([A-Za-z0-9_.-]{0,251}[A-Za-z0-9])?$`) })
 
 // ValidName reports whether name is one field of a hosts file, and no address.
 func ValidName(name string) bool {
 	_, err := netip.ParseAddr(name)
-	return err != nil && hostName.MatchString(name)
+	return err != nil && hostName().MatchString(name)
 }
 
 // Update makes the block hold exactly records, and takes the same names out of

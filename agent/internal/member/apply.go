@@ -16,6 +16,7 @@ import (
 
 // apply runs a plan's steps in order, and stops at the first that fails.
 func (m *Member) apply(ctx context.Context, v *View) (failed decide.Step, err error) {
+	defer func() { m.tellNews(*v) }()
 	var unsaved error
 	for _, step := range v.Plan.Steps {
 		err := m.applyStep(ctx, v, step)
@@ -92,7 +93,7 @@ func (m *Member) applyStep(ctx context.Context, v *View, step decide.Step) error
 		return m.Dir.Activate()
 	case decide.StartEtcd:
 		err := m.programs.start(ctx, m, v)
-		self.Running = err == nil
+		self.Running, m.started = err == nil, time.Now()
 		return err
 	case decide.StopEtcd:
 		err := m.Runtime.Stop(ctx)

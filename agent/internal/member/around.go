@@ -23,6 +23,8 @@ const (
 	askPatience = 2 * time.Second
 	// agentHeadStart is how long a peer's agent has to say that its etcd is not worth asking.
 	agentHeadStart = 200 * time.Millisecond
+	// knockPause lies between tries at an etcd that has only just been started.
+	knockPause = 10 * time.Millisecond
 )
 
 // target is a machine to ask, and then what it said.
@@ -133,6 +135,10 @@ func (m *Member) ask(ctx context.Context, v *View, targets []*target, patience t
 			}
 			var err error
 			t.probe, err = m.Etcd.Probe(ctx, hostPort(host, m.Cluster.Ports.Client))
+			// Knocking costs far less than the turns that would otherwise pass until etcd listens.
+			for err != nil && t.self && time.Since(m.started) < eagerPause && sleep(ctx, knockPause) == nil {
+				t.probe, err = m.Etcd.Probe(ctx, hostPort(host, m.Cluster.Ports.Client))
+			}
 			t.probed = err == nil
 			if err != nil {
 				m.log.Debug("no etcd answers", "host", host, "error", err)

@@ -85,6 +85,10 @@ type memory struct {
 	machine string
 	// listed are the members of the last quorums seen, which need not be configured.
 	listed []record.Member
+	// told is the report for which the peers were last woken.
+	told *decide.Report
+	// started is when this agent last started etcd.
+	started time.Time
 }
 
 // Observe gathers the facts and decides. Only under Run does it change anything,

@@ -57,35 +57,47 @@ func (m *Member) announceEarly(v View) {
 	m.announce(v)
 }
 
-// announce offers the view's report to the peers, and wakes them if it is news.
+// announce offers the view's report to the peers.
 func (m *Member) announce(v View) {
-	var report *decide.Report
-	if self := v.Facts.Self; self.PeerURL != "" && !v.Facts.Unrecorded {
-		report = &self
-	}
 	m.mu.Lock()
-	news := report != nil && !reflect.DeepEqual(report, m.message.Report)
-	m.message.Report, m.message.Status.Member = report, v.Facts.Self.Name
-	m.mu.Unlock()
-	if !news {
+	defer m.mu.Unlock()
+	m.message.Report, m.message.Status.Member = v.report(), v.Facts.Self.Name
+}
+
+func (v View) report() *decide.Report {
+	if self := v.Facts.Self; self.PeerURL != "" && !v.Facts.Unrecorded {
+		return &self
+	}
+	return nil
+}
+
+// tellNews wakes the peers if the report has changed since they last were.
+func (m *Member) tellNews(v View) {
+	report := v.report()
+	if report == nil || v.onItsWayIn() || reflect.DeepEqual(report, m.told) {
 		return
 	}
+	m.told = report
 	for _, t := range m.newTargets(&v, nil, m.listed) {
 		if t.peerURL != report.PeerURL {
-			go func() {
-				ctx, cancel := context.WithTimeout(context.Background(), startPatience)
-				defer cancel()
-				v.agents.Wake(ctx, hostPort(hostOf(t.peerURL), v.Cluster.Ports.Agent))
-			}()
+			go v.wakeAgentAt(context.Background(), hostOf(t.peerURL))
 		}
 	}
 }
 
+// onItsWayIn reports whether the member is entering a quorum. No peer has anything to do about that until it votes.
+func (v View) onItsWayIn() bool {
+	entering := slices.Contains([]decide.Action{decide.Restart, decide.Join, decide.Replace}, v.Plan.Action)
+	return entering && len(v.Facts.Quorums) > 0 && !v.Voting()
+}
+
 // WakeAgent makes the agent that runs on this node look again, if there is one.
-func (v View) WakeAgent(ctx context.Context) {
+func (v View) WakeAgent(ctx context.Context) { v.wakeAgentAt(ctx, v.dialHost()) }
+
+func (v View) wakeAgentAt(ctx context.Context, host string) {
 	ctx, cancel := context.WithTimeout(ctx, startPatience)
 	defer cancel()
-	v.agents.Wake(ctx, hostPort(v.dialHost(), v.Cluster.Ports.Agent))
+	v.agents.Wake(ctx, hostPort(host, v.Cluster.Ports.Agent))
 }
 
 // Phase says how far the member has come.
@@ -110,6 +122,7 @@ func (v View) Phase() peers.Phase {
 // publish makes a decision known: to peers, to `status`, in the log and to the node.
 func (m *Member) publish(v View, failure string) {
 	m.announce(v)
+	m.tellNews(v)
 	if !v.Voting() {
 		m.health.votingSince = time.Time{}
 	} else if m.health.votingSince.IsZero() {

@@ -78,11 +78,7 @@ func (v View) wakePeers() {
 	q, _ := v.Quorum()
 	for _, listed := range q.Members {
 		if listed.ID != v.memberID() {
-			go func() {
-				ctx, cancel := context.WithTimeout(context.Background(), startPatience)
-				defer cancel()
-				v.agents.Wake(ctx, hostPort(hostOf(listed.PeerURL), v.Cluster.Ports.Agent))
-			}()
+			go v.wakeAgentAt(context.Background(), hostOf(listed.PeerURL))
 		}
 	}
 }
