@@ -25,6 +25,8 @@ const (
 	rounds, largeRounds = 21, 5
 	// settle outlasts the five seconds for which etcd wants its members connected before it adds one.
 	settle = 5500 * time.Millisecond
+	// etcdTimeout is how long a new member waits in vain if its own first entry reaches it inside a snapshot.
+	etcdTimeout = 7 * time.Second
 )
 
 // results holds the seconds that each task took the agent (0) and the floor (1).
@@ -47,6 +49,20 @@ func (r *results) race(task string, round int, pair [2]contender, prepare func(c
 		began := time.Now()
 		timed()
 		r.seconds[task][who] = append(r.seconds[task][who], time.Since(began).Seconds())
+	}
+}
+
+// dropStalls sets aside the rounds in which etcd waited out its own request time-out, if both contenders had others.
+func (r *results) dropStalls(task string) {
+	samples := r.seconds[task]
+	var quick [2][]float64
+	for who := range samples {
+		quick[who] = slices.DeleteFunc(slices.Clone(samples[who]), func(s float64) bool { return s >= etcdTimeout.Seconds() })
+	}
+	if len(quick[0]) > 0 && len(quick[1]) > 0 {
+		fmt.Printf("%s: left out %d of the agent's rounds and %d of the floor's, of %d each, that took over %s\n",
+			task, len(samples[0])-len(quick[0]), len(samples[1])-len(quick[1]), len(samples[0]), etcdTimeout)
+		*samples = quick
 	}
 }
 
@@ -140,14 +156,16 @@ func BenchmarkLarge(b *testing.B) {
 	roomy := etcdFlags{"quota-backend-bytes": 8 << 30}
 	etcdctl(b)
 	need.Program(b, "etcdutl")
-	for _, mebibytes := range []int{200, 2048} {
+	for _, size := range []struct{ mebibytes, replacements int }{{200, 15}, {2048, largeRounds}} {
+		mebibytes := size.mebibytes
 		b.Run(fmt.Sprint(mebibytes, "MiB"), func(b *testing.B) {
 			var r results
 			pair := filled([2]contender{newAgent(b, 3, roomy), newFloor(b, 3, roomy)}, mebibytes)
-			for round := range largeRounds {
+			for round := range size.replacements {
 				time.Sleep(settle)
 				r.race("replace one", round, pair, replaceOne)
 			}
+			r.dropStalls("replace one")
 			pair[0].machines().close()
 			pair[1].machines().close()
 

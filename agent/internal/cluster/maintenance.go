@@ -2,12 +2,6 @@ package cluster
 
 import (
 	"context"
-	"crypto/tls"
-	"encoding/json"
-	"fmt"
-	"io"
-	"net"
-	"net/http"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
@@ -17,31 +11,6 @@ import (
 	"github.com/etcdboot/etcdboot/agent/internal/record"
 	"github.com/etcdboot/etcdboot/agent/internal/upkeep"
 )
-
-// ClusterVersion asks a member's peer port for the minor version that the cluster has agreed on. It is zero if there is none yet.
-func (c *Client) ClusterVersion(ctx context.Context, peerURL string, config *tls.Config) (etcd.Version, error) {
-	transport := &http.Transport{
-		TLSClientConfig: config, DisableKeepAlives: true,
-		DialContext: func(ctx context.Context, _, address string) (net.Conn, error) { return c.dial(ctx, address) },
-	}
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, peerURL+"/version", nil)
-	if err != nil {
-		return etcd.Version{}, err
-	}
-	response, err := transport.RoundTrip(request)
-	if err != nil {
-		return etcd.Version{}, err
-	}
-	defer func() { _ = response.Body.Close() }()
-	var versions struct {
-		Cluster string `json:"etcdcluster"`
-	}
-	if err := json.NewDecoder(io.LimitReader(response.Body, 1<<10)).Decode(&versions); err != nil {
-		return etcd.Version{}, fmt.Errorf("read the version at %s: %w", peerURL, err)
-	}
-	version, _ := etcd.ParseVersion(versions.Cluster)
-	return version, nil
-}
 
 // AuthEnabled reports whether etcd's own authentication is on. etcd 3.4 tells only by how it turns down an empty login.
 func (v Voters) AuthEnabled(ctx context.Context) (enabled bool, err error) {

@@ -2,13 +2,7 @@ package cluster
 
 import (
 	"context"
-	"crypto/tls"
-	"encoding/json"
 	"errors"
-	"fmt"
-	"io"
-	"net"
-	"net/http"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/grpc"
@@ -102,38 +96,6 @@ func member(id uint64, name string, peerURLs []string, learner bool) record.Memb
 		m.PeerURL = peerURLs[0]
 	}
 	return m
-}
-
-// LocalMembers reads the list that a member has applied, from its peer port, which answers without quorum.
-func (c *Client) LocalMembers(ctx context.Context, peerURL string, config *tls.Config) ([]record.Member, error) {
-	transport := &http.Transport{
-		TLSClientConfig: config, DisableKeepAlives: true,
-		DialContext: func(ctx context.Context, _, address string) (net.Conn, error) { return c.dial(ctx, address) },
-	}
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, peerURL+"/members", nil)
-	if err != nil {
-		return nil, err
-	}
-	response, err := transport.RoundTrip(request)
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = response.Body.Close() }()
-	var list []struct {
-		ID        uint64   `json:"id"`
-		Name      string   `json:"name"`
-		PeerURLs  []string `json:"peerURLs"`
-		IsLearner bool     `json:"isLearner"`
-	}
-	if err := json.NewDecoder(io.LimitReader(response.Body, 1<<20)).Decode(&list); err != nil {
-		return nil, fmt.Errorf("read the members at %s: %w", peerURL, err)
-	}
-	var members []record.Member
-	for _, m := range list {
-		members = append(members, member(m.ID, m.Name, m.PeerURLs, m.IsLearner))
-	}
-	record.SortMembers(members)
-	return members, nil
 }
 
 // plain strips gRPC's wrapping from etcd's own words.

@@ -77,7 +77,12 @@ func (m *Member) judgeHealth(ctx context.Context, v *View) {
 	if m.health.recheck = silent && time.Since(m.health.recheckedAt) > m.Cluster.ReplaceAfter; m.health.recheck {
 		m.health.recheckedAt = time.Now()
 	}
-	if silent && warning == "" {
+	q, _ := v.Quorum()
+	switch me, _ := q.Member(v.memberID()); {
+	case !silent || warning != "":
+	case me.Learner:
+		warning = "the new member does not answer until the leader has sent it the whole database; if its data directory is not growing, read etcd's log and check that the peer port is open both ways"
+	default:
 		warning = "etcd is meant to run here and does not answer, although the others have quorum; read its log, and if its data is at fault run 'etcdboot reclone'"
 	}
 	m.warn("exits", warning)

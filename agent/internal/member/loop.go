@@ -45,6 +45,7 @@ func (m *Member) Run(ctx context.Context, server *peers.Server, changed func()) 
 			offer(views, v)
 		}
 		pause, interruptible := m.act(ctx, &v, &pace)
+		m.nudge(ctx, v)
 		if !interruptible {
 			_ = sleep(ctx, pause)
 		} else if pause > 0 {

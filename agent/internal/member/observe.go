@@ -87,8 +87,8 @@ type memory struct {
 	listed []record.Member
 	// told is the report for which the peers were last woken.
 	told *decide.Report
-	// started is when this agent last started etcd.
-	started time.Time
+	// started is when this agent last started etcd, and nudged when it last helped it along.
+	started, nudged time.Time
 }
 
 // Observe gathers the facts and decides. Only under Run does it change anything,
