@@ -103,7 +103,12 @@ func replaceOne(c contender) func() {
 	member, id := s.follower()
 	s.kill(member)
 	s.wipe(member)
-	return func() { c.replace(member, id); s.awaitReady(member) }
+	return func() {
+		// In a cluster that nobody uses, plain etcd may never finish starting.
+		defer s.trickle((member + 1) % s.size)()
+		c.replace(member, id)
+		s.awaitReady(member)
+	}
 }
 
 func BenchmarkLifecycle(b *testing.B) {
@@ -165,7 +170,9 @@ func BenchmarkLarge(b *testing.B) {
 				time.Sleep(settle)
 				r.race("replace one", round, pair, replaceOne)
 			}
-			r.dropStalls("replace one")
+			if mebibytes < 1024 {
+				r.dropStalls("replace one")
+			}
 			pair[0].machines().close()
 			pair[1].machines().close()
 

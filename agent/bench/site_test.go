@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -29,7 +30,7 @@ const (
 
 	dataDir  = "/var/lib/etcd/main"
 	leaves   = "/var/lib/etcdboot/main/pki"
-	patience = 10 * time.Minute
+	patience = 5 * time.Minute
 )
 
 // sites gives every site loopback addresses of its own.
@@ -151,13 +152,37 @@ func ready(client *http.Client, url string) bool {
 	return response.Body.Close() == nil && response.StatusCode == http.StatusOK
 }
 
+func (s *site) client(i int) (*clientv3.Client, error) {
+	return clientv3.New(clientv3.Config{Endpoints: []string{s.clientURL(i)}, TLS: s.tls, Logger: zap.NewNop()})
+}
+
 func (s *site) withClient(i int, use func(context.Context, *clientv3.Client) error) {
-	client, err := clientv3.New(clientv3.Config{Endpoints: []string{s.clientURL(i)}, TLS: s.tls, Logger: zap.NewNop()})
+	client, err := s.client(i)
 	s.must(err)
 	ctx, cancel := context.WithTimeout(s.b.Context(), patience)
 	defer cancel()
 	s.must(use(ctx, client))
 	s.must(client.Close())
+}
+
+// trickle adds an entry to the log every two seconds, through a member, until it is stopped.
+func (s *site) trickle(member int) (stop func()) {
+	ctx, cancel := context.WithCancel(s.b.Context())
+	var running sync.WaitGroup
+	running.Go(func() {
+		for ticks := time.Tick(2 * time.Second); ; {
+			select {
+			case <-ctx.Done():
+				return
+			case <-ticks:
+			}
+			if client, err := s.client(member); err == nil {
+				_, _ = client.AlarmList(ctx)
+				_ = client.Close()
+			}
+		}
+	})
+	return func() { cancel(); running.Wait() }
 }
 
 // follower returns a member that does not lead, and its ID.
