@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -54,7 +55,7 @@ func Main(args []string) int {
 		return 0
 	}
 	if !errors.Is(err, errReported) {
-		fmt.Fprintln(os.Stderr, "etcdboot:", text.Lines(err.Error()))
+		fmt.Fprintln(os.Stderr, "etcdboot:", explain(err, os.Geteuid()))
 	}
 	// The logger is set only once cobra has accepted the command line.
 	if g.log == nil {
@@ -65,6 +66,15 @@ func Main(args []string) int {
 		return exitUsage
 	}
 	return exitFailure
+}
+
+// explain words an error for the user with this ID.
+func explain(err error, user int) string {
+	said := text.Lines(err.Error())
+	if user != 0 && errors.Is(err, os.ErrPermission) && !strings.Contains(said, "as root") {
+		said += "; run it as root"
+	}
+	return said
 }
 
 func newRootCommand(g *globals) *cobra.Command {
