@@ -3,7 +3,7 @@
 package headroom
 
 // ballast is never touched, so it takes no memory; but it counts as live, which puts off the next collection.
-var ballast []byte
+var ballast []byte //nolint:unused // Only the collector reads it.
 
 func init() { ballast = make([]byte, 16<<20) }
 
