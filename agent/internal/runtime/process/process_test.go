@@ -86,6 +86,7 @@ func TestProveNamesWhatIsWrong(t *testing.T) {
 		"not defined: -qouta-backend-bytes": {"qouta-backend-bytes": "1"},
 		`invalid value "lots"`:              {"quota-backend-bytes": "lots"},
 		"election-timeout":                  {"heartbeat-interval": "900"},
+		"is too long":                       {"election-timeout": "50001"},
 		"invalid auth options":              {"auth-token": "paper"},
 	} {
 		spec := m.Spec
@@ -109,6 +110,14 @@ func TestProveNamesWhatIsWrong(t *testing.T) {
 	if left, _ := filepath.Glob(m.Root.Path(hostfs.StateDir, "main/.trial*")); len(left) > 0 {
 		t.Errorf("trial runs left %q", left)
 	}
+}
+
+func TestATrialRunDoesNotWaitForASlowElection(t *testing.T) {
+	t.Parallel()
+	m, r := setUp(t)
+	spec := m.Spec
+	spec.Program.Flags = map[string]string{"election-timeout": "50000"}
+	fixture.Must(t, r.Prove(t.Context(), spec))
 }
 
 func TestResolveNoticesAReplacedBinary(t *testing.T) {

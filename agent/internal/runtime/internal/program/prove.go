@@ -77,10 +77,10 @@ func trialFlags(spec etcd.Spec, scratch string) ([]etcd.Flag, error) {
 	flags = slices.DeleteFunc(flags, func(f etcd.Flag) bool {
 		return f.Name == "initial-cluster-state" || f.Name == "log-outputs" || f.Name == "enable-log-rotation"
 	})
-	setsTiming := func(f etcd.Flag) bool { return f.Name == "heartbeat-interval" || f.Name == "election-timeout" }
-	if !slices.ContainsFunc(flags, setsTiming) {
-		// A cluster of one need not wait a second to elect itself.
-		flags = append(flags, etcd.Flag{Name: "heartbeat-interval", Value: "5"}, etcd.Flag{Name: "election-timeout", Value: "25"})
+	// A cluster of one need not wait to elect itself. A bad pace is left for etcd to explain.
+	if spec.Program.PaceIsValid() {
+		flags = slices.DeleteFunc(flags, func(f etcd.Flag) bool { return f.Name == etcd.HeartbeatFlag || f.Name == etcd.ElectionFlag })
+		flags = append(flags, etcd.Flag{Name: etcd.HeartbeatFlag, Value: "5"}, etcd.Flag{Name: etcd.ElectionFlag, Value: "25"})
 	}
 	return flags, nil
 }
