@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"golang.org/x/sync/errgroup"
@@ -14,12 +15,49 @@ import (
 	"github.com/etcdboot/etcdboot/agent/internal/lab"
 )
 
-// A new member whose own first entry reaches it inside a snapshot waits, in etcd, for one more.
+// stalledRestart is part of the reason that the agent gives for starting a learner again.
+const stalledRestart = "missed its own announcement"
+
+// A new member whose own first entry reaches it inside a snapshot waits, in etcd, for a time-out.
+func TestALearnerThatMissedItsOwnEntryIsStartedAgain(t *testing.T) {
+	t.Parallel()
+	for _, version := range []string{"", "3.5.36"} {
+		t.Run("etcd"+version, func(t *testing.T) {
+			t.Parallel()
+			c, before := upWithKeys(t, lab.Options{Members: 3, Etcd: version, Config: "clusters: [{name: main, etcd: {flags: {snapshot-count: 100}}}]"})
+			b := c.Node("b")
+			// The time-out is now 105 s, so no load makes the restart too late to pay.
+			holdSnapshotBack(c, b, "clusters: [{name: main, etcd: {flags: {election-timeout: 50000, snapshot-count: 100}}}]")
+			c.Heal()
+			b.WaitLog("promote the learner")
+			expectHealed(t, c, before, b)
+			if restarts := strings.Count(b.Log(), stalledRestart); restarts != 1 {
+				t.Errorf("the learner was started again %d times, want once", restarts)
+			}
+		})
+	}
+}
+
+// After the time-out, such a member waits for one more entry.
 func TestAMemberThatCatchesUpFromASnapshotStartsInAnIdleCluster(t *testing.T) {
 	t.Parallel()
 	c, before := upWithKeys(t, lab.Options{Members: 3})
-	a, b := c.Node("a"), c.Node("b")
-	const beyondEtcdsGap = 5100
+	b := c.Node("b")
+	holdSnapshotBack(c, b, "")
+	const tooLateForARestart = 4 * time.Second
+	time.Sleep(tooLateForARestart)
+	c.Heal()
+	b.WaitLog("promote the learner")
+	expectHealed(t, c, before, b)
+	if strings.Contains(b.Log(), stalledRestart) {
+		t.Error("the learner was started again, with most of etcd's time-out gone")
+	}
+}
+
+// holdSnapshotBack replaces a member, and cuts its snapshots short, so that the one that arrives is later than its name.
+func holdSnapshotBack(c *lab.Cluster, b *lab.Node, layer string) {
+	const beyondEtcdsGap = 5300
+	a := c.Others(b)[0]
 	client, value := c.Client(a), strings.Repeat("x", 400)
 	c.Eventually("the log is long", func() error {
 		var writers errgroup.Group
@@ -33,8 +71,10 @@ func TestAMemberThatCatchesUpFromASnapshotStartsInAnIdleCluster(t *testing.T) {
 		return writers.Wait()
 	})
 
-	// The first snapshot is cut short, so that the one that arrives is later than the member's name.
 	b.Wipe()
+	if layer != "" {
+		b.WriteFile("/etc/etcdboot/config.d/zz-own.yaml", layer)
+	}
 	b.PowerOn()
 	b.Filter(fmt.Sprintf("tcp dport %d quota over 1 mbytes reject with tcp reset", c.PeerPort))
 	b.Start()
@@ -44,7 +84,4 @@ func TestAMemberThatCatchesUpFromASnapshotStartsInAnIdleCluster(t *testing.T) {
 		}
 		return nil
 	})
-	c.Heal()
-	b.WaitLog("promote the learner")
-	expectHealed(t, c, before, b)
 }

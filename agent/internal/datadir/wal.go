@@ -57,17 +57,24 @@ func (d Dir) ReadStaged(serial string) (record.Launch, error) {
 	return w.Identity, err
 }
 
-func readWAL(memberDir string, depth Depth, serial string) (WAL, error) {
-	dir := filepath.Join(memberDir, "wal")
+func walFiles(dir string) (names []string, err error) {
 	entries, err := os.ReadDir(dir)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return WAL{}, err
+		return nil, err
 	}
-	var names []string
 	for _, e := range entries {
 		if strings.HasSuffix(e.Name(), ".wal") {
 			names = append(names, e.Name())
 		}
+	}
+	return names, nil
+}
+
+func readWAL(memberDir string, depth Depth, serial string) (WAL, error) {
+	dir := filepath.Join(memberDir, "wal")
+	names, err := walFiles(dir)
+	if err != nil {
+		return WAL{}, err
 	}
 	if len(names) == 0 {
 		_, err := os.Stat(filepath.Join(memberDir, "snap", "db"))

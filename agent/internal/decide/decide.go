@@ -106,6 +106,8 @@ func intact(f Facts) Plan {
 	switch {
 	case hasQuorum && !q.lists(rec.Launch.MemberID):
 		return removed(f, q)
+	case hasQuorum && f.stalledAsLearner(q):
+		return act(Restart, RuleIntact, "the new member has its data, but etcd missed its own announcement inside the snapshot, and would wait out a time-out", stopEtcd, startEtcd)
 	case hasQuorum:
 		return restart(f, slices.Concat(learn(f), tendSelf(f, q), tendLearners(f, q)))
 	}
@@ -128,6 +130,12 @@ func intact(f Facts) Plan {
 		return plan.after(running.Steps...)
 	}
 	return running
+}
+
+// stalledAsLearner never holds for a voter, whose restart could cost the quorum.
+func (f Facts) stalledAsLearner(q Quorum) bool {
+	me, _ := q.Member(f.Self.Record.Launch.MemberID)
+	return f.Stalled && me.Learner && !me.Answers && !f.CannotStart.Exists()
 }
 
 // twin finds the original, if this disk's member ID runs at another address too.

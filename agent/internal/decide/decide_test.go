@@ -1,6 +1,7 @@
 package decide
 
 import (
+	"slices"
 	"testing"
 
 	"github.com/etcdboot/etcdboot/agent/internal/record"
@@ -25,16 +26,24 @@ func TestDisksThatCannotTakePart(t *testing.T) {
 func TestIntactDisks(t *testing.T) {
 	rejoined := func(r *Report) { r.Record.Rejoins = MaxRejoins }
 	b, c := founder("b"), founder("c")
+	stalled := func(f *Facts) { f.Stalled = true }
+	cannotStart := func(f *Facts) { f.CannotStart = Obstacle{"wrong version", "fix it", true} }
+	learning := func(f *Facts) {
+		me := &f.Quorums[0].Members[slices.IndexFunc(f.Quorums[0].Members, func(m Member) bool { return m.Name == "a" })]
+		me.Learner, me.Answers = true, false
+	}
 	check(t, []decision{
 		{"nobody is needed", among(founder("a", stopped), silent("b"), silent("c")).and(storeUnknown), "restart intact: start-etcd", "intact"},
 		{"nothing changed", among(founder("a"), b, c).and(quorum("a b c")), "restart intact:", ""},
 		{"a staged member is put in place", among(founder("a", stopped), b, c).and(staged), "restart intact: set-aside activate start-etcd", ""},
-		{"etcd cannot start", among(founder("a", stopped)).and(func(f *Facts) { f.CannotStart = Obstacle{"wrong version", "fix it", true} }),
-			"refuse obstacle:", "wrong version"},
+		{"etcd cannot start", among(founder("a", stopped)).and(cannotStart), "refuse obstacle:", "wrong version"},
 		{"a new address", among(founder("a", moved), b, c).and(quorum("a b c")), "restart intact: update-peer-url", ""},
 		{"a new list is recorded", among(founder("a"), b, c).and(quorum("a b")), "restart intact: save-record", ""},
 		{"a ready learner is promoted", among(founder("a"), b, c, silent("d")).and(quorum("a b c", startedLearner("d"))),
 			"restart intact: save-record promote", ""},
+		{"a stalled learner is started again", among(founder("a"), b, c).and(quorum("a b c"), stalled, learning), "restart intact: stop-etcd start-etcd", "time-out"},
+		{"a stalled voter is not", among(founder("a"), b, c).and(quorum("-a b c"), stalled), "restart intact:", "intact"},
+		{"nor is a learner that could not start", among(founder("a"), b, c).and(quorum("a b c"), stalled, learning, cannotStart), "restart intact: save-record", "intact"},
 		{"a stranger's learner is left alone", among(founder("a"), b, c).and(quorum("a b c", startedLearner("d"))), "restart intact: save-record", ""},
 		{"an abandoned learner is removed", among(founder("a", seesDead(learnerID)), founder("b", seesDead(learnerID)), c).
 			and(quorum("a b c", unstartedLearner("d"))), "restart intact: save-record remove-member", ""},

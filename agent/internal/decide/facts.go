@@ -118,6 +118,8 @@ type Facts struct {
 	CannotInstall Obstacle `json:"cannotInstall,omitzero"`
 	// LocalMembers is the list that the local etcd holds, with or without quorum.
 	LocalMembers []record.Member `json:"localMembers,omitempty"`
+	// Stalled is true if the local etcd waits for its own first entry, which has already come inside a snapshot.
+	Stalled bool `json:"stalled,omitempty"`
 	// Settled is true once the member has voted for long enough to forget its rejoins.
 	Settled bool `json:"settled,omitempty"`
 

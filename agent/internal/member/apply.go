@@ -93,7 +93,7 @@ func (m *Member) applyStep(ctx context.Context, v *View, step decide.Step) error
 		return m.Dir.Activate()
 	case decide.StartEtcd:
 		err := m.programs.start(ctx, m, v)
-		self.Running, m.started = err == nil, time.Now()
+		self.Running, m.started, m.newLearner = err == nil, time.Now(), has(v.Plan, decide.StageLearner)
 		return err
 	case decide.StopEtcd:
 		err := m.Runtime.Stop(ctx)

@@ -36,6 +36,7 @@ type target struct {
 	messageErr error
 	probe      cluster.Probe
 	probed     bool
+	stalled    bool
 }
 
 // askAround asks every configured or listed member's agent and etcd, all at once.
@@ -133,6 +134,11 @@ func (m *Member) ask(ctx context.Context, v *View, targets []*target, patience t
 				}
 			case <-time.After(agentHeadStart):
 			}
+			ctx, done := context.WithCancel(ctx)
+			defer done()
+			if t.self && m.restartPays() {
+				wg.Go(func() { t.stalled = m.awaitStall(ctx, v); done() })
+			}
 			var err error
 			t.probe, err = m.Etcd.Probe(ctx, hostPort(host, m.Cluster.Ports.Client))
 			// Knocking costs far less than the turns that would otherwise pass until etcd listens.
@@ -151,7 +157,7 @@ func (m *Member) ask(ctx context.Context, v *View, targets []*target, patience t
 // takeOwn notes whether the local etcd answers. `plan` also learns what only the running agent knows.
 func (m *Member) takeOwn(v *View, t *target) {
 	self := &v.Facts.Self
-	self.Serving = t.probed
+	self.Serving, v.Facts.Stalled = t.probed, t.stalled && m.restartPays()
 	if t.messageErr != nil || t.message.Status.Member != self.Name {
 		return
 	}
@@ -207,7 +213,8 @@ func (m *Member) requestIsOpen() bool {
 	return request != nil && !request.Closed
 }
 
-func (m *Member) readLocalMembers(ctx context.Context, v *View) []record.Member {
+// appliedMembers is the local etcd's own list, which it gives even before it serves clients.
+func (m *Member) appliedMembers(ctx context.Context, v *View) []record.Member {
 	ctx, cancel := context.WithTimeout(ctx, startPatience)
 	defer cancel()
 	config, err := m.PKI.PeerTLS()
@@ -215,6 +222,11 @@ func (m *Member) readLocalMembers(ctx context.Context, v *View) []record.Member 
 		return nil
 	}
 	members, _ := m.Etcd.LocalMembers(ctx, m.Cluster.PeerURL(v.dialHost()), config)
+	return members
+}
+
+func (m *Member) readLocalMembers(ctx context.Context, v *View) []record.Member {
+	members := m.appliedMembers(ctx, v)
 	// An etcd that is still replaying its log lists the members of long ago.
 	if last := m.health.localMembers; !slices.Equal(last.members, members) {
 		m.health.localMembers = listSeen{members, time.Now()}

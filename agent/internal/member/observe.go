@@ -89,6 +89,8 @@ type memory struct {
 	told *decide.Report
 	// started is when this agent last started etcd, and nudged when it last helped it along.
 	started, nudged time.Time
+	// newLearner is true if that start was a learner's first.
+	newLearner bool
 }
 
 // Observe gathers the facts and decides. Only under Run does it change anything,
