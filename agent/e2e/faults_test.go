@@ -69,13 +69,13 @@ var faults = []fault{
 		l.Heal()
 	}},
 	{"fill the disk and kill etcd", sameMembers, func(l *faultLab, victim, _ *lab.Node) {
-		fillVolume(victim, lab.MountPoint+"/filler", 0)
+		fillVolume(victim, filler, 0)
 		// It may have died of the full disk already.
 		for _, pid := range victim.EtcdPIDs() {
 			_ = syscall.Kill(pid, syscall.SIGKILL)
 		}
 		l.linger()
-		victim.Shell(`rm "$ROOT$1/filler"`, lab.MountPoint)
+		victim.Shell(`rm "$ROOT$1"`, filler)
 	}},
 	{"wipe the volume", victimRenewed, func(l *faultLab, victim, _ *lab.Node) { l.wipe(victim) }},
 	{"replace the machine while another is partitioned", victimRenewed, func(l *faultLab, victim, other *lab.Node) {

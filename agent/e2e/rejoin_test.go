@@ -83,7 +83,7 @@ func TestRejoinWaitsUntilThereIsRoomBesideTheOldData(t *testing.T) {
 	removeBehindItsBack(c, b, before.IDs["b"])
 	before = expectHealed(t, c, before, b)
 	b.Stop()
-	fillVolume(b, lab.MountPoint+"/filler", 8<<20)
+	fillVolume(b, filler, 8<<20)
 	removeBehindItsBack(c, b, before.IDs["b"])
 	b.Start()
 
@@ -92,7 +92,7 @@ func TestRejoinWaitsUntilThereIsRoomBesideTheOldData(t *testing.T) {
 		t.Errorf("a learner was added with no room for it: %v", members)
 	}
 
-	b.Shell(`rm "$ROOT$1/filler"`, lab.MountPoint)
+	b.Shell(`rm "$ROOT$1"`, filler)
 	expectHealed(t, c, before, b)
 }
 

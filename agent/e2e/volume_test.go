@@ -14,6 +14,8 @@ import (
 	"github.com/etcdboot/etcdboot/agent/internal/lab"
 )
 
+const filler = lab.MountPoint + "/filler"
+
 // fillVolume writes a file that leaves only so many bytes free, even for root.
 func fillVolume(n *lab.Node, hostPath string, leave int) {
 	n.Shell(`file=$ROOT$1; : >"$file"

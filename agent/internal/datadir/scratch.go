@@ -27,6 +27,16 @@ func (d Dir) Scratch() (string, error) {
 // DropScratch deletes a recovery's copies. The originals are elsewhere.
 func (d Dir) DropScratch() error { return os.RemoveAll(d.root.Path(d.state, "scratch")) }
 
+// SizeOfCopies is what a recovery from this member writes: all of etcd's files, and then its database again.
+func (d Dir) SizeOfCopies() (int64, error) {
+	all, err := diskUsage(d.member())
+	if err != nil {
+		return 0, err
+	}
+	database, _ := diskUsage(filepath.Join(d.member(), "snap", "db"))
+	return all + database, nil
+}
+
 // CopyCommitted copies etcd's files to the data directory at a host path, and marks every
 // entry of the copy's WAL committed. After a kill the WAL holds acknowledged writes beyond
 // its commit index, and --force-new-cluster would drop them.

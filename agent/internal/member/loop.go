@@ -100,6 +100,10 @@ func (m *Member) act(ctx context.Context, v *View, pace *pacing) (pause time.Dur
 		m.mirror(v, self.Record)
 	}
 
+	if plan.Rule == decide.RuleObstacle && !self.Running && self.Disk != decide.Unavailable {
+		// The copies of a recovery that was killed may be what fills the disk.
+		m.warnErr("scratch", m.Dir.DropScratch())
+	}
 	step, err := m.apply(ctx, v)
 	if err == nil && len(plan.Steps) == 0 && plan.Rule == decide.RuleIntact && self.Running {
 		step, err = decide.Step{Text: "bring etcd to its current settings"}, m.programs.converge(ctx, m, v)

@@ -10,7 +10,6 @@ import (
 	"github.com/etcdboot/etcdboot/agent/internal/backup"
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/record"
-	"github.com/etcdboot/etcdboot/agent/internal/text"
 	"github.com/etcdboot/etcdboot/agent/internal/upgrade"
 )
 
@@ -123,9 +122,8 @@ func (p *programs) fitSeed(ctx context.Context, m *Member, v *View, source backu
 
 // CanRestore says why this node has no room for a snapshot, or no etcd that may open it; or nil.
 func (v View) CanRestore(s backup.Snapshot) error {
-	if need := s.DatabaseSize + roomToStart; s.DatabaseSize > 0 && v.Space.Total > 0 && v.Space.Free < need {
-		return fmt.Errorf("restoring %s needs %s, and %s has %s free; enlarge the volume, or see what 'etcdboot quarantine purge' would free",
-			s.Name, text.Bytes(need), v.Cluster.DataDir, text.Bytes(v.Space.Free))
+	if err := v.fits(v.Space, "restoring "+s.Name, s.DatabaseSize); err != nil {
+		return err
 	}
 	if v.Change.To.Minor == s.Version.Minor {
 		return nil

@@ -11,9 +11,6 @@ import (
 	"github.com/etcdboot/etcdboot/agent/internal/text"
 )
 
-// roomToStart is one preallocated WAL file, and a little more.
-const roomToStart = 72 << 20
-
 // prepare does what every plan needs: certificates, the agent's own port, and etcd's spec.
 func (m *Member) prepare(ctx context.Context, v *View) {
 	c := m.Cluster
@@ -115,26 +112,4 @@ func (m *Member) startObstacle(v *View) decide.Obstacle {
 	}
 	m.warn("space", "")
 	return decide.Obstacle{}
-}
-
-// noRoom names what could be deleted.
-func (m *Member) noRoom(v *View, need string) decide.Obstacle {
-	o := decide.Obstacle{
-		Reason: fmt.Sprintf("the disk is full: %s has %s free, and %s", m.Cluster.DataDir, text.Bytes(v.Space.Free), need),
-		Next:   "enlarge the volume or free space on it",
-	}
-	if files, size := m.Dir.Leftovers(); files > 0 {
-		o.Reason += fmt.Sprintf("; %d leftovers (member/snap/*.snap.broken, member/wal/*.broken) take %s", files, text.Bytes(size))
-		o.Next += "; etcd does not need the *.broken files"
-	}
-	var aside int64
-	all, _ := m.Dir.Quarantined()
-	for _, a := range all {
-		aside += a.Size
-	}
-	if aside > 0 {
-		o.Reason += "; the quarantine takes " + text.Bytes(aside)
-		o.Next += "; 'etcdboot quarantine purge' deletes what was set aside"
-	}
-	return o
 }

@@ -85,7 +85,9 @@ func (m *Member) seedSource(ctx context.Context, v *View, step decide.Step, scra
 		return file, s, err
 	}
 
-	if err := m.snapshotSurvivor(ctx, v, scratch, file); err != nil {
+	if err := m.snapshotSurvivor(ctx, v, scratch, file); lacksRoom(err) {
+		return "", backup.Snapshot{}, err
+	} else if err != nil {
 		return "", backup.Snapshot{}, fmt.Errorf("cannot read the surviving data: %w; 'etcdboot recover --snapshot NAME' recovers without it", err)
 	}
 	own, err := backup.InspectFile(file)
@@ -99,15 +101,15 @@ func (m *Member) seedSource(ctx context.Context, v *View, step decide.Step, scra
 		related := s.ClusterID == own.ClusterID || s.Generation > own.Generation
 		return related && cmp.Or(cmp.Compare(s.Generation, own.Generation), cmp.Compare(s.Revision, own.Revision)) > 0
 	})
-	if err == nil {
-		return later, s, nil
+	if err == nil || lacksRoom(err) {
+		return later, s, err
 	} else if !errors.Is(err, errNoSnapshot) {
 		m.log.Warn("cannot tell whether the store holds anything later than this member's data", "error", err)
 	}
 	return file, own, nil
 }
 
-var errNoSnapshot = errors.New("the store holds no good snapshot that fits; run 'etcdboot snapshot list'")
+var errNoSnapshot = errors.New("the store holds no good snapshot to use; run 'etcdboot snapshot list'")
 
 // fetchSnapshot fetches the best wanted snapshot that is not damaged.
 func (m *Member) fetchSnapshot(ctx context.Context, file string, wanted func(backup.Snapshot) bool) (backup.Snapshot, error) {
@@ -121,6 +123,10 @@ func (m *Member) fetchSnapshot(ctx context.Context, file string, wanted func(bac
 	for _, s := range all {
 		if !wanted(s) {
 			continue
+		}
+		// An older snapshot that does fit is no substitute.
+		if err := m.fitsNow("restoring "+s.Name, s.DatabaseSize); err != nil {
+			return s, err
 		}
 		err := m.Store.Fetch(ctx, s, file)
 		if errors.Is(err, backup.ErrDamaged) {
@@ -140,6 +146,13 @@ func (m *Member) fetchSnapshot(ctx context.Context, file string, wanted func(bac
 // snapshotSurvivor has the member's own etcd apply a copy of its whole log, alone and on
 // loopback, and takes a snapshot of that. The original is not touched.
 func (m *Member) snapshotSurvivor(ctx context.Context, v *View, scratch, file string) (err error) {
+	size, err := m.Dir.SizeOfCopies()
+	if err != nil {
+		return err
+	}
+	if err := m.fitsNow("recovering from this member's data", size); err != nil {
+		return err
+	}
 	spec := v.Spec
 	spec.DataDir, spec.ForceNewCluster = path.Join(scratch, "copy"), true
 	if err := m.Dir.CopyCommitted(spec.DataDir); err != nil {
