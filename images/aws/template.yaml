@@ -31,6 +31,15 @@ Parameters:
   ClientSecurityGroup:
     Type: AWS::EC2::SecurityGroup::Id
     Description: Its members may reach etcd's client port.
+  KeyName:
+    Type: String
+    Default: ""
+    Description: An EC2 key pair to log in with. Changing it replaces the instances one at a time.
+  SSHSecurityGroup:
+    Type: String
+    Default: ""
+    AllowedPattern: "(sg-[0-9a-f]+)?"
+    Description: Its members may reach port 22. If empty, nothing may.
   CAPath:
     Type: String
     Default: etcdboot/main
@@ -46,6 +55,10 @@ Parameters:
     Default: 32
     MinValue: 8
     Description: GiB. A filesystem grows to fit at the next boot.
+
+Conditions:
+  HasKey: {"Fn::Not": [{"Fn::Equals": [{Ref: KeyName}, ""]}]}
+  HasSSH: {"Fn::Not": [{"Fn::Equals": [{Ref: SSHSecurityGroup}, ""]}]}
 
 Resources:
   Backups:
@@ -79,6 +92,16 @@ Resources:
       IpProtocol: tcp
       FromPort: 2378
       ToPort: 2380
+  SSH:
+    Type: AWS::EC2::SecurityGroupIngress
+    Condition: HasSSH
+    Properties:
+      Description: SSH
+      GroupId: {Ref: Members}
+      SourceSecurityGroupId: {Ref: SSHSecurityGroup}
+      IpProtocol: tcp
+      FromPort: 22
+      ToPort: 22
 
   Role:
     Type: AWS::IAM::Role
@@ -138,6 +161,7 @@ Resources:
       LaunchTemplateData:
         ImageId: {Ref: ImageId}
         InstanceType: {Ref: InstanceType}
+        KeyName: {"Fn::If": [HasKey, {Ref: KeyName}, {Ref: "AWS::NoValue"}]}
         IamInstanceProfile: {Arn: {"Fn::GetAtt": [Profile, Arn]}}
         SecurityGroupIds: [{Ref: Members}]
         MetadataOptions: {HttpTokens: required, InstanceMetadataTags: enabled}
