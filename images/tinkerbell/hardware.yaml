@@ -5,6 +5,7 @@ metadata:
   name: etcd-a
 spec:
   disks:
+    # The OS is written over this disk. If sda and sdb can swap, give its /dev/disk link.
     - device: /dev/sda
   interfaces:
     - dhcp:
@@ -39,5 +40,6 @@ spec:
           - {name: b, address: 192.0.2.12}
           - {name: c, address: 192.0.2.13}
         volume:
+          # The data disk, from 'ls -l /dev/disk/by-path'. It is formatted if blank.
           device: /dev/disk/by-path/pci-0000:00:17.0-ata-2
           mountPoint: /mnt/etcd-main

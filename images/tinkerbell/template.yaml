@@ -29,4 +29,9 @@ spec:
               DEST_DISK: {{ formatPartition (index .Hardware.Disks 0) 1 }}
               FS_TYPE: ext4
               METADATA_URL: http://192.0.2.1:7080
-              # Add CA_CERT and CA_KEY (PEM) unless the OS image holds the CA.
+              # Unless the OS image holds the CA, paste its two files here:
+              # CA_CERT: |
+              #   -----BEGIN CERTIFICATE-----
+              #   ...
+              # CA_KEY: |
+              #   ...
