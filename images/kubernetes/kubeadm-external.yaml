@@ -1,7 +1,7 @@
 # /etc/etcdboot/config.yaml for a control plane whose etcd members and manifest kubeadm or Cluster API keeps.
 # Set etcd.local.dataDir to /mnt/etcd-main/data in kubeadm's ClusterConfiguration.
 version: 1
-platform: cloud-init
+platform: cloud-init # none, on a machine without cloud-init
 kubernetes:
   kubeconfig: /etc/kubernetes/admin.conf
 pki:
