@@ -90,7 +90,10 @@ func TestTheTinkerbellActionMakesADiskThatBootsIntoItsRole(t *testing.T) {
 	provisioner.Copy(need.Agent(t), "/usr/local/bin/etcdboot")
 	for _, prepare := range []string{":", "mount $0 /mnt; install -D /dev/null /mnt/usr/lib/systemd/systemd; umount /mnt"} {
 		provisioner.Run("sh", "-ec", prepare, "/dev/sdb1")
-		_, err := provisioner.Try("env", "DEST_DISK=/dev/sdb1", "FS_TYPE=ext4", "etcdboot", "action")
+		out, err := provisioner.Try("env", "DEST_DISK=/dev/sdb1", "FS_TYPE=ext4", "etcdboot", "action")
+		if err == nil {
+			expectContains(t, out, "set CA_CERT and CA_KEY")
+		}
 		if mounts, _ := provisioner.Try("findmnt", "--source=/dev/sdb1", "--types=ext4"); mounts != "" || (err == nil) == (prepare == ":") {
 			t.Errorf("after %q the action gave %v, and left these mounts: %s", prepare, err, mounts)
 		}

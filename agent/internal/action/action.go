@@ -2,18 +2,16 @@
 package action
 
 import (
+	"bytes"
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/json"
+	"encoding/pem"
 	"errors"
 	"fmt"
-	"io/fs"
 	"net/url"
-	"os"
+	"strings"
 
-	"golang.org/x/sys/unix"
-
-	"github.com/etcdboot/etcdboot/agent/internal/hostfs"
 	"github.com/etcdboot/etcdboot/agent/internal/install"
 )
 
@@ -67,48 +65,39 @@ func platformLayer(address string) ([]byte, error) {
 	return fmt.Appendf(nil, "platform: tinkerbell\ntinkerbell:\n  metadataURL: %s\n", quoted), err
 }
 
+// checkCA never quotes a variable or a parser, since either could show the key.
 func checkCA(cert, key []byte) error {
-	if len(key) > 0 {
-		if _, err := tls.X509KeyPair(cert, key); err != nil {
-			// The cause may quote the key.
-			return errors.New("CA_KEY is not the PEM key of the certificate in CA_CERT; 'etcdboot pki init' makes such a pair")
-		}
-	} else if len(cert) > 0 && !x509.NewCertPool().AppendCertsFromPEM(cert) {
-		return errors.New("CA_CERT holds no PEM certificate; expected the contents of ca.crt, not its path")
+	err := errors.Join(checkPEM("CA_CERT", "CERTIFICATE", "ca.crt", cert), checkPEM("CA_KEY", "PRIVATE KEY", "ca.key", key))
+	switch {
+	case err != nil || len(cert)+len(key) == 0:
+		return err
+	case len(cert) == 0:
+		return errors.New("CA_KEY is set and CA_CERT is not; set both")
+	case !x509.NewCertPool().AppendCertsFromPEM(cert):
+		return errors.New("the certificate in CA_CERT is damaged; paste ca.crt again")
+	case len(key) == 0:
+		return nil
+	}
+	if _, err := tls.X509KeyPair(cert, key); err != nil {
+		return errors.New("CA_KEY is not the key of the certificate in CA_CERT; 'etcdboot pki init' makes such a pair")
 	}
 	return nil
 }
 
-// Run mounts the partition, installs into it and unmounts it. It starts nothing.
-// It returns the host paths that it changed, which are none the second time.
-func (a Action) Run() (changed []string, err error) {
-	if info, err := os.Stat(a.Partition); err != nil || info.Mode().Type() != fs.ModeDevice {
-		return nil, fmt.Errorf("DEST_DISK %s is not a block device here; check the name, and that the task has the volume /dev:/dev", a.Partition)
+func checkPEM(variable, kind, file string, value []byte) error {
+	block, rest := pem.Decode(value)
+	switch {
+	case len(value) == 0:
+		return nil
+	case block == nil && bytes.Contains(value, []byte("-----BEGIN")):
+		return fmt.Errorf("%s has lost its line breaks, or is cut short; in YAML, write it as a block after '|'", variable)
+	case block == nil:
+		return fmt.Errorf("%s holds no PEM; expected the contents of %s, not its path", variable, file)
 	}
-	mountPoint, err := os.MkdirTemp("", "etcdboot-target")
-	if err != nil {
-		return nil, err
-	}
-	// Never RemoveAll: after a failed unmount the OS would still be below it.
-	defer func() { err = errors.Join(err, os.Remove(mountPoint)) }()
-	if err := unix.Mount(a.Partition, mountPoint, a.Filesystem, unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, ""); err != nil {
-		return nil, fmt.Errorf("cannot mount %s as %s: %w; DEST_DISK must be a partition of type FS_TYPE, and the action privileged",
-			a.Partition, a.Filesystem, err)
-	}
-	defer func() {
-		if unmountErr := unix.Unmount(mountPoint, 0); unmountErr != nil {
-			err = errors.Join(err, fmt.Errorf("unmount %s: %w", a.Partition, unmountErr))
+	for ; block != nil; block, rest = pem.Decode(rest) {
+		if strings.HasSuffix(block.Type, kind) {
+			return nil
 		}
-	}()
-	root := hostfs.Root(mountPoint)
-	if !holdsSystemd(root) {
-		return nil, fmt.Errorf("%s holds no /usr/lib/systemd/systemd, so nothing was written; set DEST_DISK to the OS's root partition", a.Partition)
 	}
-	return install.Install(root, a.Install)
-}
-
-func holdsSystemd(root hostfs.Root) bool {
-	_, merged := os.Stat(root.Path("/usr/lib/systemd/systemd"))
-	_, split := os.Stat(root.Path("/lib/systemd/systemd"))
-	return merged == nil || split == nil
+	return fmt.Errorf("%s holds no %s; expected the contents of %s (are CA_CERT and CA_KEY swapped?)", variable, strings.ToLower(kind), file)
 }

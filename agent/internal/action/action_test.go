@@ -1,6 +1,7 @@
 package action_test
 
 import (
+	"log/slog"
 	"os"
 	"path/filepath"
 	"strings"
@@ -47,10 +48,20 @@ func TestEveryBadVariableIsNamedAtOnceAndNoKeyIsShown(t *testing.T) {
 	}
 }
 
-func TestAPathIsNotTakenForACertificate(t *testing.T) {
-	_, err := fromEnvironment(map[string]string{"DEST_DISK": "disk", "FS_TYPE": "ext4", "CA_CERT": "/etc/ca.crt"})
-	if err == nil || !strings.Contains(err.Error(), "not its path") {
-		t.Errorf("got %v", err)
+func TestEachMistakeWithTheCAIsToldApart(t *testing.T) {
+	cert, key := newCA(t)
+	for want, pair := range map[string][2]string{
+		"ca.crt, not its path":    {"/etc/ca.crt", ""},
+		"ca.key, not its path":    {cert, "pki/ca.key"},
+		"CA_CERT is not":          {"", key},
+		"has lost its line break": {cert, strings.ReplaceAll(key, "\n", " ")},
+		"swapped":                 {key, cert},
+		"is damaged":              {"-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n", ""},
+	} {
+		_, err := fromEnvironment(map[string]string{"DEST_DISK": "disk", "FS_TYPE": "ext4", "CA_CERT": pair[0], "CA_KEY": pair[1]})
+		if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), strings.Split(key, "\n")[1]) {
+			t.Errorf("got %v, want %q and no key", err, want)
+		}
 	}
 }
 
@@ -67,7 +78,7 @@ func TestTheMetadataURLStaysText(t *testing.T) {
 }
 
 func TestOnlyABlockDeviceIsMounted(t *testing.T) {
-	_, err := action.Action{Partition: t.TempDir(), Filesystem: "ext4"}.Run()
+	_, err := action.Action{Partition: t.TempDir(), Filesystem: "ext4"}.Run(slog.New(slog.DiscardHandler))
 	if err == nil || !strings.Contains(err.Error(), "/dev:/dev") {
 		t.Errorf("got %v", err)
 	}

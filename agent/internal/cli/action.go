@@ -8,7 +8,7 @@ import (
 	"github.com/etcdboot/etcdboot/agent/internal/action"
 )
 
-func actionCommand() *cobra.Command {
+func actionCommand(g *globals) *cobra.Command {
 	return &cobra.Command{
 		Use:   "action",
 		Short: "Install etcdboot into an OS partition, as a Tinkerbell action",
@@ -29,7 +29,7 @@ It starts nothing, and can be run twice. This is what the OCI image does when gi
 			if err != nil {
 				return usageError{err}
 			}
-			changed, err := a.Run()
+			changed, err := a.Run(g.log)
 			if err != nil {
 				return err
 			}

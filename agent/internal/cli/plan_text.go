@@ -44,7 +44,11 @@ func (p clusterPlan) render(paint text.Painter) string {
 	}
 	if p.Facts != nil {
 		s.WriteString("\nFacts\n")
-		s.facts(*p.Facts, p.Agent != nil)
+		facts := *p.Facts
+		if facts.Self.Damage.Reason == p.Reason {
+			facts.Self.Damage.Reason = ""
+		}
+		s.facts(facts, p.Agent != nil)
 	}
 	s.WriteString("\nSteps\n")
 	for i, step := range p.Steps {

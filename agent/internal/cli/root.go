@@ -119,7 +119,7 @@ func newRootCommand(g *globals) *cobra.Command {
 		runCommand(g), planCommand(g), statusCommand(g), historyCommand(g), waitCommand(g), isNewCommand(g),
 		leaveCommand(g), recloneCommand(g), recoverCommand(g), quarantineCommand(g), snapshotCommand(g), pkiCommand(g),
 		adoptCommand(g), bundleCommand(g), signalCommand(g), etcdctlCommand(g), builtInEtcdCommand(),
-		validateCommand(g), schemaCommand(), ignitionCommand(g), cloudConfigCommand(g), installCommand(g), actionCommand(),
+		validateCommand(g), schemaCommand(), ignitionCommand(g), cloudConfigCommand(g), installCommand(g), actionCommand(g),
 		demoCommand(), versionCommand(), manCommand(),
 	)
 	finishHelp(cmd)

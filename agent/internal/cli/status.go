@@ -92,7 +92,7 @@ func lookAtStatus(ctx context.Context, g *globals) (statusOutput, error) {
 	defer opened.Close()
 	out.Healthy = len(opened.Members) > 0
 	for _, v := range observe(ctx, opened.Members) {
-		c := status.Of(status.Complete(ctx, v, otherRole))
+		c := status.Of(status.Complete(ctx, v, otherRole, node.IsRunning(g.root)))
 		out.Clusters, out.Healthy = append(out.Clusters, c), out.Healthy && c.Healthy
 	}
 	return out, nil

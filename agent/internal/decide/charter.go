@@ -21,7 +21,7 @@ func found(f Facts, state string) Plan {
 	if len(missing) > 0 {
 		plan := wait(RuleNoQuorum,
 			fmt.Sprintf("%s and no cluster has quorum; founding one needs every member's word that it never had one: %s", state, strings.Join(missing, "; ")),
-			"start etcdboot on those members, or check that its port is open between them")
+			"start etcdboot on those members; where it runs, read 'etcdboot plan' there, and check that its port is open between them")
 		plan.Prepared = f.Store.Trace == No
 		return plan
 	}

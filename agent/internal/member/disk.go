@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
+	"os"
 	"time"
 
 	"github.com/etcdboot/etcdboot/agent/internal/config"
@@ -21,6 +23,8 @@ type diskView struct {
 	wal     datadir.WAL
 	depth   datadir.Depth
 	machine *record.Machine
+	// denied is true if it is this user, not the disk, that is at fault.
+	denied bool
 }
 
 // hasRun reports whether this machine is known to have been a member.
@@ -48,6 +52,7 @@ func (m *Member) readDisk(ctx context.Context, v *View, machine *record.Machine,
 	d := diskView{machine: machine}
 	unavailable := func(err error) diskView {
 		d.State, d.Damage = decide.Unavailable, record.Damage{Reason: err.Error()}
+		d.denied = errors.Is(err, fs.ErrPermission) && os.Geteuid() != 0
 		return d
 	}
 	blank := record.Volume{Format: record.Format, Cluster: m.Cluster.Name, Disk: record.DiskID(FreshToken())}

@@ -23,6 +23,8 @@ const (
 	settleTime = 10 * time.Minute
 	// requestPatience is how long an operator's request waits for a quorum.
 	requestPatience = 10 * time.Second
+
+	runAsRoot = "run this as root: this user may not read the disk"
 )
 
 // View is one look at the world, and the decision that follows from it.
@@ -104,7 +106,9 @@ func (m *Member) Observe(ctx context.Context) View {
 		Self: decide.Report{Disk: decide.Unavailable},
 	}
 	if stop := m.locate(ctx, &v); stop != nil {
-		v.Plan = *stop
+		if v.Plan = *stop; v.disk.denied {
+			v.Plan.Next = runAsRoot
+		}
 		// An operator still wants to see the other members.
 		if !m.daemon() {
 			m.askAround(ctx, &v)
@@ -125,6 +129,9 @@ func (m *Member) Observe(ctx context.Context) View {
 	m.findObstacles(ctx, &v)
 	f.Settled = m.health.votedFor(settleTime)
 	v.Plan = decide.Decide(*f)
+	if v.disk.denied {
+		v.Plan.Next = runAsRoot
+	}
 	m.programs.assess(ctx, m, &v)
 	return v
 }

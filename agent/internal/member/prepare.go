@@ -88,7 +88,7 @@ func (m *Member) findObstacles(ctx context.Context, v *View) {
 }
 
 // provideCA must not tempt anyone to give one member of a cluster a CA of its own.
-const provideCA = "copy the CA that 'pki' names from another member; only for a new cluster, 'etcdboot pki init' makes one, which every member needs"
+const provideCA = "put the cluster's CA where 'pki' names it, as on the other members; only for a new cluster, 'etcdboot pki init' makes one, which every member needs"
 
 func (m *Member) startObstacle(v *View) decide.Obstacle {
 	f := v.Facts

@@ -111,10 +111,15 @@ func finish(response *http.Response) {
 
 // briefly drops port numbers and the like, so that one fault reads the same on every try.
 func briefly(err error) error {
+	const internalError = 80 // TLS's alert from a server that found no configuration
 	var op *net.OpError
 	switch {
 	case errors.Is(err, context.DeadlineExceeded):
 		return errors.New("no answer in time")
+	case errors.As(err, &op) && op.Op == "remote error" && op.Err.Error() == tls.AlertError(internalError).Error():
+		return errors.New("its agent runs, and has no certificate for this cluster; run 'etcdboot plan' there")
+	case errors.As(err, &x509.UnknownAuthorityError{}):
+		return errors.New("its certificate is signed by an unknown authority; every member needs the same CA")
 	case errors.As(err, &op) && errors.Unwrap(op.Err) != nil:
 		return errors.Unwrap(op.Err)
 	}

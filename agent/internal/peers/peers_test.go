@@ -6,6 +6,7 @@ import (
 	"crypto/tls"
 	"encoding/json"
 	"io"
+	"io/fs"
 	"net"
 	"net/http"
 	"reflect"
@@ -114,6 +115,7 @@ func TestAPeerWithoutAValidCertificateIsUnknown(t *testing.T) {
 		host, want string
 	}{
 		"another CA":   {newCA(t), "127.0.0.1", "unknown authority"},
+		"no CA":        {func() (*tls.Config, error) { return nil, fs.ErrNotExist }, "127.0.0.1", "its agent runs, and has no certificate"},
 		"another host": {ours, "127.0.0.2", "not 127.0.0.2"},
 	} {
 		address := freeAddress(t, c.host)

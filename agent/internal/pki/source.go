@@ -72,10 +72,13 @@ func (s *sources) read(ctx context.Context, location string) ([]byte, error) {
 		}
 		s.mu.Lock()
 	}
-	if f.data == nil {
-		return nil, fmt.Errorf("fetch %s: %w", location, f.err)
+	switch {
+	case f.data != nil:
+		return f.data, nil
+	case strings.Contains(fmt.Sprint(f.err), location):
+		return nil, f.err
 	}
-	return f.data, nil
+	return nil, fmt.Errorf("fetch %s: %w", location, f.err)
 }
 
 // refresh starts a fetch if one is due. The caller holds s.mu.

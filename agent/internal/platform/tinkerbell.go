@@ -54,6 +54,8 @@ func readTinkerbell(ctx context.Context, root hostfs.Root, url string) (Metadata
 	return m, err
 }
 
+const checkURL = "check tinkerbell.metadataURL, which the action writes to config.d/10-tinkerbell.yaml (port 7080 since Tinkerbell v0.23, 50061 before)"
+
 func httpGet(ctx context.Context, client *http.Client, url string) ([]byte, error) {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
 	if err != nil {
@@ -61,14 +63,14 @@ func httpGet(ctx context.Context, client *http.Client, url string) ([]byte, erro
 	}
 	response, err := client.Do(request)
 	if err != nil {
-		return nil, fmt.Errorf("%w; check tinkerbell.metadataURL (port 7080 since Tinkerbell v0.23, 50061 before)", err)
+		return nil, fmt.Errorf("%w; %s", err, checkURL)
 	}
 	body, err := readBounded(response.Body)
 	switch response.StatusCode {
 	case http.StatusOK:
 		return body, err
 	case http.StatusNotFound:
-		return nil, fmt.Errorf("%s gave 404; check that a Hardware record has this machine's source address as its dhcp.ip.address", url)
+		return nil, fmt.Errorf("%s gave 404; check that a Hardware record has this machine's source address as its dhcp.ip.address; if one has, %s", url, checkURL)
 	}
 	return nil, fmt.Errorf("%s gave %d, expected 200; see the metadata service's log", url, response.StatusCode)
 }

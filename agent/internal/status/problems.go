@@ -2,7 +2,9 @@ package status
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
+	"io/fs"
 	"slices"
 	"strings"
 
@@ -12,6 +14,9 @@ import (
 
 // problems defines health: a cluster is healthy if there is none.
 func (l Look) problems(c Cluster) []Problem {
+	if c.Unseen {
+		return l.unseenProblems()
+	}
 	problems := append([]Problem{}, l.quorumProblems(c)...)
 	var alarms []string
 	for _, m := range c.Members {
@@ -28,6 +33,23 @@ func (l Look) problems(c Cluster) []Problem {
 		problems = append(problems, p)
 	}
 	return problems
+}
+
+// unseenProblems say nothing of the others: they were never asked.
+func (l Look) unseenProblems() []Problem {
+	p := Problem{"this node has no certificate to ask the members with: " + l.NoCertificate.Error(), "run 'etcdboot plan' here, and 'etcdboot status' on another member"}
+	if errors.Is(l.NoCertificate, fs.ErrPermission) {
+		p.Next = "run this as root"
+		return []Problem{p}
+	}
+	if l.Outsider || l.Plan.Rule == decide.RuleObstacle || l.Plan.Next == "" {
+		return []Problem{p}
+	}
+	return []Problem{l.stuckProblem(), p}
+}
+
+func (l Look) stuckProblem() Problem {
+	return Problem{"this node is not a working member: " + l.Plan.Reason, cmp.Or(l.Plan.Next, "run 'etcdboot plan'")}
 }
 
 func (l Look) quorumProblems(c Cluster) []Problem {
@@ -50,7 +72,7 @@ func (l Look) quorumProblems(c Cluster) []Problem {
 	case len(l.Probes) == 0 && len(l.Messages) == 0:
 		return []Problem{{
 			"no etcd and no agent answers this node, so it sees no quorum",
-			"start the agents with 'systemctl start etcdboot'; if they run, check this node's network and its access to the certificates (run as root)",
+			"start the agents with 'systemctl start etcdboot'; if they run, check this node's network",
 		}}
 	case c.ID == 0:
 		return []Problem{{"no cluster shows quorum, and this node has not been in one", "see what each agent waits for, below; a founding needs every member"}}
@@ -124,7 +146,7 @@ func (l Look) ownProblem(c Cluster) (Problem, bool) {
 	_, agentExplains := l.Messages[c.Self]
 	switch {
 	case stuck && !agentExplains:
-		return Problem{"this node is not a working member: " + l.Plan.Reason, cmp.Or(l.Plan.Next, "run 'etcdboot plan'")}, true
+		return l.stuckProblem(), true
 	case !c.Quorum:
 		return Problem{}, false
 	}

@@ -24,6 +24,8 @@ func (c Cluster) Render(now time.Time, paint text.Painter) string {
 	var b strings.Builder
 	verdict := paint.Paint(text.Green, "healthy")
 	switch {
+	case c.Unseen:
+		verdict = paint.Paint(text.Yellow, "UNKNOWN")
 	case !c.Quorum:
 		verdict = paint.Paint(text.Red, "NO QUORUM")
 	case !c.Healthy:
@@ -33,7 +35,12 @@ func (c Cluster) Render(now time.Time, paint text.Painter) string {
 	if c.Revision > 0 {
 		fmt.Fprintf(&b, " (%s, revision %d)", c.ID, c.Revision)
 	}
-	b.WriteString("\n\n" + c.table(now, paint))
+	b.WriteString("\n")
+	if c.Unseen {
+		c.Members = nil
+	} else {
+		b.WriteString("\n" + c.table(now, paint))
+	}
 
 	note := func(colour text.Colour, label, s string) {
 		if label = fmt.Sprintf("%-11s", label); s != "" {
@@ -46,7 +53,7 @@ func (c Cluster) Render(now time.Time, paint text.Painter) string {
 		note("", "Next:", p.Next)
 	}
 	for _, m := range c.Members {
-		heading, details := m.heading(now, m.Name == c.Self)
+		heading, details := c.heading(m, now)
 		if heading == "" {
 			continue
 		}
@@ -69,10 +76,12 @@ func (c Cluster) Render(now time.Time, paint text.Painter) string {
 const maxWarnings = 20
 
 // heading opens a member's notes, and is empty if it has none.
-func (m Member) heading(now time.Time, self bool) (heading string, withReason bool) {
-	switch a := m.Agent; {
+func (c Cluster) heading(m Member, now time.Time) (heading string, withReason bool) {
+	switch a, self := m.Agent, m.Name == c.Self; {
 	case a == nil && m.Role == Left:
 		return m.label() + " has left; take it out of 'members'", false
+	case a == nil && self && c.agentRuns:
+		return m.label() + ": its agent runs here, and does not answer on its port; see 'journalctl -u etcdboot'", false
 	case a == nil && self:
 		return m.label() + ": no agent answers here; start it with 'systemctl start etcdboot'", false
 	case a == nil:

@@ -24,6 +24,8 @@ type Cluster struct {
 	ID      record.ID `json:"id,omitempty"`
 	Healthy bool      `json:"healthy"`
 	Quorum  bool      `json:"quorum"`
+	// Unseen is true if this command had no certificate to ask with, so that nothing is known of the cluster.
+	Unseen bool `json:"unseen,omitempty"`
 	// Self is this node's member, or empty on a machine that is none.
 	Self         string    `json:"self,omitempty"`
 	Revision     int64     `json:"revision,omitempty"`
@@ -32,6 +34,8 @@ type Cluster struct {
 	Members      []Member  `json:"members"`
 	// Problems are why the cluster is not healthy.
 	Problems []Problem `json:"problems"`
+
+	agentRuns bool
 }
 
 // Problem is what was found, and what to do about it.
@@ -97,6 +101,10 @@ type Look struct {
 	member.View
 	// Outsider is true on a machine that is not meant to be a member.
 	Outsider bool
+	// AgentRuns is true if an agent holds this node's lock, whether or not it answers.
+	AgentRuns bool
+	// NoCertificate is why this command cannot ask the agents, or nil.
+	NoCertificate error
 	// Left are the names with a tombstone.
 	Left []string
 	// CertExpiry and LastSnapshot stand in for the word of agents that do not answer.
@@ -104,10 +112,11 @@ type Look struct {
 }
 
 // Complete asks what the view leaves open. A question that fails leaves its answer out.
-func Complete(ctx context.Context, v member.View, otherRole bool) Look {
+func Complete(ctx context.Context, v member.View, otherRole, agentRuns bool) Look {
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
-	look := Look{View: v, Outsider: otherRole || v.Idle}
+	look := Look{View: v, Outsider: otherRole || v.Idle, AgentRuns: agentRuns}
+	_, look.NoCertificate = v.PKI.PeerTLS()
 	look.CertExpiry, _, _ = v.PKI.Expiry()
 	clusterID := v.Facts.Self.Record.Launch.ClusterID
 	if q, ok := look.quorum(); ok {
@@ -144,6 +153,7 @@ func Of(l Look) Cluster {
 	c := Cluster{
 		Name: l.Cluster.Name, ID: cmp.Or(q.ClusterID, l.Facts.Self.Record.Launch.ClusterID), Quorum: hasQuorum,
 		Backups: l.Cluster.Backup != nil, LastSnapshot: l.LastSnapshot,
+		Unseen: l.NoCertificate != nil && len(l.Probes) == 0 && len(l.Messages) == 0, agentRuns: l.AgentRuns,
 	}
 	if !l.Outsider {
 		c.Self = l.Facts.Self.Name

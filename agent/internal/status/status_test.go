@@ -2,6 +2,7 @@ package status
 
 import (
 	"encoding/json"
+	"io/fs"
 	"strings"
 	"testing"
 	"time"
@@ -67,6 +68,7 @@ func TestHealth(t *testing.T) {
 		"all well":          {func(*Look) {}, true, "a*      8e9e05c52164694d  leader  3.7.4    20 MiB  0    301d  4m ago"},
 		"no agents":         {func(l *Look) { clear(l.Messages) }, true, "systemctl start etcdboot"},
 		"seen from outside": {func(l *Look) { l.Outsider, l.Facts.Self = true, decide.Report{} }, true, "leader"},
+		"a mute agent":      {func(l *Look) { clear(l.Messages); l.AgentRuns = true }, true, "its agent runs here"},
 		"left on purpose":   {func(l *Look) { unlistLast(l); l.Left = []string{"c"} }, true, "c has left"},
 		"configured only":   {unlistLast, false, "'etcdboot leave c'"},
 		"silent":            {func(l *Look) { l.Facts.Quorums[0].Members[2].Answers, l.Probes = false, l.Probes[:2] }, false, "one more failure loses quorum"},
@@ -90,6 +92,18 @@ func TestHealth(t *testing.T) {
 			}
 			expectFit(t, screen)
 		})
+	}
+}
+
+func TestWithoutACertificateNothingIsClaimedOfTheCluster(t *testing.T) {
+	for cause, next := range map[error]string{fs.ErrPermission: "run this as root", fs.ErrNotExist: "on another member"} {
+		l := healthy("a", "b", "c")
+		l.Facts.Quorums, l.Probes, l.Messages, l.NoCertificate = nil, nil, nil, cause
+		got := Of(l)
+		screen := got.Render(now, false)
+		if got.Healthy || !strings.Contains(screen, "UNKNOWN") || !strings.Contains(screen, next) || strings.Contains(screen, "systemctl start") || strings.Contains(screen, "silent") {
+			t.Errorf("want an unknown cluster and %q, got\n%s", next, screen)
+		}
 	}
 }
 

@@ -42,7 +42,7 @@ func readContent(ctx context.Context, root hostfs.Root, d device) (content, erro
 	switch kind := tags["TYPE"]; {
 	case interrupted:
 	case tags["PTTYPE"] != "" && d.partition == "":
-		return content{}, fmt.Errorf("it has a %s partition table, expected a filesystem or nothing; select one of its partitions from 'lsblk -p %s'", tags["PTTYPE"], d.hostPath)
+		return content{}, fmt.Errorf("it has a %s partition table, expected a filesystem or nothing; select one of its partitions from 'lsblk -p %[2]s', or if nothing on it matters, run 'mkfs.ext4 %[2]s'", tags["PTTYPE"], d.hostPath)
 	case isExt(kind) || kind == "xfs":
 		return content{filesystem: kind}, nil
 	case kind != "":
