@@ -33,6 +33,8 @@ type release struct {
 	// binary is what gets packaged; agent is a build of it that runs here.
 	binary, agent string
 	version, arch string
+	// checkout is where the manual and the examples are.
+	checkout string
 	// time stamps every file, so that the same input gives the same output.
 	time time.Time
 }
@@ -43,6 +45,7 @@ func main() {
 	flag.StringVar(&r.agent, "agent", "", "an etcdboot `FILE` that runs on this machine (default: -binary)")
 	flag.StringVar(&r.arch, "arch", runtime.GOARCH, "the binary's architecture: amd64 or arm64")
 	flag.StringVar(&r.version, "version", "", "the version, such as 1.2.0")
+	flag.StringVar(&r.checkout, "checkout", ".", "the `DIR` that holds README.md, docs and images")
 	out := flag.String("out", "dist", "the `DIR` to write to")
 	flag.Parse()
 	if err := run(r, *out); err != nil {

@@ -58,7 +58,7 @@ func artifact(t *testing.T, ending string) string {
 	need.Program(t, "mksquashfs")
 	agent := need.Agent(t)
 	packaged.Do(func() {
-		_, packaged.err = try("go", "run", nspawn.Checkout("images/packager"), "-binary", agent, "-version", "v"+version, "-out", dist)
+		_, packaged.err = try("go", "run", nspawn.Checkout("images/packager"), "-checkout", nspawn.Checkout("."), "-binary", agent, "-version", "v"+version, "-out", dist)
 	})
 	must(t, packaged.err)
 	return filepath.Join(dist, fmt.Sprintf("etcdboot_%s_%s.%s", version, runtime.GOARCH, ending))
