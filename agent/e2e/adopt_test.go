@@ -132,6 +132,7 @@ func TestAdoptFromKubeadmUnderLoadAndRevert(t *testing.T) {
 	if !strings.Contains(a.ReadFile(lab.ConfigFile), "membership: external") || a.ReadFile(staticPodDir+"/etcd.yaml") != original {
 		t.Fatal("--external did not leave etcd to kubeadm")
 	}
+	expectExit(t, a.Run("adopt", "--from", "kubeadm"), 1, "adopted with --external", "adopt --revert")
 	expectExit(t, a.Run("adopt", "--revert"), 0)
 
 	before := s.adoptUnderLoad(func(n *lab.Node) { s.mustAdopt(n, "--from", "kubeadm") })

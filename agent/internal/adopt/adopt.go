@@ -64,6 +64,10 @@ func Run(ctx context.Context, o Options) (result Result, err error) {
 		err = errors.New("a revert was interrupted; finish it with 'etcdboot adopt --revert'")
 	case j.From != o.From:
 		err = fmt.Errorf("this node was adopted from %s; undo that with 'etcdboot adopt --revert'", j.From)
+	case j.External && !o.External:
+		err = errors.New("this node was adopted with --external; to hand etcd to the agent, first run 'etcdboot adopt --revert', which leaves etcd running")
+	case !j.External && o.External:
+		err = errors.New("the agent has taken etcd over on this node; to give it back to kubeadm, first run 'etcdboot adopt --revert'")
 	}
 	if err != nil {
 		return Result{}, err
@@ -73,6 +77,9 @@ func Run(ctx context.Context, o Options) (result Result, err error) {
 		return Result{}, err
 	}
 	if j.Phase == adopted {
+		if _, err := os.Stat(configPath); err != nil {
+			return Result{}, fmt.Errorf("this node is adopted, but its configuration is not there (%w); put it back, or run 'etcdboot adopt --revert'", err)
+		}
 		return Result{Next: "This node is adopted already. Run 'etcdboot status'."}, j.checkStillAside(o)
 	}
 	result.Configuration, result.Steps = j.Configuration, j.steps(o, configPath)
@@ -107,6 +114,10 @@ func Run(ctx context.Context, o Options) (result Result, err error) {
 	}
 	if !startsAgent {
 		result.Next = "Start 'etcdboot run' now, and wait until 'etcdboot status' is healthy before you adopt the next node."
+		return result, nil
+	}
+	if j.External {
+		result.Next = "The agent runs beside kubeadm's etcd. Check it with 'etcdboot status'."
 		return result, nil
 	}
 	if err := awaitServing(ctx, o, members); err != nil {
