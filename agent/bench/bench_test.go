@@ -22,11 +22,9 @@ import (
 )
 
 const (
-	rounds, largeRounds = 21, 5
+	rounds, largeRounds = 21, 9
 	// settle outlasts the five seconds for which etcd wants its members connected before it adds one.
 	settle = 5500 * time.Millisecond
-	// etcdTimeout is how long a new member waits in vain if its own first entry reaches it inside a snapshot.
-	etcdTimeout = 7 * time.Second
 )
 
 // results holds the seconds that each task took the agent (0) and the floor (1).
@@ -52,20 +50,6 @@ func (r *results) race(task string, round int, pair [2]contender, prepare func(c
 	}
 }
 
-// dropStalls sets aside the rounds in which etcd waited out its own request time-out, if both contenders had others.
-func (r *results) dropStalls(task string) {
-	samples := r.seconds[task]
-	var quick [2][]float64
-	for who := range samples {
-		quick[who] = slices.DeleteFunc(slices.Clone(samples[who]), func(s float64) bool { return s >= etcdTimeout.Seconds() })
-	}
-	if len(quick[0]) > 0 && len(quick[1]) > 0 {
-		fmt.Printf("%s: left out %d of the agent's rounds and %d of the floor's, of %d each, that took over %s\n",
-			task, len(samples[0])-len(quick[0]), len(samples[1])-len(quick[1]), len(samples[0]), etcdTimeout)
-		*samples = quick
-	}
-}
-
 func (r *results) print(b *testing.B) {
 	var sum [2]float64
 	fmt.Printf("%-14s %22s %22s %6s\n", "seconds", "agent (min-max)", "floor (min-max)", "ratio")
@@ -81,6 +65,10 @@ func (r *results) print(b *testing.B) {
 		fmt.Printf(" %6.2f\n", medians[0]/medians[1])
 	}
 	fmt.Printf("%-14s %22.2f %22.2f %6.2f\n", "sum", sum[0], sum[1], sum[0]/sum[1])
+	// Some times fall into two groups, which a median hides.
+	for _, task := range r.tasks {
+		fmt.Printf("%s\n  agent %.2f\n  floor %.2f\n", task, r.seconds[task][0], r.seconds[task][1])
+	}
 	b.ReportMetric(0, "ns/op")
 	b.ReportMetric(sum[0]/sum[1], "agent/floor")
 }
@@ -161,7 +149,7 @@ func BenchmarkLarge(b *testing.B) {
 	roomy := etcdFlags{"quota-backend-bytes": 8 << 30}
 	etcdctl(b)
 	need.Program(b, "etcdutl")
-	for _, size := range []struct{ mebibytes, replacements int }{{200, 15}, {2048, largeRounds}} {
+	for _, size := range []struct{ mebibytes, replacements int }{{200, rounds}, {2048, largeRounds}} {
 		mebibytes := size.mebibytes
 		b.Run(fmt.Sprint(mebibytes, "MiB"), func(b *testing.B) {
 			var r results
@@ -169,9 +157,6 @@ func BenchmarkLarge(b *testing.B) {
 			for round := range size.replacements {
 				time.Sleep(settle)
 				r.race("replace one", round, pair, replaceOne)
-			}
-			if mebibytes < 1024 {
-				r.dropStalls("replace one")
 			}
 			pair[0].machines().close()
 			pair[1].machines().close()

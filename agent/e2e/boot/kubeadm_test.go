@@ -153,7 +153,13 @@ func TestARebootDuringNetworkTroubleIsNoFirstBoot(t *testing.T) {
 	api.Run(kubectl("annotate", "node", troubled.Name, "cluster.x-k8s.io/machine=cp-xyz")...)
 	troubled.Await("cp-xyz", "cat", "/var/lib/etcdboot/kubernetes-node.json")
 	writeKeys(t, api)
-	api.Await("", "etcdboot", "status")
+	nspawn.Eventually(t, func() error {
+		out, err := api.Try("etcdboot", "status")
+		if err == nil && strings.Contains(out, "agent") {
+			err = fmt.Errorf("with no 'members', the agents do not find each other:\n%s", out)
+		}
+		return err
+	})
 	api.Await("", "etcdboot", "snapshot", "save")
 	kubeadms := troubled.Run("cat", etcdManifest)
 

@@ -4,12 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
 
-	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/member"
 	"github.com/etcdboot/etcdboot/agent/internal/node"
 )
@@ -43,23 +41,29 @@ func withTimeout(ctx context.Context, timeout time.Duration) (context.Context, c
 	return context.WithTimeout(ctx, timeout)
 }
 
-// awaitNode polls until every member is settled. A node with another role is, at once.
-func awaitNode(ctx context.Context, g *globals, settled func(member.View) bool) (views []member.View, err error) {
-	err = poll(ctx, func() (bool, string, error) {
+// awaitNode polls until no member lacks anything, or one gives an error. A node with another role is done at once.
+func awaitNode(ctx context.Context, g *globals, lacks func(member.View) (string, error)) error {
+	return poll(ctx, func() (done bool, state string, err error) {
 		opened, err := node.Open(ctx, g.options())
 		if err != nil {
 			// The configuration itself may still be on its way.
 			return errors.Is(err, node.ErrOtherRole), err.Error(), nil
 		}
 		defer opened.Close()
-		views = observe(ctx, opened.Members)
-		if i := slices.IndexFunc(views, func(v member.View) bool { return !settled(v) }); i >= 0 {
-			return false, fmt.Sprintf("%s: %s: %s", views[i].Cluster.Name, views[i].Plan.Action, views[i].Plan.Reason), nil
+		for _, v := range observe(ctx, opened.Members) {
+			lack, err := lacks(v)
+			if err != nil {
+				return false, "", err
+			}
+			if lack != "" && state == "" {
+				state = v.Cluster.Name + ": " + lack
+			}
 		}
-		return true, "", nil
+		return state == "", state, nil
 	})
-	return views, err
 }
+
+func planLine(v member.View) string { return fmt.Sprintf("%s: %s", v.Plan.Action, v.Plan.Reason) }
 
 func waitCommand(g *globals) *cobra.Command {
 	var timeout time.Duration
@@ -72,42 +76,14 @@ func waitCommand(g *globals) *cobra.Command {
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			ctx, cancel := withTimeout(cmd.Context(), timeout)
 			defer cancel()
-			_, err := awaitNode(ctx, g, member.View.Voting)
-			return err
+			return awaitNode(ctx, g, func(v member.View) (string, error) {
+				if v.Voting() {
+					return "", nil
+				}
+				return planLine(v), nil
+			})
 		},
 	}
 	cmd.Flags().DurationVar(&timeout, "timeout", 0, "exit 1 after this long (default: never)")
-	return cmd
-}
-
-func isNewCommand(g *globals) *cobra.Command {
-	var timeout time.Duration
-	cmd := &cobra.Command{
-		Use:   "is-new",
-		Short: "Exit 0 only if this node had never run etcd when it booted, to guard first-boot provisioning",
-		Long: `The answer comes from the disks alone, so it holds with metadata down. It waits for the agent
-to mount the data volume; if that cannot be seen in time, the node does not count as new.`,
-		Example: `  etcdboot is-new && kubeadm join --config /etc/kubeadm.yaml
-  ExecCondition=/usr/bin/etcdboot is-new    # in a unit`,
-		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			ctx, cancel := withTimeout(cmd.Context(), timeout)
-			defer cancel()
-			hasRun := func(v member.View) bool { return !member.IsNew(g.root, v.Cluster) }
-			views, err := awaitNode(ctx, g, func(v member.View) bool {
-				return hasRun(v) || v.Cluster.Volume == nil || v.Facts.Self.Disk != decide.Unavailable
-			})
-			if err != nil {
-				return fmt.Errorf("cannot tell, so this node does not count as new: %w", err)
-			}
-			if i := slices.IndexFunc(views, hasRun); i >= 0 {
-				_, err = fmt.Fprintf(cmd.OutOrStdout(), "not new: etcd of cluster %s has run on this node\n", views[i].Cluster.Name)
-				return errors.Join(err, errReported)
-			}
-			_, err = fmt.Fprintln(cmd.OutOrStdout(), "new: etcd had never run on this node when it booted")
-			return err
-		},
-	}
-	cmd.Flags().DurationVar(&timeout, "timeout", 2*time.Minute, "how long to wait for the data volume")
 	return cmd
 }

@@ -17,7 +17,7 @@ const MaxRejoins = 3
 func Decide(f Facts) Plan {
 	switch {
 	case f.Self.Disk == Unavailable:
-		return wait(RuleNoDisk, f.Self.Damage.Reason, "attach or repair the data volume ('lsblk -f' shows what is attached); the agent goes on by itself once it can read it")
+		return NoDisk(f.Self.Damage)
 	case f.External:
 		return external(f)
 	case f.Staged:
@@ -37,6 +37,11 @@ func Decide(f Facts) Plan {
 		return plan.after(save(f.Self.Record, "write this disk's record"))
 	}
 	return plan
+}
+
+// NoDisk is the plan of a machine that cannot read its disk, whichever member it is.
+func NoDisk(why record.Damage) Plan {
+	return wait(RuleNoDisk, why.Reason, "attach the data volume ('lsblk -f' shows what is attached), or mend what the reason names; the agent then goes on by itself")
 }
 
 func unrequested(f Facts) Plan {
@@ -75,6 +80,9 @@ func leftOnPurpose(f Facts) Plan {
 
 // external leaves members and manifest to their owner, and only keeps the record.
 func external(f Facts) Plan {
+	if o := f.CannotStart; o.Exists() {
+		return wait(RuleExternal, o.Reason, o.Next)
+	}
 	if f.Self.Disk != Intact {
 		reason := "membership is external, and its owner has not started etcd on this disk yet"
 		if f.Self.Disk != Blank {

@@ -46,7 +46,7 @@ func (m *Member) askAround(ctx context.Context, v *View) {
 	if m.daemon() && f.Self.Disk == decide.Intact && !f.Self.Running {
 		patience = startPatience
 	}
-	targets := m.newTargets(v, nil, slices.Concat(f.Self.Record.Members, m.listed))
+	targets := m.newTargets(v, nil, slices.Concat(v.disk.lastRecord().Members, m.listed))
 	m.ask(ctx, v, targets, patience)
 	if more := m.newTargets(v, targets, listedBy(targets)); len(more) > 0 && patience != startPatience {
 		m.ask(ctx, v, more, patience)

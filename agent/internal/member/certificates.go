@@ -55,7 +55,7 @@ func (m *Member) keepCertificates(ctx context.Context, v *View) {
 		unusable = m.PKI.Usable()
 	}
 	m.certs = certMemory{at: time.Now(), subject: key, renewal: err, unusable: unusable}
-	m.warnErr("certificates", err)
+	m.warnErr("certificates", m.ExplainCertificates(err))
 
 	warning := ""
 	m.certs.leafEnd, m.certs.caEnd, err = m.PKI.Expiry()

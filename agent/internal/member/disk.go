@@ -23,6 +23,8 @@ type diskView struct {
 	wal     datadir.WAL
 	depth   datadir.Depth
 	machine *record.Machine
+	// mounted is true if the volume is at its mount point, or there is none.
+	mounted bool
 	// denied is true if it is this user, not the disk, that is at fault.
 	denied bool
 }
@@ -30,6 +32,14 @@ type diskView struct {
 // hasRun reports whether this machine is known to have been a member.
 func (d diskView) hasRun() bool {
 	return d.State == decide.Intact || d.State == decide.Lost || (d.machine != nil && d.machine.Volume.Launched())
+}
+
+// lastRecord falls back on the root disk's copy while the volume cannot be read.
+func (d diskView) lastRecord() record.Volume {
+	if d.State == decide.Unavailable && d.machine != nil {
+		return d.machine.Volume
+	}
+	return d.Record
 }
 
 // namesMember reports whether the disk is bound to the name in its record.
@@ -62,8 +72,8 @@ func (m *Member) readDisk(ctx context.Context, v *View, machine *record.Machine,
 	if err != nil {
 		return unavailable(err)
 	}
-	if state.Blank {
-		// Only `plan` gets here: what `run` would format holds nothing.
+	if d.mounted = state.Mounted; state.Blank {
+		// Only a command gets here: what `run` would format holds nothing.
 		d.Disk = decide.Classify(e)
 		return d
 	}

@@ -66,7 +66,7 @@ func (m *Member) locate(ctx context.Context, v *View) *decide.Plan {
 		return &decide.Plan{Action: decide.Wait, Rule: RuleIdentity, Reason: "this machine's role is unknown: " + m.Unsure.Error(),
 			Next: "make the metadata readable from this machine, or set 'platform: none' in the configuration to do without it; the agent keeps trying"}
 	case nameErr != nil && v.disk.State == decide.Unavailable && expected:
-		return &decide.Plan{Action: decide.Wait, Rule: decide.RuleNoDisk, Reason: v.disk.Damage.Reason, Next: "attach or repair the data volume ('lsblk -f' shows what is attached); the agent goes on by itself once it can read it"}
+		return new(decide.NoDisk(v.disk.Damage))
 	case nameErr != nil:
 		return unnamed(v, nameErr, expected || v.disk.hasRun())
 	}
@@ -74,8 +74,11 @@ func (m *Member) locate(ctx context.Context, v *View) *decide.Plan {
 	member, configured := c.Member(name)
 	here := local[name]
 	if !configured {
-		// Absence from the configuration removes nobody; kubeadm's etcd needs no address but loopback.
+		// Absence from the configuration removes nobody.
 		member.Address = cmp.Or(rec.Address, "127.0.0.1")
+		if c.Membership == config.MembershipExternal {
+			member.Address = m.externalAddress(ctx, v.disk.lastRecord())
+		}
 		here = m.lookUp(ctx, member.Address)
 	}
 	v.place = place{Address: member.Address, own: here.own, shared: len(evidence.Local) > 1}

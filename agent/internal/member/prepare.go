@@ -57,7 +57,11 @@ func (p place) listenHost() string {
 // findObstacles says what would keep etcd from starting, or a new member from being made.
 func (m *Member) findObstacles(ctx context.Context, v *View) {
 	f := &v.Facts
-	if f.External || f.Self.Disk == decide.Unavailable {
+	if f.Self.Disk == decide.Unavailable {
+		return
+	}
+	if f.External {
+		f.CannotStart = m.externalObstacle(v)
 		return
 	}
 	if o := m.startObstacle(v); o.Exists() {

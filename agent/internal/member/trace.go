@@ -8,16 +8,29 @@ import (
 )
 
 // HasRun reports whether the disks, as they are mounted now, show that a cluster's etcd
-// has run on this machine. What cannot be read counts as yes.
-func HasRun(root hostfs.Root, c config.Cluster) bool {
+// has run on this machine. After an error that is unknown.
+func HasRun(root hostfs.Root, c config.Cluster) (bool, error) {
 	dir := datadir.Of(root, c)
 	machine, err := dir.Machine()
-	if err != nil || machine != nil && machine.Volume.Launched() && !machine.Owner.Differs(record.MachineID{Machine: datadir.MachineID(root)}) {
-		return true
+	if err != nil {
+		return false, err
+	}
+	if machine != nil && machine.Volume.Launched() && !machine.Owner.Differs(record.MachineID{Machine: datadir.MachineID(root)}) {
+		return true, nil
+	}
+	stray := c
+	if stray.DataDir = strayDataDir(root, c); stray.DataDir != "" {
+		if ran, err := holdsLog(datadir.Of(root, stray)); ran || err != nil {
+			return ran, err
+		}
 	}
 	if rec, err := dir.Record(); err != nil || rec != nil && rec.Launched() {
-		return true
+		return err == nil, err
 	}
+	return holdsLog(dir)
+}
+
+func holdsLog(dir datadir.Dir) (bool, error) {
 	w, err := dir.ReadWAL(datadir.Head, "")
-	return err != nil || w.Identity.MemberID != 0 || w.Damage != ""
+	return w.Identity.MemberID != 0 || w.Damage != "", err
 }

@@ -106,10 +106,10 @@ func unsure(s settings.Settings, name string) error {
 	return s.Identity.TagsErr
 }
 
-// launched reports whether any cluster has ever run on this machine.
+// launched reports whether any cluster may ever have run on this machine.
 func launched(root hostfs.Root, cfg *config.Config) bool {
 	for _, c := range cfg.Clusters {
-		if member.HasRun(root, c) {
+		if ran, err := member.HasRun(root, c); ran || err != nil {
 			return true
 		}
 	}

@@ -74,6 +74,8 @@ func (l Look) quorumProblems(c Cluster) []Problem {
 			"no etcd and no agent answers this node, so it sees no quorum",
 			"start the agents with 'systemctl start etcdboot'; if they run, check this node's network",
 		}}
+	case l.Facts.Self.Disk == decide.Unavailable && !l.Outsider:
+		return []Problem{{"no cluster shows quorum to this node, which cannot read its own disk", "see what its agent says, below, and run 'etcdboot status' on another member"}}
 	case c.ID == 0:
 		return []Problem{{"no cluster shows quorum, and this node has not been in one", "see what each agent waits for, below; a founding needs every member"}}
 	}

@@ -116,7 +116,8 @@ func Complete(ctx context.Context, v member.View, otherRole, agentRuns bool) Loo
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
 	look := Look{View: v, Outsider: otherRole || v.Idle, AgentRuns: agentRuns}
-	_, look.NoCertificate = v.PKI.PeerTLS()
+	_, err := v.PKI.PeerTLS()
+	look.NoCertificate = v.ExplainCertificates(err)
 	look.CertExpiry, _, _ = v.PKI.Expiry()
 	clusterID := v.Facts.Self.Record.Launch.ClusterID
 	if q, ok := look.quorum(); ok {
