@@ -15,8 +15,13 @@ import (
 	"github.com/etcdboot/etcdboot/agent/internal/lab"
 )
 
-// stalledRestart is part of the reason that the agent gives for starting a learner again.
-const stalledRestart = "missed its own announcement"
+const (
+	// stalledRestart is part of the reason that the agent gives for starting a learner again.
+	stalledRestart = "missed its own announcement"
+	ownLayer       = "/etc/etcdboot/config.d/zz-own.yaml"
+	// slowElections make etcd's time-out 45 s, so that no load makes the restart too late to pay.
+	slowElections = "clusters: [{name: main, etcd: {flags: {election-timeout: 20000}}}]"
+)
 
 // A new member whose own first entry reaches it inside a snapshot waits, in etcd, for a time-out.
 func TestALearnerThatMissedItsOwnEntryIsStartedAgain(t *testing.T) {
@@ -26,8 +31,10 @@ func TestALearnerThatMissedItsOwnEntryIsStartedAgain(t *testing.T) {
 			t.Parallel()
 			c, before := upWithKeys(t, lab.Options{Members: 3, Etcd: version, Config: "clusters: [{name: main, etcd: {flags: {snapshot-count: 100}}}]"})
 			b := c.Node("b")
-			// The time-out is now 105 s, so no load makes the restart too late to pay.
-			holdSnapshotBack(c, b, "clusters: [{name: main, etcd: {flags: {election-timeout: 50000, snapshot-count: 100}}}]")
+			lengthenLog(c, b)
+			b.Wipe()
+			b.WriteFile(ownLayer, slowElections)
+			holdSnapshotBack(c, b)
 			c.Heal()
 			b.WaitLog("promote the learner")
 			expectHealed(t, c, before, b)
@@ -38,12 +45,34 @@ func TestALearnerThatMissedItsOwnEntryIsStartedAgain(t *testing.T) {
 	}
 }
 
+func TestAStalledLearnerIsNotRestartedIntoAnEtcdThatFailedItsTrialRun(t *testing.T) {
+	t.Parallel()
+	c, before := upWithKeys(t, lab.Options{Members: 3})
+	b := c.Node("b")
+	b.WaitLog("keeping this etcd")
+	b.WriteFile(ownLayer, slowElections)
+	b.WaitLog("etcd is back and votes")
+	lengthenLog(c, b)
+	b.Stop()
+	removeBehindItsBack(c, b, before.IDs["b"])
+	b.WriteFile(ownLayer, "clusters: [{name: main, etcd: {flags: {auth-token: paper}}}]")
+	holdSnapshotBack(c, b)
+	c.Heal()
+	b.WaitLog(stalledRestart)
+	expectHealed(t, c, before, b)
+	if strings.Contains(b.Log(), "etcd has exited") {
+		t.Error("the learner was started with the bad flag")
+	}
+}
+
 // After the time-out, such a member waits for one more entry.
 func TestAMemberThatCatchesUpFromASnapshotStartsInAnIdleCluster(t *testing.T) {
 	t.Parallel()
 	c, before := upWithKeys(t, lab.Options{Members: 3})
 	b := c.Node("b")
-	holdSnapshotBack(c, b, "")
+	lengthenLog(c, b)
+	b.Wipe()
+	holdSnapshotBack(c, b)
 	const tooLateForARestart = 4 * time.Second
 	time.Sleep(tooLateForARestart)
 	c.Heal()
@@ -54,11 +83,10 @@ func TestAMemberThatCatchesUpFromASnapshotStartsInAnIdleCluster(t *testing.T) {
 	}
 }
 
-// holdSnapshotBack replaces a member, and cuts its snapshots short, so that the one that arrives is later than its name.
-func holdSnapshotBack(c *lab.Cluster, b *lab.Node, layer string) {
+// lengthenLog leaves a newcomer further behind than etcd bridges without a snapshot.
+func lengthenLog(c *lab.Cluster, newcomer *lab.Node) {
 	const beyondEtcdsGap = 5300
-	a := c.Others(b)[0]
-	client, value := c.Client(a), strings.Repeat("x", 400)
+	client, value := c.Client(c.Others(newcomer)[0]), strings.Repeat("x", 400)
 	c.Eventually("the log is long", func() error {
 		var writers errgroup.Group
 		writers.SetLimit(64)
@@ -70,11 +98,11 @@ func holdSnapshotBack(c *lab.Cluster, b *lab.Node, layer string) {
 		}
 		return writers.Wait()
 	})
+}
 
-	b.Wipe()
-	if layer != "" {
-		b.WriteFile("/etc/etcdboot/config.d/zz-own.yaml", layer)
-	}
+// holdSnapshotBack starts a learner, and cuts its snapshots short, so that the one that arrives is later than its name.
+func holdSnapshotBack(c *lab.Cluster, b *lab.Node) {
+	a := c.Others(b)[0]
 	b.PowerOn()
 	b.Filter(fmt.Sprintf("tcp dport %d quota over 1 mbytes reject with tcp reset", c.PeerPort))
 	b.Start()

@@ -14,19 +14,20 @@ func TestANodeIsNewOnlyOnceItsVolumeIsMounted(t *testing.T) {
 	c := lab.New(t, lab.Options{Members: 1, Volumes: true, Config: externalMembership})
 	a := c.Node("a")
 	a.PowerOn()
-	expectExit(t, a.Run("is-new", "--timeout=2s"), 1, "cannot tell", "is not mounted")
+	expectExit(t, a.Run("is-new", "--timeout=10s"), 1, "cannot tell", "is not mounted")
 
 	// The guard beneath the mount point is no sign that etcd has run.
 	a.Detach(lab.Device)
 	a.Start()
 	expectStuck(t, a, "wait", lab.Device)
-	expectExit(t, a.Run("is-new", "--timeout=2s"), 1, "cannot tell", lab.Device)
+	expectExit(t, a.Run("is-new", "--timeout=10s"), 1, "cannot tell", lab.Device)
 
 	waiting := a.Spawn(need.Agent(t), "--root", a.Root, "is-new")
 	a.Attach(a.Disk, lab.Device)
 	if code := waiting.Wait(); code != 0 {
 		t.Errorf("is-new exits %d after the volume has arrived", code)
 	}
+	a.Shell(`mountpoint -q "$ROOT$1"`, lab.MountPoint)
 }
 
 func TestAnEtcdThatKubeadmKeepsElsewhereIsNamedAndIsNotNew(t *testing.T) {

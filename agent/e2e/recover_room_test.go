@@ -52,7 +52,9 @@ func TestAutoRecoveryNeverSettlesForAnOlderSnapshotThatFits(t *testing.T) {
 
 	a.Stop()
 	a.Shell(`rm -r "$ROOT$1/member"`, c.DataDir())
-	fillVolume(a, filler, 96<<20)
+	// So much is what a restore that was killed has staged.
+	a.Shell(`mkdir "$ROOT$1"; fallocate -l 64M "$ROOT$1/db"`, c.DataDir()+"/etcdboot/staged")
+	fillVolume(a, filler, 32<<20)
 	c.Layer("recovery", autoRecovery)
 	a.Start()
 	a.WaitLog("restoring " + newest + " needs")

@@ -72,8 +72,11 @@ func (d Dir) clearStage() error {
 	if err := d.makeState(); err != nil {
 		return err
 	}
-	return os.RemoveAll(d.staged())
+	return d.DropStaged()
 }
+
+// DropStaged deletes a staged member. The record must not name it.
+func (d Dir) DropStaged() error { return os.RemoveAll(d.staged()) }
 
 // Activate puts the staged member where etcd runs it. Old data must have been set aside.
 func (d Dir) Activate() error {

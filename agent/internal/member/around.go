@@ -46,7 +46,12 @@ func (m *Member) askAround(ctx context.Context, v *View) {
 	if m.daemon() && f.Self.Disk == decide.Intact && !f.Self.Running {
 		patience = startPatience
 	}
-	targets := m.newTargets(v, nil, slices.Concat(v.disk.lastRecord().Members, m.listed))
+	known := f.Self.Record.Members
+	if !m.daemon() {
+		// The daemon would remember them, although the volume that comes may be of another cluster.
+		known = m.lastRecord(v.disk).Members
+	}
+	targets := m.newTargets(v, nil, slices.Concat(known, m.listed))
 	m.ask(ctx, v, targets, patience)
 	if more := m.newTargets(v, targets, listedBy(targets)); len(more) > 0 && patience != startPatience {
 		m.ask(ctx, v, more, patience)
@@ -111,20 +116,20 @@ func (m *Member) ask(ctx context.Context, v *View, targets []*target, patience t
 	defer cancel()
 	var wg sync.WaitGroup
 	for _, t := range targets {
-		host := hostOf(t.peerURL)
+		agentHost, host := hostOf(t.peerURL), hostOf(t.peerURL)
+		if t.self {
+			agentHost, host = v.dialHost(), v.clientHost()
+		}
 		// A starting etcd keeps a caller waiting until there is quorum, which may take this very member.
 		worthAsking := make(chan bool, 1)
 		if t.self && m.daemon() {
 			worthAsking <- true
 		} else {
 			wg.Go(func() {
-				t.message, t.messageErr = m.agents.Fetch(ctx, hostPort(host, m.Cluster.Ports.Agent))
+				t.message, t.messageErr = m.agents.Fetch(ctx, hostPort(agentHost, m.Cluster.Ports.Agent))
 				r := t.message.Report
 				worthAsking <- r == nil || r.Serving || r.Disk == decide.Unavailable || (r.Running && !m.daemon())
 			})
-		}
-		if t.self {
-			host = v.dialHost()
 		}
 		wg.Go(func() {
 			select {
@@ -236,7 +241,15 @@ func (m *Member) readLocalMembers(ctx context.Context, v *View) []record.Member 
 	return nil
 }
 
-// dialHost is where the local etcd is reached. Behind a name that leads elsewhere, or nowhere, that is loopback.
+// clientHost is where the local etcd's client port is reached.
+func (p place) clientHost() string {
+	if p.clientsOnLoopback {
+		return "127.0.0.1"
+	}
+	return p.dialHost()
+}
+
+// dialHost is where the local member is reached. Behind a name that leads elsewhere, or nowhere, that is loopback.
 func (p place) dialHost() string {
 	if len(p.own) == 0 && !isFixed(p.Address) {
 		return "127.0.0.1"

@@ -34,9 +34,9 @@ func (d diskView) hasRun() bool {
 	return d.State == decide.Intact || d.State == decide.Lost || (d.machine != nil && d.machine.Volume.Launched())
 }
 
-// lastRecord falls back on the root disk's copy while the volume cannot be read.
-func (d diskView) lastRecord() record.Volume {
-	if d.State == decide.Unavailable && d.machine != nil {
+// lastRecord falls back on the root disk's copy while the volume cannot be read, unless that came with the image.
+func (m *Member) lastRecord(d diskView) record.Volume {
+	if d.State == decide.Unavailable && d.machine != nil && !d.machine.Owner.Differs(m.machineID(d.machine)) {
 		return d.machine.Volume
 	}
 	return d.Record

@@ -34,6 +34,8 @@ type place struct {
 	own []netip.Addr
 	// shared is true if other members live on this machine too.
 	shared bool
+	// clientsOnLoopback is true if Address is only known to be the peers'. kubeadm's etcd always serves on loopback.
+	clientsOnLoopback bool
 }
 
 // locate works out which member this is and what its disk holds, or the plan that says why it cannot.
@@ -77,11 +79,12 @@ func (m *Member) locate(ctx context.Context, v *View) *decide.Plan {
 		// Absence from the configuration removes nobody.
 		member.Address = cmp.Or(rec.Address, "127.0.0.1")
 		if c.Membership == config.MembershipExternal {
-			member.Address = m.externalAddress(ctx, v.disk.lastRecord())
+			member.Address = m.externalAddress(ctx, m.lastRecord(v.disk))
 		}
 		here = m.lookUp(ctx, member.Address)
 	}
 	v.place = place{Address: member.Address, own: here.own, shared: len(evidence.Local) > 1}
+	v.clientsOnLoopback = !configured && c.Membership == config.MembershipExternal
 	f := &v.Facts
 	f.AddressIsLocal, f.FixedAddress = here.answer, isFixed(member.Address)
 	f.Self.PeerURL, f.Self.Seats = c.PeerURL(member.Address), seats(c)

@@ -2,6 +2,7 @@ package member
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -100,9 +101,9 @@ func (m *Member) act(ctx context.Context, v *View, pace *pacing) (pause time.Dur
 		m.mirror(v, self.Record)
 	}
 
-	if plan.Rule == decide.RuleObstacle && !self.Running && self.Disk != decide.Unavailable {
+	if plan.Rule == decide.RuleObstacle && !self.Running && self.Disk != decide.Unavailable && !v.Facts.Staged {
 		// The copies of a recovery that was killed may be what fills the disk.
-		m.warnErr("scratch", m.Dir.DropScratch())
+		m.warnErr("scratch", errors.Join(m.Dir.DropScratch(), m.Dir.DropStaged()))
 	}
 	step, err := m.apply(ctx, v)
 	if err == nil && len(plan.Steps) == 0 && plan.Rule == decide.RuleIntact && self.Running {

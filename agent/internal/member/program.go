@@ -112,7 +112,7 @@ func (p *programs) pick(ctx context.Context, m *Member, v *View) (upgrade.Etcd, 
 	if p.rec.Started.Member == v.memberID() {
 		started = p.rec.Started.Etcd
 	}
-	if self.Serving && fits(started) {
+	if (self.Serving || v.Facts.Stalled) && fits(started) {
 		return started, decide.Obstacle{}
 	}
 

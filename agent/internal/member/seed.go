@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"os"
 	"path"
 	"time"
 
@@ -28,6 +29,9 @@ const (
 
 // stageSeed builds the first member of a recovered cluster, beside the old data.
 func (m *Member) stageSeed(ctx context.Context, v *View, step decide.Step) error {
+	if err := m.Dir.DropStaged(); err != nil {
+		return err
+	}
 	scratch, err := m.Dir.Scratch()
 	if err != nil {
 		return err
@@ -167,7 +171,12 @@ func (m *Member) snapshotSurvivor(ctx context.Context, v *View, scratch, file st
 
 	ctx, cancel := context.WithTimeout(ctx, survivorTimeout)
 	defer cancel()
-	defer func() { err = errors.Join(err, m.Runtime.Stop(context.WithoutCancel(ctx))) }()
+	defer func() {
+		// The copy's room is needed for what follows.
+		if err = errors.Join(err, m.Runtime.Stop(context.WithoutCancel(ctx))); err == nil {
+			err = os.RemoveAll(m.root.Path(spec.DataDir))
+		}
+	}()
 	if err := m.Runtime.Start(ctx, spec); err != nil {
 		return err
 	}

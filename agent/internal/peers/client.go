@@ -117,7 +117,7 @@ func briefly(err error) error {
 	case errors.Is(err, context.DeadlineExceeded):
 		return errors.New("no answer in time")
 	case errors.As(err, &op) && op.Op == "remote error" && op.Err.Error() == tls.AlertError(internalError).Error():
-		return errors.New("its agent runs, and has no certificate for this cluster; run 'etcdboot plan' there")
+		return errors.New("its agent runs, and has no certificate for this cluster, or no cluster of this name; run 'etcdboot plan' there")
 	case errors.As(err, &x509.UnknownAuthorityError{}):
 		return errors.New("its certificate is signed by an unknown authority; every member needs the same CA")
 	case errors.As(err, &op) && errors.Unwrap(op.Err) != nil:

@@ -103,7 +103,7 @@ type Look struct {
 	Outsider bool
 	// AgentRuns is true if an agent holds this node's lock, whether or not it answers.
 	AgentRuns bool
-	// NoCertificate is why this command cannot ask the agents, or nil.
+	// NoCertificate is why this command cannot ask etcd, or nil.
 	NoCertificate error
 	// Left are the names with a tombstone.
 	Left []string
@@ -116,7 +116,7 @@ func Complete(ctx context.Context, v member.View, otherRole, agentRuns bool) Loo
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
 	look := Look{View: v, Outsider: otherRole || v.Idle, AgentRuns: agentRuns}
-	_, err := v.PKI.PeerTLS()
+	_, err := v.PKI.ClientTLS()
 	look.NoCertificate = v.ExplainCertificates(err)
 	look.CertExpiry, _, _ = v.PKI.Expiry()
 	clusterID := v.Facts.Self.Record.Launch.ClusterID

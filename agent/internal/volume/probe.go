@@ -42,7 +42,11 @@ func readContent(ctx context.Context, root hostfs.Root, d device) (content, erro
 	switch kind := tags["TYPE"]; {
 	case interrupted:
 	case tags["PTTYPE"] != "" && d.partition == "":
-		return content{}, fmt.Errorf("it has a %s partition table, expected a filesystem or nothing; select one of its partitions from 'lsblk -p %[2]s', or if nothing on it matters, run 'mkfs.ext4 %[2]s'", tags["PTTYPE"], d.hostPath)
+		advice := fmt.Sprintf("or if nothing on it matters, run 'mkfs.ext4 %s'", d.hostPath)
+		if d.busy() {
+			advice = "or another disk: this one is in use, and may be the system's"
+		}
+		return content{}, fmt.Errorf("it has a %s partition table, expected a filesystem or nothing; select one of its partitions from 'lsblk -p %s', %s", tags["PTTYPE"], d.hostPath, advice)
 	case isExt(kind) || kind == "xfs":
 		return content{filesystem: kind}, nil
 	case kind != "":
