@@ -3,6 +3,7 @@ package e2e
 import (
 	"context"
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -152,10 +153,10 @@ func TestEveryPortDemandsAClientCertificateAndKeysStayPrivate(t *testing.T) {
 	}
 }
 
-func TestDemoNeedsNoRootAndCleansUp(t *testing.T) {
-	t.Parallel()
-	// The test's own temporary directory is closed to other users.
-	dir, err := os.MkdirTemp("", "etcdboot-demo-test-")
+// openDir holds the agent and a tmp for any user. The test's own temporary directory is closed to them.
+func openDir(t *testing.T) string {
+	t.Helper()
+	dir, err := os.MkdirTemp("", "etcdboot-user-test-")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -164,18 +165,46 @@ func TestDemoNeedsNoRootAndCleansUp(t *testing.T) {
 		"sh", need.Agent(t), dir).CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, out)
 	}
+	return dir
+}
+
+func runWithoutRoot(dir string, arguments ...string) lab.Result {
 	ctx, cancel := context.WithTimeout(context.Background(), lab.Patience)
 	defer cancel()
-	demo := exec.CommandContext(ctx, filepath.Join(dir, "etcdboot"), "demo")
-	demo.Dir, demo.Env, demo.WaitDelay = dir, []string{"TMPDIR=" + dir + "/tmp"}, time.Second
+	cmd := exec.CommandContext(ctx, filepath.Join(dir, "etcdboot"), arguments...)
+	cmd.Dir, cmd.Env, cmd.WaitDelay = dir, []string{"TMPDIR=" + dir + "/tmp"}, time.Second
 	if os.Geteuid() == 0 {
 		const nobody = 65534
-		demo.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}
+		cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}
 	}
+	out, _ := cmd.CombinedOutput()
+	return lab.Result{Stdout: string(out), Code: cmd.ProcessState.ExitCode()}
+}
 
-	out, _ := demo.CombinedOutput()
+func TestAnOrdinaryUserIsToldToRunAsRootAndNotToMendTheDisk(t *testing.T) {
+	t.Parallel()
+	need.Root(t)
+	dir := openDir(t)
+	const configuration = `{version: 1, platform: none, pki: {caCert: /closed/ca.crt, caKey: /closed/ca.key},
+  clusters: [{name: main, dataDir: /closed/data, members: [{name: a, address: 127.89.0.1}]}]}`
+	if err := errors.Join(os.Mkdir(dir+"/closed", 0o700), os.WriteFile(dir+"/config.yaml", []byte(configuration), 0o644)); err != nil {
+		t.Fatal(err)
+	}
+	for command, code := range map[string]int{"plan": 0, "status": 1} {
+		result := runWithoutRoot(dir, "--root", dir, "--config", "/config.yaml", command, "--json")
+		expectExit(t, result, code, "run this as root")
+		if strings.Contains(result.Stdout, "move it away") || strings.Contains(result.Stdout, "attach") {
+			t.Errorf("%s blames the disk: %s", command, result)
+		}
+	}
+}
 
-	expectExit(t, lab.Result{Stdout: string(out), Code: demo.ProcessState.ExitCode()}, 0, "found", "replace", "keys")
+func TestDemoNeedsNoRootAndCleansUp(t *testing.T) {
+	t.Parallel()
+	dir := openDir(t)
+
+	expectExit(t, runWithoutRoot(dir, "demo"), 0, "found", "replace", "keys")
+
 	if left, _ := os.ReadDir(dir + "/tmp"); len(left) > 0 {
 		t.Errorf("it left %s behind", left[0].Name())
 	}

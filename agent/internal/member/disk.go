@@ -63,6 +63,10 @@ func (m *Member) readDisk(ctx context.Context, v *View, machine *record.Machine,
 	unavailable := func(err error) diskView {
 		d.State, d.Damage = decide.Unavailable, record.Damage{Reason: err.Error()}
 		d.denied = errors.Is(err, fs.ErrPermission) && os.Geteuid() != 0
+		if cause, ok := errors.AsType[*fs.PathError](err); ok && d.denied {
+			// Advice on mending the disk would be wrong.
+			d.Damage.Reason = cause.Error()
+		}
 		return d
 	}
 	blank := record.Volume{Format: record.Format, Cluster: m.Cluster.Name, Disk: record.DiskID(FreshToken())}
