@@ -53,6 +53,9 @@ func (d Dir) CopyCommitted(dataDir string) error {
 	if errors.Is(err, io.ErrUnexpectedEOF) && wal.Repair(zap.NewNop(), dir) {
 		err = commitAll(dir)
 	}
+	if err == nil {
+		_, err = installReceived(target)
+	}
 	return err
 }
 

@@ -92,6 +92,7 @@ func (m *Member) applyStep(ctx context.Context, v *View, step decide.Step) error
 		m.health.exitsWhenWell = v.Process.Exits
 		return m.Dir.Activate()
 	case decide.StartEtcd:
+		m.installReceived()
 		err := m.programs.start(ctx, m, v)
 		self.Running, m.started, m.newLearner = err == nil, time.Now(), has(v.Plan, decide.StageLearner)
 		return err

@@ -47,3 +47,13 @@ func (m *Member) nudge(ctx context.Context, v View) {
 		m.log.Debug("the cluster's log took no entry", "error", err)
 	}
 }
+
+// installReceived comes before every start. A failure is no reason to keep an intact member down.
+func (m *Member) installReceived() {
+	installed, err := m.Dir.InstallReceived()
+	if installed {
+		m.log.Warn("finished installing the leader's snapshot, which etcd had received before it was cut off")
+	} else if err != nil {
+		m.log.Warn("cannot check for a snapshot that etcd left half installed", "error", err)
+	}
+}
