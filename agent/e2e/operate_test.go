@@ -160,14 +160,9 @@ func TestMetricsOutwaitATakenPortAndFollowTheConfiguration(t *testing.T) {
 // TestQuotaRunbook follows "Full disk" in docs/runbooks.md.
 func TestQuotaRunbook(t *testing.T) {
 	t.Parallel()
-	c := lab.Up(t, lab.Options{Members: 1, Loopback: true, Env: []string{etcdctlPath(t)}, Config: "clusters: [{name: main, etcd: {flags: {quota-backend-bytes: 1048576}}}]\n"})
+	c := lab.Up(t, lab.Options{Members: 1, Loopback: true, Env: []string{etcdctlPath(t)}, Config: "clusters: [{name: main, etcd: {flags: {quota-backend-bytes: 16777216}}}]\n"})
 	a := c.Node("a")
-	c.Eventually("the database is full", func() error {
-		if result := a.Run("etcdctl", "put", "big", strings.Repeat("x", 100_000)); !strings.Contains(result.Stderr, "space exceeded") {
-			return fmt.Errorf("got %s", result)
-		}
-		return nil
-	})
+	fillToTheQuota(c)
 	waitStatus(c, a, 1, "alarm NOSPACE")
 	a.MustRun("etcdctl", "compact", "--physical", fmt.Sprint(a.Status().Header.Revision))
 	waitStatus(c, a, 0, "main: healthy")
