@@ -248,7 +248,11 @@ func TestAMemberThatDoesNotComeBackIsRevertedAndTheRollStops(t *testing.T) {
 		t.Errorf("%d restarts, and %s runs %s", restarts, victim.Name, victim.Status().Version)
 	}
 
-	setEtcd("", c.Nodes...)
+	// The victim comes last, as the agents advise: a node that still has the bad version would take its turn.
+	for _, n := range append(c.Others(victim), victim) {
+		setEtcd("", n)
+		waitAgent(c, n, "nothing is left to change", func(s peers.Status) bool { return !s.Change.Exists() })
+	}
 	waitRolled(t, c, "3.5.36")
 	untouched()
 	load.Stop()

@@ -116,7 +116,7 @@ func (r *rollMemory) hindrance(v *View) upgrade.Verdict {
 		if peer.Halted != "" {
 			return upgrade.Verdict{
 				State: upgrade.Waiting, Reason: fmt.Sprintf("the roll has stopped, because %s did not come back: %s", peer.name, peer.Halted),
-				Next: "correct the configuration on every node, " + peer.name + " included",
+				Next: "correct the configuration on every node, and on " + peer.name + " last: that lets the roll go on",
 			}
 		}
 	}
