@@ -42,4 +42,7 @@ func TestAnEtcdThatKubeadmKeepsElsewhereIsNamedAndIsNotNew(t *testing.T) {
 	a.Start()
 	expectStuck(t, a, "wait", c.DataDir(), "etcd.local.dataDir")
 	expectExit(t, a.Run("is-new"), 1, "not new")
+
+	a.Shell(`rm "$ROOT$1"; mkdir "$ROOT$1"`, staticPodDir+"/etcd.yaml")
+	expectExit(t, a.Run("is-new"), 1, "cannot tell", "etcd.yaml")
 }

@@ -1,7 +1,9 @@
 package datadir
 
 import (
+	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -23,7 +25,10 @@ func (d Dir) InstallReceived() (installed bool, err error) { return installRecei
 func installReceived(memberDir string) (installed bool, err error) {
 	const suffix = ".snap.db"
 	dir := filepath.Join(memberDir, "snap")
-	entries, _ := os.ReadDir(dir)
+	entries, err := os.ReadDir(dir)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return false, err
+	}
 	if !slices.ContainsFunc(entries, func(e os.DirEntry) bool { return strings.HasSuffix(e.Name(), suffix) }) {
 		return false, nil
 	}

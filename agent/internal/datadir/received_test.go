@@ -55,3 +55,13 @@ func TestOnlyTheSnapshotThatTheLogStartsFromIsInstalled(t *testing.T) {
 		})
 	}
 }
+
+func TestAnUnreadableDirectoryIsNotOneWithoutSnapshots(t *testing.T) {
+	d := founded(t)
+	_, err := d.InstallReceived()
+	must(t, err)
+	must(t, os.WriteFile(filepath.Join(d.member(), "snap"), nil, 0o600))
+	if _, err := d.InstallReceived(); err == nil {
+		t.Error("the error was swallowed")
+	}
+}

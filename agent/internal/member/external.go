@@ -20,15 +20,18 @@ import (
 var dataDirArgument = regexp.MustCompile(`(?m)^\s*- ["']?--data-dir=([^\s"']+)`)
 
 // strayDataDir is where another tool's manifest keeps etcd's data, if that is not the configured place.
-func strayDataDir(root hostfs.Root, c config.Cluster) string {
+func strayDataDir(root hostfs.Root, c config.Cluster) (string, error) {
 	if c.Membership != config.MembershipExternal {
-		return ""
+		return "", nil
 	}
-	manifest, _ := os.ReadFile(root.Path(c.Etcd.Manifest))
+	manifest, err := os.ReadFile(root.Path(c.Etcd.Manifest))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return "", err
+	}
 	if found := dataDirArgument.FindSubmatch(manifest); found != nil && root.Path(string(found[1])) != root.Path(c.DataDir) {
-		return path.Clean(string(found[1]))
+		return path.Clean(string(found[1])), nil
 	}
-	return ""
+	return "", nil
 }
 
 // externalObstacle explains a disk that stays blank although its owner has set etcd up.
@@ -36,7 +39,8 @@ func (m *Member) externalObstacle(v *View) decide.Obstacle {
 	if v.Facts.Self.Disk == decide.Intact {
 		return decide.Obstacle{}
 	}
-	stray := strayDataDir(m.root, m.Cluster)
+	// This only improves the reason for a wait.
+	stray, _ := strayDataDir(m.root, m.Cluster)
 	if stray == "" {
 		return decide.Obstacle{}
 	}

@@ -18,16 +18,16 @@ func HasRun(root hostfs.Root, c config.Cluster) (bool, error) {
 	if machine != nil && machine.Volume.Launched() && !machine.Owner.Differs(record.MachineID{Machine: datadir.MachineID(root)}) {
 		return true, nil
 	}
-	stray := c
-	if stray.DataDir = strayDataDir(root, c); stray.DataDir != "" {
-		if ran, err := holdsLog(datadir.Of(root, stray)); ran || err != nil {
-			return ran, err
-		}
-	}
 	if rec, err := dir.Record(); err != nil || rec != nil && rec.Launched() {
 		return err == nil, err
 	}
-	return holdsLog(dir)
+	if ran, err := holdsLog(dir); ran || err != nil {
+		return ran, err
+	}
+	if c.DataDir, err = strayDataDir(root, c); c.DataDir == "" {
+		return false, err
+	}
+	return holdsLog(datadir.Of(root, c))
 }
 
 func holdsLog(dir datadir.Dir) (bool, error) {
