@@ -111,6 +111,9 @@ func intact(f Facts) Plan {
 		return refuse(RuleDuplicate, fmt.Sprintf("this disk holds a copy of member %s, which is alive at %s", rec.Launch.MemberID, where),
 			"shut the other one down if the member has moved here, or run 'etcdboot reclone' to set this copy aside", stopIfRunning(f)...)
 	}
+	if plan, ok := amongStrangers(f); ok {
+		return plan
+	}
 	switch {
 	case hasQuorum && !q.lists(rec.Launch.MemberID):
 		return removed(f, q)
@@ -118,11 +121,6 @@ func intact(f Facts) Plan {
 		return act(Restart, RuleIntact, "the new member has its data, but etcd missed its own announcement inside the snapshot, and would wait out a time-out", stopEtcd, startEtcd)
 	case hasQuorum:
 		return restart(f, slices.Concat(learn(f), tendSelf(f, q), tendLearners(f, q)))
-	}
-	if other, ok := find(f.Quorums, f.claimsThisSeat); ok {
-		return refuse(RuleOtherCluster,
-			fmt.Sprintf("this disk belongs to cluster %s, but the configured members have quorum in the unrelated cluster %s", rec.Launch.ClusterID, other.ClusterID),
-			"attach the right disk, or run 'etcdboot reclone' to set this data aside and join them")
 	}
 	if news := learn(f); len(news) > 0 {
 		// No recovery rests on a record that is known to be out of date.
@@ -177,23 +175,6 @@ func (p Plan) afterStarting(f Facts) Plan {
 		return blocked(f.CannotStart)
 	}
 	return p.after(startEtcd)
-}
-
-// claimsThisSeat tells the cluster that this node is configured for from a stray one.
-func (f Facts) claimsThisSeat(q Quorum) bool {
-	if f.superseded(q.ClusterID) {
-		return false
-	}
-	configured := 0
-	for _, m := range q.Members {
-		if m.Name == f.Self.Name || m.PeerURL == f.Self.PeerURL {
-			return true
-		}
-		if slices.ContainsFunc(f.Self.Seats, func(s record.Seat) bool { return s.PeerURL == m.PeerURL }) {
-			configured++
-		}
-	}
-	return configured >= majority(len(f.Self.Seats))
 }
 
 func removed(f Facts, q Quorum) Plan {
@@ -275,7 +256,7 @@ func withoutData(f Facts) Plan {
 	if f.Self.Disk == Lost {
 		state = "the disk is lost (" + f.Self.Damage.Reason + ")"
 	}
-	if q, ok := f.onlyLiveQuorum(); ok {
+	if q, ok := f.quorumToEnter(); ok {
 		return enter(f, q, Join, RuleNotListed, state)
 	}
 	if live := f.liveQuorums(); len(live) > 1 {

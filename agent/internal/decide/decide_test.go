@@ -58,6 +58,13 @@ func TestIntactDisks(t *testing.T) {
 		{"removed again and again", among(founder("a", rejoined), b, c).and(quorum("b c")), "refuse removed-often: stop-etcd", "3 times"},
 		{"the others are an unrelated cluster", among(founder("a", stopped), silent("b"), silent("c")).and(quorumIn(strangerID, "b", "c")),
 			"refuse other-cluster:", "unrelated"},
+		{"they are one while they elect a leader", among(founder("a", stopped), founder("b", stranger), founder("c", stranger)),
+			"wait other-cluster:", "b, c"},
+		{"a disk with a quorum of its own is refused too, and runs on", among(founder("a"), silent("b"), silent("c")).
+			and(quorum("a"), quorumIn(strangerID, "a", "b", "c")), "refuse other-cluster:", "still serves"},
+		{"the others ignore it", among(founder("a"), b, founder("c", stranger)).and(quorum("a b -c"), quorumIn(strangerID, "a")), "restart intact:", ""},
+		{"one stray disk does not keep it down", among(founder("a", stopped), founder("b", stranger), silent("c")), "restart intact: start-etcd", ""},
+		{"nor do the disks that it was recovered from", among(founder("a", seed, stopped), b, c), "restart intact: start-etcd", ""},
 		{"one stray peer does not keep it down", among(founder("a", stopped), silent("b"), silent("c")).and(quorumIn(strangerID, "b")),
 			"restart intact: start-etcd", ""},
 
@@ -171,6 +178,8 @@ func TestRequests(t *testing.T) {
 		{"but not for ever", among(founder("a"), b, c).and(leave, func(f *Facts) { f.Overdue = true }), turnedDown, "no cluster shows quorum"},
 		{"reclone", among(founder("a"), b, c).and(quorum("a b c"), reclone),
 			"replace request: hand-over remove-member stop-etcd save-record close-request", ""},
+		{"reclone gives up a stray cluster that runs", among(founder("a"), silent("b"), silent("c")).and(quorum("a"), quorumIn(strangerID, "a", "b", "c"), reclone),
+			"replace request: stop-etcd save-record close-request", ""},
 		{"reclone after leaving", among(founder("a", left, stopped), b, c).and(quorum("b c"), tombstone("a"), reclone),
 			"replace request: clear-tombstone save-record close-request", ""},
 		{"an unknown command", among(founder("a")).and(request(record.Request{Command: "explode"})), turnedDown, "explode"},

@@ -82,7 +82,7 @@ func removal(q Quorum, m Member) []Step {
 func reclone(f Facts) (Plan, error) {
 	const why = "the operator asked for this member to be copied afresh"
 	rec := f.Self.Record
-	q, ok := f.onlyLiveQuorum()
+	q, ok := f.quorumToEnter()
 	// Only state from an image is cleared with no cluster to copy: any other may be the last trace of one.
 	if !ok && !f.Self.Damage.Baked {
 		return Plan{}, errNoQuorum

@@ -89,6 +89,10 @@ func seed(r *Report) {
 	r.Record.Members = []record.Member{{ID: 0x5eed, Name: r.Name, PeerURL: r.PeerURL}}
 }
 
+func stranger(r *Report) {
+	r.Record.Launch.ClusterID, r.Record.Launch.MemberID = strangerID, r.Record.Launch.MemberID+1
+}
+
 func holding(charters ...record.Charter) trait {
 	return func(r *Report) { r.Record.Charters = charters }
 }

@@ -1,0 +1,80 @@
+package decide
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/etcdboot/etcdboot/agent/internal/record"
+)
+
+// amongStrangers decides for an intact disk whose configured peers belong to an unrelated cluster.
+func amongStrangers(f Facts) (Plan, bool) {
+	const next = "attach the right disk, or run 'etcdboot reclone' to set this data aside and join them"
+	mine := f.Self.Record.Launch.ClusterID
+	_, hasQuorum := f.QuorumOf(mine)
+	other, found := find(f.Quorums, f.claimsThisSeat)
+	if hasQuorum {
+		other, found = f.outnumbering()
+	}
+	if found {
+		reason := fmt.Sprintf("this disk belongs to cluster %s, but the configured members have quorum in the unrelated cluster %s", mine, other.ClusterID)
+		if hasQuorum && f.Self.Serving {
+			reason += "; the etcd here still serves this disk's data, so keep clients away from it"
+		}
+		return refuse(RuleOtherCluster, reason, next), true
+	}
+	// A cluster of one would serve the wrong data as soon as it starts, so an election among the others is waited out.
+	if id, names, ok := f.clusterOfMostDisks(); ok && !f.Self.Running {
+		return wait(RuleOtherCluster, fmt.Sprintf("this disk belongs to cluster %s, but the disks of %s belong to the unrelated cluster %s", mine, strings.Join(names, ", "), id), next), true
+	}
+	return Plan{}, false
+}
+
+// claimsThisSeat tells the cluster that this node is configured for from a stray one.
+func (f Facts) claimsThisSeat(q Quorum) bool {
+	listsThis := slices.ContainsFunc(q.Members, func(m Member) bool { return m.Name == f.Self.Name || m.PeerURL == f.Self.PeerURL })
+	return !f.superseded(q.ClusterID) && (listsThis || f.holdsMostSeats(q))
+}
+
+func (f Facts) holdsMostSeats(q Quorum) bool {
+	held := 0
+	for _, m := range q.Members {
+		if slices.ContainsFunc(f.Self.Seats, func(s record.Seat) bool { return s.PeerURL == m.PeerURL }) {
+			held++
+		}
+	}
+	return held >= majority(len(f.Self.Seats))
+}
+
+// outnumbering finds the quorum that lists most configured members, if this disk's own cluster has one that does not.
+func (f Facts) outnumbering() (Quorum, bool) {
+	if own, ok := f.QuorumOf(f.Self.Record.Launch.ClusterID); !ok || f.holdsMostSeats(own) {
+		return Quorum{}, false
+	}
+	return find(f.liveQuorums(), f.holdsMostSeats)
+}
+
+// quorumToEnter is the cluster that a disk which gives up its data joins, if there is no doubt which.
+func (f Facts) quorumToEnter() (Quorum, bool) {
+	if q, ok := f.outnumbering(); ok {
+		return q, true
+	}
+	return f.onlyLiveQuorum()
+}
+
+// clusterOfMostDisks finds an unrelated cluster whose intact disks most configured members hold.
+func (f Facts) clusterOfMostDisks() (id record.ID, names []string, found bool) {
+	holders := map[record.ID][]string{}
+	for _, seat := range f.Self.Seats {
+		r, answers := f.report(seat.Name)
+		id := r.Record.Launch.ClusterID
+		if !answers || r.Disk != Intact || id == f.Self.Record.Launch.ClusterID || f.superseded(id) {
+			continue
+		}
+		if holders[id] = append(holders[id], seat.Name); len(holders[id]) >= majority(len(f.Self.Seats)) {
+			return id, holders[id], true
+		}
+	}
+	return 0, nil, false
+}
