@@ -30,6 +30,8 @@ func upWithKeys(t *testing.T, options lab.Options) (*lab.Cluster, lab.Membership
 	t.Helper()
 	c := lab.Up(t, options)
 	c.WriteKeys(20)
+	// Until an etcd is known to work on the data, the agent blames neither for a crash.
+	waitKept(c)
 	return c, c.WaitHealthy()
 }
 

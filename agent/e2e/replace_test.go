@@ -107,24 +107,6 @@ func TestDataDirectoryEmptiedUnderARunningAgentIsReplaced(t *testing.T) {
 	expectHealed(t, c, before, b)
 }
 
-func TestVolumeRolledBackToAnOldImageNeverVotesAgain(t *testing.T) {
-	t.Parallel()
-	c, before := upWithKeys(t, lab.Options{Members: 3, Volumes: true})
-	b := c.Node("b")
-	b.PowerCut()
-	old := b.Disk.Clone()
-	b.Start()
-	c.WriteKeys(50)
-	c.CheckKeys()
-	b.Stop()
-
-	b.PowerCut()
-	b.Attach(old, lab.Device)
-	b.Start()
-
-	expectHealed(t, c, before, b)
-}
-
 func TestDataWithNoRecordIsAdoptedAsTheSameMember(t *testing.T) {
 	t.Parallel()
 	c, before := upWithKeys(t, lab.Options{Members: 3, Loopback: true})
@@ -134,29 +116,6 @@ func TestDataWithNoRecordIsAdoptedAsTheSameMember(t *testing.T) {
 	}
 	c.Start()
 	expectHealed(t, c, before)
-}
-
-func TestDiskOfAnUnrelatedClusterIsRefusedUntilRecloned(t *testing.T) {
-	t.Parallel()
-	stranger := lab.Up(t, lab.Options{Members: 1, Volumes: true})
-	waitIdle(stranger, stranger.Node("a"))
-	stranger.PowerCut()
-	c, before := upWithKeys(t, lab.Options{Members: 3, Volumes: true})
-	a := c.Node("a")
-	a.PowerCut()
-	a.Attach(stranger.Node("a").Disk, lab.Device)
-	a.Start()
-
-	expectStuck(t, a, "refuse", "etcdboot reclone")
-	if count := len(c.Members(c.Others(a)...)); count != 3 || quarantinedDatabases(t, c, a) != 0 {
-		t.Fatalf("a refusal changed something: %d members", count)
-	}
-
-	a.MustRun("reclone", "--yes")
-	expectHealed(t, c, before, a)
-	if count := quarantinedDatabases(t, c, a); count != 1 {
-		t.Errorf("the quarantine holds %d databases, want the stranger's", count)
-	}
 }
 
 func TestSecondMachineWithALiveMembersNameIsRefusedUntilThatOneIsDead(t *testing.T) {

@@ -25,7 +25,6 @@ func TestTwoUpgradesAndOneStepBackUnderLoadLoseNoWrite(t *testing.T) {
 	// These flags are spelt for 3.5, and stay so.
 	c, before := upWithKeys(t, lab.Options{Members: 3, Etcd: "3.5.36", Config: `clusters: [{name: main, backup: {store: "file:///shared/backup", every: 24h},
   etcd: {flags: {enable-v2: false, experimental-initial-corrupt-check: true, experimental-watch-progress-notify-interval: 5s}}}]`})
-	waitKept(c)
 	a, load := c.Node("a"), c.StartLoad()
 
 	leader, term := c.Leader(), a.Status().RaftTerm
@@ -72,7 +71,6 @@ func TestAnIntactMemberRunsOnItsKeptEtcdWhateverTheImageHolds(t *testing.T) {
 	t.Parallel()
 	c, before := upWithKeys(t, lab.Options{Members: 1, Volumes: true, Etcd: "3.5.36"})
 	a := c.Node("a")
-	waitKept(c)
 	installScript(c, "/opt/broken", "echo 'cannot open libmissing.so' >&2; exit 127")
 	reboot := func(image, settings string) {
 		a.PowerCut()
@@ -220,7 +218,6 @@ func TestV2DataStopsAnUpgradeTo36UntilItIsGone(t *testing.T) {
 func TestAMemberThatDoesNotComeBackIsRevertedAndTheRollStops(t *testing.T) {
 	t.Parallel()
 	c, before := upWithKeys(t, lab.Options{Members: 3, Loopback: true, Etcd: "3.5.36"})
-	waitKept(c)
 	installTreacherousEtcd(t, c, "3.6.17")
 	load := c.StartLoad()
 	setEtcd(`binary: /opt/treacherous, version: "3.6"`, c.Nodes...)
@@ -263,7 +260,6 @@ func TestAFailedUpgradeThatHasRaisedTheClustersVersionGoesForward(t *testing.T) 
 	t.Parallel()
 	c, before := upWithKeys(t, lab.Options{Members: 1, Loopback: true, Etcd: "3.5.36"})
 	a := c.Node("a")
-	waitKept(c)
 	// On the real data it first raises the version out of the agent's sight and dies, then dies at once, and then works.
 	installScript(c, "/opt/fickle", `etcd=`+need.Etcd(t, "3.6.17")+`
 case "$*" in --version|*/.trial-*) exec $etcd "$@"; esac
@@ -284,7 +280,6 @@ exec $etcd "$@"`)
 func TestAnEtcdThatIsNotTheVersionItClaimsIsFoundOut(t *testing.T) {
 	t.Parallel()
 	c, before := upWithKeys(t, lab.Options{Members: 1, Loopback: true, Etcd: "3.5.36"})
-	waitKept(c)
 	installScript(c, "/opt/mislabelled", `[ "$1" = --version ] && exec echo 'etcd Version: 3.5.99'; exec `+need.Etcd(t, "3.5.36")+` "$@"`)
 	setEtcd("binary: /opt/mislabelled, version: 3.5.99", c.Nodes...)
 	expectChange(t, c, c.Node("a"), upgrade.Failed, true, "etcd 3.5.36 came up, where 3.5.99 was expected")
@@ -295,7 +290,6 @@ func TestAnEtcdThatIsNotTheVersionItClaimsIsFoundOut(t *testing.T) {
 func TestAMistypedVersionOrABrokenImageNeverCostsData(t *testing.T) {
 	t.Parallel()
 	c, before := upWithKeys(t, lab.Options{Members: 3, Etcd: "3.5.36"})
-	waitKept(c)
 	a, untouched := c.Node("a"), expectUntouched(t, c.Nodes...)
 	setEtcd("version: vv3.6.17", c.Nodes...)
 	waitWarning(c, a, "doubled v")
@@ -331,7 +325,6 @@ func TestAMistypedVersionOrABrokenImageNeverCostsData(t *testing.T) {
 func TestNewFlagsWaitForAQuorumToSpareAndThenRoll(t *testing.T) {
 	t.Parallel()
 	c, before := upWithKeys(t, lab.Options{Members: 3, Loopback: true})
-	waitKept(c)
 	down := c.Node("c")
 	down.Stop()
 	untouched := expectUntouched(t, c.Others(down)...)
@@ -360,7 +353,6 @@ func TestARollConvergesAfterACrashAtEveryEffect(t *testing.T) {
 	t.Parallel()
 	c, before := upWithKeys(t, lab.Options{Members: 1, Loopback: true})
 	a := c.Node("a")
-	waitKept(c)
 	for effect, crashed := 1, true; crashed; effect++ {
 		a.Stop()
 		setEtcd(fmt.Sprintf("flags: {max-txn-ops: %d}", 200+effect), a)

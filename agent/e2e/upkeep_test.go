@@ -69,7 +69,6 @@ func waitNoAlarm(c *lab.Cluster) {
 func TestNoSpaceIsClearedOnlyOnceSpaceHasBeenFreed(t *testing.T) {
 	t.Parallel()
 	c, before := upWithKeys(t, lab.Options{Members: 3, Loopback: true, Etcd: "3.5.36", Config: "clusters: [{name: main, etcd: {flags: {quota-backend-bytes: 16777216}}}]"})
-	waitKept(c)
 	a, untouched := c.Node("a"), expectUntouched(t, c.Nodes...)
 	fillToTheQuota(c)
 	waitWarning(c, a, "etcdctl compact")

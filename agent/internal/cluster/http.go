@@ -8,6 +8,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"strconv"
 
 	"github.com/etcdboot/etcdboot/agent/internal/etcd"
 	"github.com/etcdboot/etcdboot/agent/internal/record"
@@ -26,9 +27,30 @@ type (
 	}
 )
 
+// debugVars is what the client port shows of raft. Only a leader has progress.
+type debugVars struct {
+	Raft struct {
+		Commit   uint64 `json:"commit"`
+		Progress map[string]struct {
+			Match uint64 `json:"match"`
+		} `json:"progress"`
+	} `json:"raft.status"`
+}
+
+// Acknowledged reads the last committed index that a member has told this leader it stored. It is 0 if the leader knows none.
+func (c *Client) Acknowledged(ctx context.Context, leader Probe, id record.ID) (uint64, error) {
+	config, err := c.config()
+	if err != nil {
+		return 0, err
+	}
+	vars, err := getJSON[debugVars](ctx, c, "https://"+leader.Address+"/debug/vars", config)
+	// An entry that is not committed may rightly have been dropped since.
+	return min(vars.Raft.Commit, vars.Raft.Progress[strconv.FormatUint(uint64(id), 16)].Match), err
+}
+
 // LocalMembers reads the list that a member has applied.
 func (c *Client) LocalMembers(ctx context.Context, peerURL string, config *tls.Config) ([]record.Member, error) {
-	list, err := askPeerPort[appliedMembers](ctx, c, peerURL+"/members", config)
+	list, err := getJSON[appliedMembers](ctx, c, peerURL+"/members", config)
 	if err != nil {
 		return nil, err
 	}
@@ -42,12 +64,12 @@ func (c *Client) LocalMembers(ctx context.Context, peerURL string, config *tls.C
 
 // ClusterVersion reads the minor version that the cluster has agreed on. It is zero if there is none yet.
 func (c *Client) ClusterVersion(ctx context.Context, peerURL string, config *tls.Config) (etcd.Version, error) {
-	answer, err := askPeerPort[versions](ctx, c, peerURL+"/version", config)
+	answer, err := getJSON[versions](ctx, c, peerURL+"/version", config)
 	version, _ := etcd.ParseVersion(answer.Cluster)
 	return version, err
 }
 
-func askPeerPort[T appliedMembers | versions](ctx context.Context, c *Client, url string, config *tls.Config) (answer T, err error) {
+func getJSON[T appliedMembers | versions | debugVars](ctx context.Context, c *Client, url string, config *tls.Config) (answer T, err error) {
 	transport := &http.Transport{
 		TLSClientConfig: config, DisableKeepAlives: true,
 		DialContext: func(ctx context.Context, _, address string) (net.Conn, error) { return c.dial(ctx, address) },

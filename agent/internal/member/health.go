@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/etcdboot/etcdboot/agent/internal/cluster"
 	"github.com/etcdboot/etcdboot/agent/internal/datadir"
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/peers"
@@ -71,6 +72,9 @@ func (m *Member) judgeHealth(ctx context.Context, v *View) {
 	warning := ""
 	if exits := v.Process.Exits - m.health.exitsWhenWell; exits > 0 {
 		warning = fmt.Sprintf("etcd has exited %d times since it last answered; it said: %s", exits, v.Process.LastOutput)
+		if exits >= fatalExits {
+			warning += "; mend what it names, or if its data is at fault run 'etcdboot reclone'"
+		}
 	}
 	// The kubelet reports no exits, so a crash loop under it shows only as silence.
 	silent := f.Self.Disk == decide.Intact && f.Self.Running && slices.Contains(f.Self.Dead, f.Self.Record.Launch.MemberID)
@@ -130,14 +134,7 @@ func (m *Member) noteMarks(v *View) {
 
 // suspectData finds what the files alone do not show: that they are out of date, or keep killing etcd.
 func (m *Member) suspectData(ctx context.Context, v *View) record.Damage {
-	id := v.Facts.Self.Record.Launch.MemberID
-	mark := m.health.marks[id]
-	if machine := v.disk.machine; machine != nil && machine.Volume.Launch.MemberID == id {
-		mark = max(mark, machine.Index)
-	}
-	for _, message := range v.Messages {
-		mark = max(mark, message.Marks[id])
-	}
+	mark := m.acknowledged(ctx, v)
 	m.health.checked = true
 	if v.disk.depth != datadir.Head && v.disk.wal.Index < mark {
 		// The marks were fetched after the WAL was read, and etcd may have run meanwhile.
@@ -154,6 +151,38 @@ func (m *Member) suspectData(ctx context.Context, v *View) record.Damage {
 		return record.Damage{Reason: fmt.Sprintf("the last working etcd died on it %d times in a row: %s", exits, v.Process.LastOutput)}
 	}
 	return record.Damage{}
+}
+
+// acknowledged is the highest index that this member is known to have stored.
+func (m *Member) acknowledged(ctx context.Context, v *View) (mark uint64) {
+	id := v.memberID()
+	for _, message := range v.Messages {
+		mark = max(mark, message.Marks[id])
+	}
+	// The leader knows best, but asking costs a start some time. So it is asked only if no agent knows, or etcd fails.
+	if !v.Facts.Self.Serving && (v.disk.depth == datadir.Whole || v.disk.depth == datadir.Tail && mark == 0) {
+		mark = max(mark, m.askLeader(ctx, v))
+	}
+	if machine := v.disk.machine; machine != nil && machine.Volume.Launch.MemberID == id {
+		mark = max(mark, machine.Index)
+	}
+	return max(mark, m.health.marks[id])
+}
+
+func (m *Member) askLeader(ctx context.Context, v *View) uint64 {
+	q, _ := v.Quorum()
+	i := slices.IndexFunc(v.Probes, func(p cluster.Probe) bool { return p.ClusterID == q.ClusterID && p.Leader == p.MemberID })
+	if i < 0 {
+		return 0
+	}
+	ctx, cancel := context.WithTimeout(ctx, startPatience)
+	defer cancel()
+	index, err := m.Etcd.Acknowledged(ctx, v.Probes[i], v.memberID())
+	if err != nil {
+		m.log.Debug("the leader does not say how far this member was", "error", err)
+		return 0
+	}
+	return index
 }
 
 // onlyDataIsToBlame rules out every other cause of a crash loop that can be checked.
