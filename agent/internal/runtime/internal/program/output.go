@@ -67,6 +67,10 @@ func rankLine(line string) (text string, rank int) {
 		}
 		return text, routine
 	}
+	// Go indents a panic that was raised while handling another. The first one is the cause.
+	if strings.HasPrefix(line, "\tpanic: ") {
+		return "", routine
+	}
 	for _, sign := range []string{"flag provided but not defined", "invalid value", "invalid boolean", "panic: ", " C | ", "error verifying flags", "Failed at step"} {
 		if strings.Contains(line, sign) {
 			return line, fatal
