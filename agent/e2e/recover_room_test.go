@@ -42,6 +42,22 @@ func TestARecoveryFromASurvivorWaitsForRoomAndLosesNothing(t *testing.T) {
 	expectRecovered(t, c, before)
 }
 
+func TestARecoveryFromASurvivorFitsInTheRoomThatItAsksFor(t *testing.T) {
+	t.Parallel()
+	c, before := upWithKeys(t, lab.Options{Members: 2, Volumes: true})
+	a, b := c.Node("a"), c.Node("b")
+	putLargeValues(c)
+	c.CheckKeys()
+	a.Wipe()
+	b.Stop()
+	fillVolume(b, filler, 0)
+	// The data directory, its database once more, 72 MiB, and 2 MiB for the records.
+	b.Shell(`cd "$ROOT$1"; need=$(($(du -sB1 member | cut -f1) + $(du -sB1 member/snap/db | cut -f1) + (74 << 20)))
+		while [ $(($(stat -f -c '%a * %S' .))) -lt $need ]; do truncate -s -1M "$ROOT$2"; done`, c.DataDir(), filler)
+	c.Start()
+	expectRecovered(t, c, before)
+}
+
 func TestAutoRecoveryNeverSettlesForAnOlderSnapshotThatFits(t *testing.T) {
 	t.Parallel()
 	c, before := upWithKeys(t, lab.Options{Members: 1, Volumes: true, Config: rareBackups})
