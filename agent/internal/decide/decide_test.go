@@ -62,6 +62,8 @@ func TestIntactDisks(t *testing.T) {
 			"wait other-cluster:", "b, c"},
 		{"a disk with a quorum of its own is refused too, and runs on", among(founder("a"), silent("b"), silent("c")).
 			and(quorum("a"), quorumIn(strangerID, "a", "b", "c")), "refuse other-cluster:", "still serves"},
+		{"an election among the others does not clear it", among(founder("a"), founder("b", stranger), founder("c", stranger)).and(quorum("a")),
+			"wait other-cluster:", "unrelated"},
 		{"the others ignore it", among(founder("a"), b, founder("c", stranger)).and(quorum("a b -c"), quorumIn(strangerID, "a")), "restart intact:", ""},
 		{"one stray disk does not keep it down", among(founder("a", stopped), founder("b", stranger), silent("c")), "restart intact: start-etcd", ""},
 		{"nor do the disks that it was recovered from", among(founder("a", seed, stopped), b, c), "restart intact: start-etcd", ""},
@@ -157,6 +159,7 @@ func TestRequests(t *testing.T) {
 	b, c := founder("b"), founder("c")
 	leave, reclone := request(record.Request{Command: record.Leave}), request(record.Request{Command: record.Reclone})
 	dismiss := func(name string) circumstance { return request(record.Request{Command: record.Leave, Target: name}) }
+	overdue := func(f *Facts) { f.Overdue = true }
 	const turnedDown = "refuse request: close-request"
 	check(t, []decision{
 		{"leave", among(founder("a"), b, c).and(quorum("a b c"), leave),
@@ -170,16 +173,20 @@ func TestRequests(t *testing.T) {
 			"join request: set-aside save-record close-request", ""},
 		{"but no other foreign data", among(founder("a", foreign, stopped), silent("b")).and(reclone), "refuse foreign-state:", ""},
 		{"leave for nobody", among(founder("a"), b, c).and(quorum("a b c"), dismiss("z")), turnedDown, `no member named "z"`},
-		{"leave would cost quorum", among(founder("a"), b, silent("c")).and(quorum("a b -c"), leave), turnedDown, "silent: c"},
+		{"leave waits for a silent voter", among(founder("a"), b, silent("c")).and(quorum("a b -c"), leave), "restart intact:", ""},
+		{"so does reclone", among(founder("a"), b, silent("c")).and(quorum("a b -c"), reclone), "restart intact:", ""},
+		{"leave would cost quorum", among(founder("a"), b, silent("c")).and(quorum("a b -c"), leave, overdue), turnedDown, "silent: c"},
 		{"leave by the only voter", among(founder("a")).and(quorum("a"), leave), turnedDown, "only voter"},
-		{"leave by the only voter that the others can find", among(founder("a"), founder("b", moved), founder("c", moved)).and(quorum("a b c"), leave),
+		{"leave by the only voter that the others can find", among(founder("a"), founder("b", moved), founder("c", moved)).and(quorum("a b c"), leave, overdue),
 			turnedDown, "new address"},
 		{"a request waits for quorum", among(founder("a", stopped), b, c).and(leave), "restart intact: start-etcd", ""},
-		{"but not for ever", among(founder("a"), b, c).and(leave, func(f *Facts) { f.Overdue = true }), turnedDown, "no cluster shows quorum"},
+		{"but not for ever", among(founder("a"), b, c).and(leave, overdue), turnedDown, "no cluster shows quorum"},
 		{"reclone", among(founder("a"), b, c).and(quorum("a b c"), reclone),
 			"replace request: hand-over remove-member stop-etcd save-record close-request", ""},
 		{"reclone gives up a stray cluster that runs", among(founder("a"), silent("b"), silent("c")).and(quorum("a"), quorumIn(strangerID, "a", "b", "c"), reclone),
 			"replace request: stop-etcd save-record close-request", ""},
+		{"and waits out an election among the others", among(founder("a"), founder("b", stranger), founder("c", stranger)).and(quorum("a"), reclone),
+			"wait other-cluster:", ""},
 		{"reclone after leaving", among(founder("a", left, stopped), b, c).and(quorum("b c"), tombstone("a"), reclone),
 			"replace request: clear-tombstone save-record close-request", ""},
 		{"an unknown command", among(founder("a")).and(request(record.Request{Command: "explode"})), turnedDown, "explode"},

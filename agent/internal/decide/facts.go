@@ -132,7 +132,7 @@ type Facts struct {
 	AutoRecover bool `json:"autoRecover,omitempty"`
 	// External is true when another tool owns the members and the manifest.
 	External bool `json:"external,omitempty"`
-	// Request is the operator's open command; Overdue once it has waited long enough for a quorum.
+	// Request is the operator's open command; Overdue once it has been held up for too long.
 	Request record.Request `json:"request,omitzero"`
 	Overdue bool           `json:"overdue,omitempty"`
 	// Fresh is a token that has never been used.

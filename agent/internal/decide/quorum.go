@@ -41,14 +41,17 @@ func (q Quorum) CanRemove(id record.ID) error {
 	if len(rest) == 0 {
 		return fmt.Errorf("it is the only voter of cluster %s", q.ClusterID)
 	}
-	return answering(rest, len(rest))
+	if err := answering(rest, len(rest)); err != nil {
+		return passingError{err}
+	}
+	return nil
 }
 
 // canSpare is CanRemove for a live member, which may be all that connects voters that have moved.
 func (f Facts) canSpare(q Quorum, id record.ID) error {
 	for _, v := range q.Voters() {
 		if holder, ok := f.holder(v.ID); ok && v.ID != id && holder.PeerURL != v.PeerURL {
-			return fmt.Errorf("the cluster has yet to learn the new address of %s", holder.Name)
+			return passingError{fmt.Errorf("the cluster has yet to learn the new address of %s", holder.Name)}
 		}
 	}
 	return q.CanRemove(id)

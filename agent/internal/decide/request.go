@@ -9,8 +9,10 @@ import (
 	"github.com/etcdboot/etcdboot/agent/internal/record"
 )
 
-// errNoQuorum leaves a request open for a while: the member may only just have started.
-var errNoQuorum = errors.New("no cluster shows quorum; run 'etcdboot status'")
+// passingError leaves a request open for a while: a member may only just have started, or be in an election.
+type passingError struct{ error }
+
+var errNoQuorum = passingError{errors.New("no cluster shows quorum; run 'etcdboot status'")}
 
 // requested carries out or turns down the operator's command.
 func requested(f Facts) (Plan, bool) {
@@ -30,7 +32,7 @@ func requested(f Facts) (Plan, bool) {
 	case err == nil:
 		plan.Steps = append(plan.Steps, granted)
 		return plan, true
-	case errors.Is(err, errNoQuorum) && !f.Overdue:
+	case errors.As(err, &passingError{}) && !f.Overdue:
 		return Plan{}, false
 	}
 	reason := fmt.Sprintf("cannot %s: %v", f.Request.Command, err)

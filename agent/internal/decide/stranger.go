@@ -24,8 +24,8 @@ func amongStrangers(f Facts) (Plan, bool) {
 		}
 		return refuse(RuleOtherCluster, reason, next), true
 	}
-	// A cluster of one would serve the wrong data as soon as it starts, so an election among the others is waited out.
-	if id, names, ok := f.clusterOfMostDisks(); ok && !f.Self.Running {
+	// A cluster of one would serve the wrong data as soon as it starts, so the others' disks count while they elect a leader.
+	if id, names, ok := f.clusterOfMostDisks(); ok {
 		return wait(RuleOtherCluster, fmt.Sprintf("this disk belongs to cluster %s, but the disks of %s belong to the unrelated cluster %s", mine, strings.Join(names, ", "), id), next), true
 	}
 	return Plan{}, false
@@ -60,7 +60,11 @@ func (f Facts) quorumToEnter() (Quorum, bool) {
 	if q, ok := f.outnumbering(); ok {
 		return q, true
 	}
-	return f.onlyLiveQuorum()
+	q, ok := f.onlyLiveQuorum()
+	if _, _, stray := f.clusterOfMostDisks(); ok && stray && q.ClusterID == f.Self.Record.Launch.ClusterID {
+		return Quorum{}, false
+	}
+	return q, ok
 }
 
 // clusterOfMostDisks finds an unrelated cluster whose intact disks most configured members hold.

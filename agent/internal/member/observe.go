@@ -21,7 +21,7 @@ import (
 const (
 	// settleTime is how long a member must vote before its rejoins are forgotten.
 	settleTime = 10 * time.Minute
-	// requestPatience is how long an operator's request waits for a quorum.
+	// requestPatience is how long an operator's request may be held up by members that do not answer.
 	requestPatience = 10 * time.Second
 
 	runAsRoot = "run this as root: this user may not read the disk"
@@ -129,6 +129,10 @@ func (m *Member) Observe(ctx context.Context) View {
 	m.findObstacles(ctx, &v)
 	f.Settled = m.health.votedFor(settleTime)
 	v.Plan = decide.Decide(*f)
+	if m.daemon() && has(v.Plan, decide.CloseRequest) {
+		// Time spent on its steps, which etcd may turn down for a while, is not time held up.
+		m.request.Made = time.Now()
+	}
 	if v.disk.denied {
 		v.Plan.Next = runAsRoot
 	}
