@@ -86,8 +86,17 @@ func TestStatusExitsZeroOnlyWhileEveryMemberIsHealthy(t *testing.T) {
 	for _, id := range membership.IDs {
 		ids = append(ids, fmt.Sprintf("%x", id))
 	}
-	expectExit(t, a.Run("status"), 0, ids...)
-	expectExit(t, a.Run("status", "--json"), 0, ids...)
+	for _, command := range [][]string{{"status"}, {"status", "--json"}} {
+		var result lab.Result
+		// During an election it is right to exit 1.
+		c.Eventually("status exits 0", func() error {
+			if result = a.Run(command...); result.Code != 0 {
+				return fmt.Errorf("got %s", result)
+			}
+			return nil
+		})
+		expectExit(t, result, 0, ids...)
+	}
 
 	c.Node("b").PowerCut()
 	expectExit(t, a.Run("status"), 1, ids...)

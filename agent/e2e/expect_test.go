@@ -22,6 +22,9 @@ import (
 // quietPeriod is how long a test watches for something that must not happen. The agent turns several times in it.
 const quietPeriod = 3 * time.Second
 
+// noChanceElections is for tests that a leader elected during a stall of the machine would mislead.
+const noChanceElections = "election-timeout: 5000"
+
 // shortGrace lets tests outwait replaceAfter.
 const shortGrace = "clusters: [{name: main, replaceAfter: 3s}]\n"
 

@@ -40,15 +40,20 @@ func TestStatusPlanHistoryAndEtcdctlOnALiveCluster(t *testing.T) {
 	c := lab.Up(t, lab.Options{Members: 3, Loopback: true, Env: []string{etcdctlPath(t)}})
 	membership, a, b := c.WaitHealthy(), c.Node("a"), c.Node("b")
 	waitStatus(c, a, 0, "main: healthy", "leader", "364d")
-	var out struct{ Clusters []status.Cluster }
-	if err := json.Unmarshal([]byte(a.MustRun("status", "--json")), &out); err != nil || len(out.Clusters[0].Members) != 3 {
-		t.Fatalf("got %+v, %v", out, err)
-	}
-	for _, m := range out.Clusters[0].Members {
-		if uint64(m.ID) != membership.IDs[m.Name] || !m.Healthy || m.Version != a.Status().Version || m.Agent == nil {
-			t.Errorf("got %+v", m)
+	version := a.Status().Version
+	c.Eventually("status --json shows every member", func() error {
+		var out struct{ Clusters []status.Cluster }
+		result := a.Run("status", "--json")
+		if err := json.Unmarshal([]byte(result.Stdout), &out); err != nil || result.Code != 0 || len(out.Clusters[0].Members) != 3 {
+			return fmt.Errorf("got %s", result)
 		}
-	}
+		for _, m := range out.Clusters[0].Members {
+			if uint64(m.ID) != membership.IDs[m.Name] || !m.Healthy || m.Version != version || m.Agent == nil {
+				return fmt.Errorf("got %+v", m)
+			}
+		}
+		return nil
+	})
 	expectExit(t, a.Run("plan"), 0, "intact", "Facts", "b: disk intact")
 	expectExit(t, a.Run("history"), 0, "main/a: found", "main/a: restart")
 
@@ -164,7 +169,7 @@ func TestQuotaRunbook(t *testing.T) {
 	a := c.Node("a")
 	fillToTheQuota(c)
 	waitStatus(c, a, 1, "alarm NOSPACE")
-	a.MustRun("etcdctl", "compact", "--physical", fmt.Sprint(a.Status().Header.Revision))
+	a.MustRun("etcdctl", "compact", "--physical", "--command-timeout=10m", fmt.Sprint(a.Status().Header.Revision))
 	waitStatus(c, a, 0, "main: healthy")
 	a.MustRun("etcdctl", "put", "small", "x")
 }

@@ -122,6 +122,13 @@ func TestAMinorityRecoversOnlyOnTheOperatorsWord(t *testing.T) {
 	b.Reimage()
 	a.Start()
 	a.WaitLog("no cluster has quorum, but there was one")
+	c.Eventually("a reports its disk", func() error {
+		message, err := agentSays(c, a)
+		if err == nil && message.Report == nil {
+			err = errors.New("it has not stored its record yet")
+		}
+		return err
+	})
 
 	expectExit(t, survivor.Run("recover", "--yes"), 1, "b is silent", "--lost b")
 	expectExit(t, a.Run("recover", "--yes", "--lost", "b,c"), 1, "c is not lost")

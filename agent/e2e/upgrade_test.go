@@ -24,7 +24,7 @@ func TestTwoUpgradesAndOneStepBackUnderLoadLoseNoWrite(t *testing.T) {
 	t.Parallel()
 	// These flags are spelt for 3.5, and stay so.
 	c, before := upWithKeys(t, lab.Options{Members: 3, Etcd: "3.5.36", Config: `clusters: [{name: main, backup: {store: "file:///shared/backup", every: 24h},
-  etcd: {flags: {enable-v2: false, experimental-initial-corrupt-check: true, experimental-watch-progress-notify-interval: 5s}}}]`})
+  etcd: {flags: {` + noChanceElections + `, enable-v2: false, experimental-initial-corrupt-check: true, experimental-watch-progress-notify-interval: 5s}}}]`})
 	a, load := c.Node("a"), c.StartLoad()
 
 	leader, term := c.Leader(), a.Status().RaftTerm

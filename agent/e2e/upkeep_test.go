@@ -125,8 +125,8 @@ func TestACorruptAlarmStaysUntilItsMemberIsRecloned(t *testing.T) {
 func TestSnapshotsKeepOneScheduleWhoeverLeadsAndOldOnesArePruned(t *testing.T) {
 	t.Parallel()
 	const every, kept = 4 * time.Second, 2
-	c := lab.Up(t, lab.Options{Members: 3, Config: fmt.Sprintf(`clusters: [{name: main,
-  backup: {store: "file:///shared/backup", every: %s, keep: {last: %d, hourly: 0, daily: 0, weekly: 0}}}]`, every, kept)})
+	c := lab.Up(t, lab.Options{Members: 3, Config: fmt.Sprintf(`clusters: [{name: main, etcd: {flags: {%s}},
+  backup: {store: "file:///shared/backup", every: %s, keep: {last: %d, hourly: 0, daily: 0, weekly: 0}}}]`, noChanceElections, every, kept)})
 	var taken []time.Time
 	// waitSnapshots waits for so many snapshots in all, of which only the last few are left.
 	waitSnapshots := func(n *lab.Node, count int) {

@@ -1,7 +1,9 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/etcdboot/etcdboot/agent/internal/lab"
@@ -42,9 +44,9 @@ func TestRolledBackVolumeIsCaughtByTheLeaderAlone(t *testing.T) {
 	for _, version := range []string{"", "3.5.36"} {
 		t.Run("etcd "+version, func(t *testing.T) {
 			t.Parallel()
-			// A new leader would know nothing of b, so none may be elected by chance.
-			const patientElections = "clusters: [{name: main, etcd: {flags: {election-timeout: 5000}}}]"
-			c, before := upWithKeys(t, lab.Options{Members: 3, Volumes: true, Etcd: version, Config: patientElections})
+			// A new leader would know nothing of b.
+			const config = "clusters: [{name: main, etcd: {flags: {" + noChanceElections + "}}}]"
+			c, before := upWithKeys(t, lab.Options{Members: 3, Volumes: true, Etcd: version, Config: config})
 			b := c.Others(c.Leader())[0]
 			b.Stop()
 			b.Shell(`cd "$ROOT$1"; rm etcdboot/etcd.json; sync -f .`, c.DataDir())
@@ -109,8 +111,12 @@ func TestUnrelatedClusterThatStartedUnseenIsRefusedOnceThePeersAnswer(t *testing
 	c, before, a := withStrangersDisk(t)
 	c.Partition(a)
 	a.Start()
-	a.WaitLog("msg=voting")
-	waitIdle(c, a)
+	c.Eventually("the stranger votes", func() error {
+		if log := a.Log(); !strings.Contains(log[strings.LastIndex(log, "LAB "):], "msg=voting") {
+			return errors.New("it does not")
+		}
+		return nil
+	})
 	c.Heal()
 	expectStuck(t, a, "refuse", "still serves")
 	expectRefusedUntilRecloned(t, c, before, a)

@@ -103,11 +103,24 @@ func pair(i int) (key, value string) {
 func write(ctx context.Context, client *clientv3.Client) error {
 	for i := range keys {
 		key, value := pair(i)
-		if _, err := client.Put(ctx, key, value); err != nil {
+		if err := put(ctx, client, key, value); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// put repeats a write that an election has dropped, which etcd's client does not.
+func put(ctx context.Context, client *clientv3.Client, key, value string) (err error) {
+	const tries, patience = 10, 3 * time.Second
+	for range tries {
+		try, cancel := context.WithTimeout(ctx, patience)
+		_, err = client.Put(try, key, value)
+		if cancel(); err == nil || ctx.Err() != nil {
+			break
+		}
+	}
+	return err
 }
 
 func check(ctx context.Context, client *clientv3.Client) error {

@@ -238,7 +238,7 @@ func (m *Member) versions(ctx context.Context, v *View, q decide.Quorum) (c upgr
 }
 
 func (m *Member) clusterVersion(ctx context.Context, v *View, q decide.Quorum) (version etcd.Version, err error) {
-	ctx, cancel := context.WithTimeout(ctx, startPatience)
+	ctx, cancel := context.WithTimeout(ctx, askPatience)
 	defer cancel()
 	config, err := m.PKI.PeerTLS()
 	if err != nil {
