@@ -49,6 +49,14 @@ func startKubeAPI(t *testing.T, c *lab.Cluster, member *lab.Node) kubeAPI {
 		"--token-auth-file="+dir+"tokens.csv", "--authorization-mode=AlwaysAllow", "--service-cluster-ip-range=10.96.0.0/24",
 		// The serving key, which it makes first, will do for service accounts.
 		"--service-account-issuer=test", "--service-account-key-file="+dir+"apiserver.key", "--service-account-signing-key-file="+dir+"apiserver.key")
+	// It serves before its start-up hooks are done, and exits if etcd fails a write of theirs.
+	c.Try("the API server is ready", func(ctx context.Context) error {
+		body, err := k.call(ctx, http.MethodGet, "/readyz", "")
+		if err == nil {
+			err = body.Close()
+		}
+		return err
+	})
 	return k
 }
 
