@@ -50,11 +50,14 @@ func TestARecoveryFromASurvivorFitsInTheRoomThatItAsksFor(t *testing.T) {
 	c.CheckKeys()
 	a.Wipe()
 	b.Stop()
-	fillVolume(b, filler, 0)
+	fillVolume(b, filler, 170<<20)
+	c.Start()
+	// Until the recovery is ordered etcd may run, and leave a preallocated WAL file.
+	b.WaitLog("recovering from this member's data needs")
+
 	// The data directory, its database once more, 72 MiB, and 2 MiB for the records.
 	b.Shell(`cd "$ROOT$1"; need=$(($(du -sB1 member | cut -f1) + $(du -sB1 member/snap/db | cut -f1) + (74 << 20)))
-		while [ $(($(stat -f -c '%a * %S' .))) -lt $need ]; do truncate -s -1M "$ROOT$2"; done`, c.DataDir(), filler)
-	c.Start()
+		truncate -s "-$((need - $(stat -f -c '%a * %S' .)))" "$ROOT$2"`, c.DataDir(), filler)
 	expectRecovered(t, c, before)
 }
 
