@@ -41,6 +41,8 @@ type Options struct {
 	Loopback bool
 	// Volumes gives each node a blank loop device for its data.
 	Volumes bool
+	// Agent is the etcdboot that nodes start with, such as need.Released. Empty means need.Agent.
+	Agent string
 	// Etcd is a version that need.Etcd knows, or empty for the built-in etcd.
 	Etcd string
 	// Hostnames configures members as NAME.lab.test, resolved through each node's hosts file.
@@ -67,7 +69,6 @@ type Cluster struct {
 	t       testing.TB
 	options Options
 	dir     string
-	agent   string
 	ca      tls.Certificate
 	// hub holds the bridge, and is nil on loopback.
 	hub      *os.File
@@ -86,8 +87,11 @@ func New(t testing.TB, options Options) *Cluster {
 	if !options.Loopback {
 		need.Root(t)
 	}
+	if options.Agent == "" {
+		options.Agent = need.Agent(t)
+	}
 	c := &Cluster{
-		t: t, options: options, agent: need.Agent(t), Env: slices.Clone(options.Env),
+		t: t, options: options, Env: slices.Clone(options.Env),
 		ClientPort: 2379, PeerPort: 2380, AgentPort: 2378, subnet: "192.0.2.", lastHost: 10,
 		files: map[string]string{}, clients: map[string]*clientv3.Client{}, written: map[string]string{},
 	}

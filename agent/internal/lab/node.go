@@ -29,6 +29,7 @@ type Node struct {
 	network *os.File
 	boot    *boot
 	agent   *Process
+	program string
 	disks   map[string]*Disk
 }
 
@@ -36,7 +37,7 @@ type Node struct {
 func (c *Cluster) AddNode(name string) *Node {
 	c.t.Helper()
 	id := fmt.Sprintf("n%d", len(c.Nodes))
-	n := &Node{Name: name, Address: c.NewAddress(), cluster: c, dir: filepath.Join(c.dir, id), disks: map[string]*Disk{}}
+	n := &Node{Name: name, Address: c.NewAddress(), cluster: c, program: c.options.Agent, dir: filepath.Join(c.dir, id), disks: map[string]*Disk{}}
 	n.Root = filepath.Join(n.dir, "root")
 	c.Nodes = append(c.Nodes, n)
 	if c.hub != nil {

@@ -94,7 +94,7 @@ func (n *Node) start(cmd *exec.Cmd, env ...string) (*Process, error) {
 }
 
 func (n *Node) etcdboot(arguments ...string) *exec.Cmd {
-	return exec.Command(n.cluster.agent, slices.Concat([]string{"--root", n.Root}, n.Flags, arguments)...)
+	return exec.Command(n.program, slices.Concat([]string{"--root", n.Root}, n.Flags, arguments)...)
 }
 
 // Spawn starts any program on the node, with its output in the node's log. It is killed when the test ends.
@@ -130,6 +130,12 @@ func (n *Node) Start(env ...string) *Process {
 	n.note("start " + strings.Join(env, " "))
 	n.agent = n.spawn(n.etcdboot("run"), env...)
 	return n.agent
+}
+
+// SetAgent gives the node another etcdboot, for every later command. An agent that runs goes on until it is stopped.
+func (n *Node) SetAgent(program string) {
+	n.note("etcdboot is now " + program)
+	n.program = program
 }
 
 // Running reports whether the agent is running.

@@ -1,5 +1,5 @@
 // Command fetch fills the lab's cache ahead of the tests, and prints each program's path.
-// An argument is a program's name, or etcd-VERSION.
+// An argument is a program's name, etcd-VERSION, or "released" for the last release of etcdboot.
 package main
 
 import (
@@ -25,6 +25,9 @@ func main() {
 }
 
 func find(name string) (string, error) {
+	if name == "released" {
+		return need.FindReleased()
+	}
 	if version, ok := strings.CutPrefix(name, "etcd-"); ok {
 		return need.FindEtcd(version)
 	}
