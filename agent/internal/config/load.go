@@ -48,9 +48,9 @@ func Build(root hostfs.Root, layers []Layer) (*Config, error) {
 
 // Source says where metadata is. It is needed before user-data can be read.
 type Source struct {
-	Platform      Platform
-	TinkerbellURL string
-	AWSRegion     string
+	Platform      Platform `json:"Platform"`
+	TinkerbellURL string   `json:"TinkerbellURL"`
+	AWSRegion     string   `json:"AWSRegion"`
 }
 
 // Source returns where c says that metadata is.

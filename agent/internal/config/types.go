@@ -8,13 +8,14 @@ import (
 )
 
 // Config is a validated configuration with every default filled in.
+// It is stored as the last good one, so no JSON name in this file may ever change.
 type Config struct {
-	Platform   Platform
-	Tinkerbell Tinkerbell
-	AWS        AWS
-	Metrics    Metrics
-	Kubernetes Kubernetes
-	Clusters   []Cluster
+	Platform   Platform   `json:"Platform"`
+	Tinkerbell Tinkerbell `json:"Tinkerbell"`
+	AWS        AWS        `json:"AWS"`
+	Metrics    Metrics    `json:"Metrics"`
+	Kubernetes Kubernetes `json:"Kubernetes"`
+	Clusters   []Cluster  `json:"Clusters"`
 }
 
 // Platform names the source of instance metadata.
@@ -32,66 +33,67 @@ const (
 
 // Tinkerbell says where its metadata service is.
 type Tinkerbell struct {
-	MetadataURL string
+	MetadataURL string `json:"MetadataURL"`
 }
 
 // AWS holds what the agent does through the AWS APIs.
 type AWS struct {
 	// Region defaults to the instance's own.
-	Region string
+	Region string `json:"Region"`
 	// InterfaceTags select the members' network interfaces; empty attaches none.
-	InterfaceTags map[string]string
+	InterfaceTags map[string]string `json:"InterfaceTags"`
 	// HostsFile keeps the members' names in a guarded block of /etc/hosts.
-	HostsFile bool
+	HostsFile bool `json:"HostsFile"`
 	// Route53ZoneID, if set, gets a record for this member's name.
-	Route53ZoneID string
-	Signal        Signal
+	Route53ZoneID string `json:"Route53ZoneID"`
+	Signal        Signal `json:"Signal"`
 }
 
 // Signal says whom to tell that this node is ready, or has failed.
 type Signal struct {
-	CloudFormation bool
+	CloudFormation bool `json:"CloudFormation"`
 	// Stack and Resource default to the instance's CloudFormation tags.
-	Stack, Resource string
-	LifecycleHook   string
-	Deadline        time.Duration
+	Stack         string        `json:"Stack"`
+	Resource      string        `json:"Resource"`
+	LifecycleHook string        `json:"LifecycleHook"`
+	Deadline      time.Duration `json:"Deadline"`
 }
 
 // Metrics is the agent's own plain HTTP endpoint.
 type Metrics struct {
 	// Listen is host:port, or empty when turned off.
-	Listen string
+	Listen string `json:"Listen"`
 }
 
 // Kubernetes says which Node gets its control-plane marks put back.
 type Kubernetes struct {
 	// Kubeconfig is empty when the Node is left alone.
-	Kubeconfig string
+	Kubeconfig string `json:"Kubeconfig"`
 	// NodeName defaults to the member's name.
-	NodeName    string
-	Labels      map[string]string
-	Annotations map[string]string
+	NodeName    string            `json:"NodeName"`
+	Labels      map[string]string `json:"Labels"`
+	Annotations map[string]string `json:"Annotations"`
 	// Taints are written key[=value]:Effect.
-	Taints []string
+	Taints []string `json:"Taints"`
 }
 
 // Cluster is one etcd cluster that this node may be a member of.
 type Cluster struct {
-	Name    string
-	Members []Member
+	Name    string   `json:"Name"`
+	Members []Member `json:"Members"`
 	// Discovery, if set, takes Members from kops-style volume tags.
-	Discovery *Discovery
-	Ports     Ports
-	Volume    *Volume
-	DataDir   string
+	Discovery *Discovery `json:"Discovery"`
+	Ports     Ports      `json:"Ports"`
+	Volume    *Volume    `json:"Volume"`
+	DataDir   string     `json:"DataDir"`
 	// PKI is the cluster's own, or else the top-level one.
-	PKI        PKI
-	Etcd       Etcd
-	Backup     *Backup
-	Recovery   Recovery
-	Membership Membership
+	PKI        PKI        `json:"PKI"`
+	Etcd       Etcd       `json:"Etcd"`
+	Backup     *Backup    `json:"Backup"`
+	Recovery   Recovery   `json:"Recovery"`
+	Membership Membership `json:"Membership"`
 	// ReplaceAfter is how long a member must be dead before it may be removed.
-	ReplaceAfter time.Duration
+	ReplaceAfter time.Duration `json:"ReplaceAfter"`
 }
 
 // StateDir is where the agent keeps its records, beside etcd's own files.
@@ -99,22 +101,24 @@ func (c Cluster) StateDir() string { return path.Join(c.DataDir, "etcdboot") }
 
 // Member is a name and an IPv4 address, IPv6 address or DNS name.
 type Member struct {
-	Name    string
-	Address string
+	Name    string `json:"Name"`
+	Address string `json:"Address"`
 }
 
 // Discovery turns the volume tag "me/a,b,c" into members
 // NamePrefix+a at the address NamePrefix+a+"."+Domain.
 type Discovery struct {
-	NamePrefix string
-	Domain     string
+	NamePrefix string `json:"NamePrefix"`
+	Domain     string `json:"Domain"`
 }
 
 // Ports are the same on every member. Clusters may share the agent port.
 type Ports struct {
-	Client, Peer, Agent uint16
+	Client uint16 `json:"Client"`
+	Peer   uint16 `json:"Peer"`
+	Agent  uint16 `json:"Agent"`
 	// Metrics is etcd's loopback port for probes; 0 means none.
-	Metrics uint16
+	Metrics uint16 `json:"Metrics"`
 }
 
 // Filesystem is a type that the agent can create and grow.
@@ -128,42 +132,50 @@ const (
 
 // Volume selects a block device by exactly one of Device, Serial, Label, WWN and Tags.
 type Volume struct {
-	Device, Serial, Label, WWN string
+	Device string `json:"Device"`
+	Serial string `json:"Serial"`
+	Label  string `json:"Label"`
+	WWN    string `json:"WWN"`
 	// Tags select EBS volumes; an empty value matches any.
-	Tags map[string]string
+	Tags map[string]string `json:"Tags"`
 	// MemberTag is the key of the volume tag that names the volume's member.
-	MemberTag  string
-	MountPoint string
+	MemberTag  string `json:"MemberTag"`
+	MountPoint string `json:"MountPoint"`
 	// Filesystem is what a blank device gets.
-	Filesystem   Filesystem
-	MountOptions []string
+	Filesystem   Filesystem `json:"Filesystem"`
+	MountOptions []string   `json:"MountOptions"`
 }
 
 // PKI names the CAs, and pre-issued certificates where there is no CA key.
 // CA locations may be ssm:// or s3:// URLs.
 type PKI struct {
-	CACert, CAKey string
+	CACert string `json:"CACert"`
+	CAKey  string `json:"CAKey"`
 	// PeerCACert and PeerCAKey default to CACert and CAKey.
-	PeerCACert, PeerCAKey string
+	PeerCACert string `json:"PeerCACert"`
+	PeerCAKey  string `json:"PeerCAKey"`
 	// Server, Peer and Client are pre-issued; Peer and Client default to Server.
-	Server, Peer, Client KeyPair
+	Server KeyPair `json:"Server"`
+	Peer   KeyPair `json:"Peer"`
+	Client KeyPair `json:"Client"`
 	// Dir is where issued leaves are written.
-	Dir       string
-	Validity  time.Duration
-	ExtraSANs []string
+	Dir       string        `json:"Dir"`
+	Validity  time.Duration `json:"Validity"`
+	ExtraSANs []string      `json:"ExtraSANs"`
 	// Clients are further client certificates to keep current.
-	Clients []ClientCert
+	Clients []ClientCert `json:"Clients"`
 }
 
 // KeyPair is a certificate file and its key file.
 type KeyPair struct {
-	Cert, Key string
+	Cert string `json:"Cert"`
+	Key  string `json:"Key"`
 }
 
 // ClientCert is a client certificate that the agent issues and renews.
 type ClientCert struct {
-	Name         string
-	Organization string
+	Name         string `json:"Name"`
+	Organization string `json:"Organization"`
 	KeyPair
 }
 
@@ -179,34 +191,37 @@ const (
 
 // Etcd says which etcd to run, and how.
 type Etcd struct {
-	Runtime Runtime
+	Runtime Runtime `json:"Runtime"`
 	// Version is "", "3.7" or "3.7.4", with no leading v.
-	Version string
+	Version string `json:"Version"`
 	// Binary is empty for the built-in etcd.
-	Binary string
-	Image  string
+	Binary string `json:"Binary"`
+	Image  string `json:"Image"`
 	// Manifest is the static pod's file.
-	Manifest string
+	Manifest string `json:"Manifest"`
 	// Flags are etcd's, without leading dashes.
-	Flags map[string]string
+	Flags map[string]string `json:"Flags"`
 }
 
 // Backup says where and how often to take snapshots.
 type Backup struct {
-	Store     string
-	Every     time.Duration
-	Keep      Retention
-	Endpoint  string
-	Region    string
-	PathStyle bool
+	Store     string        `json:"Store"`
+	Every     time.Duration `json:"Every"`
+	Keep      Retention     `json:"Keep"`
+	Endpoint  string        `json:"Endpoint"`
+	Region    string        `json:"Region"`
+	PathStyle bool          `json:"PathStyle"`
 	// AgeRecipients encrypt snapshots; AgeIdentity is the file that decrypts them.
-	AgeRecipients []string
-	AgeIdentity   string
+	AgeRecipients []string `json:"AgeRecipients"`
+	AgeIdentity   string   `json:"AgeIdentity"`
 }
 
 // Retention keeps the newest Last snapshots, and the newest of each of so many hours, days and weeks.
 type Retention struct {
-	Last, Hourly, Daily, Weekly int
+	Last   int `json:"Last"`
+	Hourly int `json:"Hourly"`
+	Daily  int `json:"Daily"`
+	Weekly int `json:"Weekly"`
 }
 
 // Recovery says whether writes may be lost without an operator's word.

@@ -31,7 +31,8 @@ func Decode[T Stored](data []byte) (T, error) {
 	if head.Format < 1 || head.Format > Format {
 		return doc, fmt.Errorf("it has format %d, and this etcdboot reads format %d", head.Format, Format)
 	}
-	return doc, json.Unmarshal(data, &doc)
+	err := json.Unmarshal(data, &doc)
+	return doc, err
 }
 
 // Read returns the document at path, and whether there is one.
