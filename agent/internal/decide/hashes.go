@@ -1,0 +1,235 @@
+package decide
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/etcdboot/etcdboot/agent/internal/record"
+)
+
+// Digest is etcd's hash of the keys and their history. It compares only with one of the same two revisions.
+type Digest struct {
+	Revision, Compacted int64
+	Sum                 uint32
+}
+
+// Hash is what one voter said when it was asked for its digest.
+type Hash struct {
+	Member record.Member
+	// Digest is zero if it gave none, and Failure then says why.
+	Digest  Digest
+	Failure string
+	// Reached is true if its etcd answered at all.
+	Reached bool
+	// Short is true if it lacks the revision asked for, although it has applied the whole log.
+	Short bool
+	// Alarm is true if it knows of a CORRUPT alarm, for whichever member.
+	Alarm bool
+}
+
+// Agreement is what a comparison of hashes came to.
+type Agreement string
+
+// The outcomes.
+const (
+	// Agreed is two or more voters with one hash, and none with another.
+	Agreed Agreement = "agreed"
+	// Outvoted is a majority of all voters with one hash, and a minority with others.
+	Outvoted Agreement = "outvoted"
+	// Disputed is a difference with no majority on either side.
+	Disputed Agreement = "disputed"
+	// Alone is one voter with no other to ask.
+	Alone Agreement = "alone"
+	// Uncompared is voters that answer, and no two hashes that compare.
+	Uncompared Agreement = "uncompared"
+)
+
+// Comparison is the verdict on the voters' hashes. Its zero value is none at all.
+type Comparison struct {
+	Outcome  Agreement `json:"outcome"`
+	At       time.Time `json:"at"`
+	Revision int64     `json:"revision,omitempty"`
+	// Sound may be copied. Odd differ from the majority or, in a dispute, from each other.
+	Sound []record.Member `json:"sound,omitempty"`
+	Odd   []record.Member `json:"odd,omitempty"`
+	// Detail says why the other voters were not compared.
+	Detail string `json:"detail,omitempty"`
+	// Alarm is true if etcd has raised CORRUPT by a check of its own.
+	Alarm bool `json:"alarm,omitempty"`
+}
+
+// CompareHashes takes one hash for every voter, whether it answered or not.
+func CompareHashes(hashes []Hash, at time.Time) Comparison {
+	c := Comparison{At: at, Alarm: slices.ContainsFunc(hashes, func(h Hash) bool { return h.Alarm })}
+	basis := commonest(hashes, func(a, b Hash) bool { return !a.Short && !b.Short && sameSpan(a.Digest, b.Digest) })
+	var compared []Hash
+	var reached []record.Member
+	var details []string
+	for _, h := range hashes {
+		if h.Reached {
+			reached = append(reached, h.Member)
+		}
+		switch {
+		case h.Digest == Digest{}:
+			details = append(details, h.Member.Label()+": "+h.Failure)
+		case h.Short || sameSpan(h.Digest, basis):
+			compared = append(compared, h)
+		default:
+			details = append(details, fmt.Sprintf("%s: its hash covers the revisions %d to %d, not %d to %d",
+				h.Member.Label(), h.Digest.Compacted, h.Digest.Revision, basis.Compacted, basis.Revision))
+		}
+	}
+	c.Revision, c.Detail = basis.Revision, strings.Join(details, "; ")
+
+	usual := commonest(compared, func(a, b Hash) bool { return a.Digest == b.Digest })
+	for _, h := range compared {
+		if h.Digest == usual {
+			c.Sound = append(c.Sound, h.Member)
+		} else {
+			c.Odd = append(c.Odd, h.Member)
+		}
+	}
+	switch {
+	case len(reached) == 1:
+		c.Outcome, c.Sound = Alone, reached
+	case len(compared) < 2:
+		c.Outcome, c.Sound = Uncompared, nil
+	case len(c.Odd) == 0:
+		c.Outcome = Agreed
+	case len(c.Sound) >= majority(len(hashes)):
+		c.Outcome = Outvoted
+	default:
+		c.Outcome, c.Sound, c.Odd = Disputed, nil, append(c.Sound, c.Odd...)
+	}
+	return c
+}
+
+func sameSpan(a, b Digest) bool { return a.Revision == b.Revision && a.Compacted == b.Compacted }
+
+// commonest returns the digest that most others are like.
+func commonest(hashes []Hash, like func(a, b Hash) bool) (digest Digest) {
+	most := 0
+	for _, a := range hashes {
+		count := 0
+		for _, b := range hashes {
+			count += rank(a.Digest != Digest{} && like(a, b))
+		}
+		if count > most {
+			digest, most = a.Digest, count
+		}
+	}
+	return digest
+}
+
+// Differs reports whether some members are known to hold different data.
+func (c Comparison) Differs() bool { return len(c.Odd) > 0 }
+
+// Outvotes reports whether a majority holds other data than this member.
+func (c Comparison) Outvotes(id record.ID) bool { return c.Outcome == Outvoted && includes(c.Odd, id) }
+
+// Concerns reports whether a difference was found, and all that it names are still members.
+func (c Comparison) Concerns(q Quorum) bool {
+	return c.Differs() && !slices.ContainsFunc(c.Odd, func(m record.Member) bool { return !q.lists(m.ID) })
+}
+
+func includes(members []record.Member, id record.ID) bool {
+	return slices.ContainsFunc(members, func(m record.Member) bool { return m.ID == id })
+}
+
+func labels(members []record.Member) string {
+	var names []string
+	for _, m := range members {
+		names = append(names, m.Label())
+	}
+	slices.Sort(names)
+	if last := len(names) - 1; last > 0 {
+		return strings.Join(names[:last], ", ") + " and " + names[last]
+	}
+	return strings.Join(names, "")
+}
+
+// Trouble says what is wrong with the members' data, or why that is unknown.
+func (c Comparison) Trouble() Obstacle {
+	switch c.Outcome {
+	case Agreed, Alone:
+		return Obstacle{}
+	case Outvoted:
+		return Obstacle{
+			Reason: fmt.Sprintf("the data of %s differs from that of %s, who are a majority (hashes at revision %d)", labels(c.Odd), labels(c.Sound), c.Revision),
+			Next:   "its agent copies it afresh; if that does not happen, run 'etcdboot reclone' on " + labels(c.Odd),
+		}
+	case Disputed:
+		return Obstacle{
+			Reason: fmt.Sprintf("%s do not all hold the same data (hashes at revision %d), and no majority says which is right", labels(c.Odd), c.Revision),
+			Next:   "bring back any member that is down; or find the damaged one as \"Damaged data\" in docs/runbooks.md shows, and run 'etcdboot reclone' on it",
+		}
+	case Uncompared:
+		return Obstacle{
+			Reason: "the members' hashes cannot be compared (" + c.Detail + ")",
+			Next:   "the agent keeps trying; 'etcdboot etcdctl endpoint hashkv --cluster' asks the same question",
+		}
+	}
+	return Obstacle{Reason: "the members' hashes are being compared", Next: "none needed: it takes a few seconds for each GiB"}
+}
+
+// ErrInDoubt means that no member's data is known to be fit for a snapshot.
+var ErrInDoubt = errors.New("the data is in doubt")
+
+// SnapshotSource picks the member to take a snapshot of: this one, if it is sound.
+// A snapshot of damaged data would pass every check, and push the good ones out of the store.
+func (c Comparison) SnapshotSource(f Facts) (record.Member, error) {
+	sound := slices.DeleteFunc(slices.Clone(c.Sound), func(m record.Member) bool { return f.condemned(m.ID) })
+	switch trouble := c.Trouble(); {
+	case c.Alarm:
+		return record.Member{}, fmt.Errorf("%w: etcd has raised a CORRUPT alarm; run 'etcdboot status'", ErrInDoubt)
+	case len(c.Sound) == 0:
+		return record.Member{}, fmt.Errorf("%w: %s; %s", ErrInDoubt, trouble.Reason, trouble.Next)
+	case len(sound) == 0:
+		return record.Member{}, fmt.Errorf("%w: only %s can be asked, whose data was found damaged; bring the other members back", ErrInDoubt, labels(c.Sound))
+	}
+	own, _ := find(sound, func(m record.Member) bool { return m.ID == f.Self.Record.Launch.MemberID })
+	return cmp.Or(own, sound[0]), nil
+}
+
+// condemned reports whether a member's own agent has given its data up.
+func (f Facts) condemned(id record.ID) bool {
+	return slices.ContainsFunc(f.reports(), func(r Report) bool { return r.Record.Launch.MemberID == id && r.Record.Condemned.Reason != "" })
+}
+
+// JoinObstacle is why no learner may be added now. A learner gets the leader's
+// database, and any voter may lead by the time it is sent, so none may be odd.
+func (c Comparison) JoinObstacle(leader record.ID) Obstacle {
+	const prefix = "a new member gets a copy of the leader's data, and "
+	if o := c.Trouble(); o.Exists() {
+		return Obstacle{Reason: prefix + o.Reason, Next: o.Next}
+	}
+	if !includes(c.Sound, leader) || c.Outcome == Alone && c.Detail != "" {
+		return Obstacle{Reason: prefix + "that has yet to be compared with another's (" + cmp.Or(c.Detail, "an election is under way") + ")", Next: "run 'etcdboot status'; the agent keeps trying"}
+	}
+	return Obstacle{}
+}
+
+// HashPause is how long an agent waits between comparisons. A member applies no
+// write while it hashes, so the pause grows with the database: an hour for each GiB.
+func HashPause(size int64) time.Duration {
+	return min(max(time.Duration(size>>20)*time.Hour/1024, 15*time.Second), 6*time.Hour)
+}
+
+// NextIn is how long after this comparison the next is due. Before the first, that counts from when the
+// member began to vote, and its place in the list keeps agents that start together from hashing together.
+func (c Comparison) NextIn(size int64, place int, accused bool) time.Duration {
+	pause := HashPause(size)
+	switch {
+	case c.Outcome == "":
+		return time.Duration(1+place) * pause / 60
+	case accused:
+		return pause / 60
+	case c.Trouble().Exists():
+		return pause / 6
+	}
+	return pause
+}
