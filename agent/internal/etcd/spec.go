@@ -21,6 +21,7 @@ type Spec struct {
 	PeerTLS   TLSFiles `json:"peerTLS"`
 
 	Program Program `json:"program"`
+	Proof   Proof   `json:"-"`
 
 	// ForceNewCluster is only for the private copy that a recovery reads.
 	ForceNewCluster bool `json:"forceNewCluster,omitempty"`
