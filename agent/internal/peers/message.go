@@ -36,6 +36,8 @@ type Message struct {
 	Marks  map[record.ID]uint64 `json:"marks,omitempty"`
 	Turn   Turn                 `json:"turn,omitzero"`
 	Status Status               `json:"status"`
+	// Hashes is this agent's last comparison of the voters' data.
+	Hashes decide.Comparison `json:"hashes,omitzero"`
 }
 
 // Turn is how agents agree on who pauses next.
