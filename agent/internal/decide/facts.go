@@ -3,6 +3,7 @@ package decide
 import (
 	"slices"
 
+	"github.com/etcdboot/etcdboot/agent/internal/etcd"
 	"github.com/etcdboot/etcdboot/agent/internal/record"
 )
 
@@ -50,6 +51,9 @@ type Report struct {
 	Position Position `json:"position,omitzero"`
 	// Dead are the members that have not answered for the grace period, while a quorum has.
 	Dead []record.ID `json:"dead,omitempty"`
+	// Trace is why a blank disk cannot say that there never was a cluster, and Etcd what it would found one with.
+	Trace Obstacle     `json:"trace,omitzero"`
+	Etcd  etcd.Version `json:"etcd,omitzero"`
 }
 
 // Position is the last entry of a WAL.
