@@ -18,6 +18,9 @@ type Dialer func(ctx context.Context, address string) (net.Conn, error)
 
 // Client asks the agents of one cluster. It uses no proxy and follows no redirect.
 type Client struct {
+	// Caller, if it is set before the first call, says who makes each.
+	Caller func() Caller
+
 	cluster   string
 	transport *http.Transport
 }
@@ -91,6 +94,9 @@ func (c *Client) call(ctx context.Context, method, address, path string) (*http.
 	request, err := http.NewRequestWithContext(ctx, method, target.String(), nil)
 	if err != nil {
 		return nil, err
+	}
+	if c.Caller != nil {
+		c.Caller().Introduce(request)
 	}
 	response, err := c.transport.RoundTrip(request)
 	if err != nil {

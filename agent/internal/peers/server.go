@@ -31,6 +31,9 @@ type Source struct {
 
 // Server answers for all of a node's clusters, which may share a port.
 type Server struct {
+	// Calls tell a blank member of a cluster that it is not configured to ask.
+	Calls CallLog
+
 	mu        sync.Mutex
 	offers    map[string]offer
 	listeners map[string]*http.Server
@@ -129,6 +132,7 @@ func (s *Server) handle(serve func(http.ResponseWriter, offer)) http.HandlerFunc
 			http.Error(w, err.Error(), http.StatusNotFound)
 			return
 		}
+		s.Calls.Note(r)
 		serve(w, o)
 	}
 }
