@@ -88,6 +88,7 @@ func (s Spec) Flags() ([]Flag, error) {
 		owned["force-new-cluster"] = "true"
 	}
 	maps.Copy(values, owned)
+	s.restrictPeers(values)
 
 	var flags []Flag
 	var problems []error

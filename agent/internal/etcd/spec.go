@@ -19,6 +19,8 @@ type Spec struct {
 
 	ClientTLS TLSFiles `json:"clientTLS"`
 	PeerTLS   TLSFiles `json:"peerTLS"`
+	// PeersOnly has the peer port refuse a certificate that does not cover PeerMark, unless the operator's flags say whom it admits.
+	PeersOnly bool `json:"peersOnly,omitempty"`
 
 	Program Program `json:"program"`
 	Proof   Proof   `json:"-"`
