@@ -23,6 +23,27 @@ func TestPathsStayUnderTheRoot(t *testing.T) {
 	}
 }
 
+func TestAPathThatCannotBeResolvedLeadsNowhere(t *testing.T) {
+	// Under the root the link leads to itself. To the kernel it leads out of the root.
+	root, outside := t.TempDir(), t.TempDir()
+	link := filepath.Join(root, outside)
+	if err := errors.Join(os.MkdirAll(filepath.Dir(link), 0o755), os.Symlink(outside, link)); err != nil {
+		t.Fatal(err)
+	}
+	file := Root(root).Path(outside, "record.json")
+	for _, path := range []string{file, filepath.Join(filepath.Dir(file), "other")} {
+		if _, err := os.Stat(path); err == nil || errors.Is(err, os.ErrNotExist) || !strings.Contains(err.Error(), "symbolic links") {
+			t.Errorf("looking at %q gives %v", path, err)
+		}
+		if _, err := WriteFile(path, []byte("data"), 0o600); err == nil {
+			t.Errorf("%q was written", path)
+		}
+	}
+	if entries, _ := os.ReadDir(outside); len(entries) > 0 {
+		t.Errorf("outside the root lies %v", entries)
+	}
+}
+
 func TestAFileIsReplacedWholeOrNotAtAll(t *testing.T) {
 	file := filepath.Join(t.TempDir(), "manifests", "etcd.yaml")
 	for _, wantChanged := range []bool{true, false} {

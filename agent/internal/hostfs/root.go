@@ -2,6 +2,10 @@
 package hostfs
 
 import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
 	"path/filepath"
 
 	securejoin "github.com/cyphar/filepath-securejoin"
@@ -23,15 +27,38 @@ func (r Root) IsHost() bool { return r == "" || r == "/" }
 
 // Path turns a host path into one that this process can open.
 // Symbolic links are followed as the host would follow them.
+// If that cannot be done, every use of the result fails, and none takes it for a missing file.
 func (r Root) Path(hostPath ...string) string {
 	joined := filepath.Join(hostPath...)
 	if r.IsHost() {
 		return filepath.Join("/", joined)
 	}
-	resolved, err := securejoin.SecureJoin(string(r), joined)
+	resolved, err := securejoin.SecureJoinVFS(filepath.Clean(string(r)), joined, passable{})
 	if err != nil {
-		// Opening the plain path reports the same fault, with the caller's context.
-		return filepath.Join(string(r), filepath.Join("/", joined))
+		// The plain path could lead out of the root. No system call takes a NUL, and at the front it outlasts Dir and Join.
+		return filepath.Join(fmt.Sprintf("/\x00(%v)", cause(err)), string(r), filepath.Join("/", joined))
 	}
 	return resolved
+}
+
+// cause leaves out the path, whose slashes would become part of the result.
+func cause(err error) error {
+	if failed, ok := errors.AsType[*fs.PathError](err); ok {
+		return failed.Err
+	}
+	return err
+}
+
+// passable sees no links in a directory that this user may not enter. The kernel follows
+// none there either, so whoever uses the path is told that permission is denied.
+type passable struct{}
+
+func (passable) Readlink(name string) (string, error) { return os.Readlink(name) }
+
+func (passable) Lstat(name string) (fs.FileInfo, error) {
+	info, err := os.Lstat(name)
+	if errors.Is(err, fs.ErrPermission) {
+		return nil, fs.ErrNotExist
+	}
+	return info, err
 }
