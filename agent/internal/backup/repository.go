@@ -26,6 +26,7 @@ import (
 	"github.com/etcdboot/etcdboot/agent/internal/config"
 	"github.com/etcdboot/etcdboot/agent/internal/etcd"
 	"github.com/etcdboot/etcdboot/agent/internal/hostfs"
+	"github.com/etcdboot/etcdboot/agent/internal/room"
 )
 
 // formatVersion is that of markers and snapshot metadata.
@@ -101,20 +102,38 @@ type Repository struct {
 	store      store.Store
 	recipients []age.Recipient
 	now        func() time.Time
+	platform   config.Platform
+	guard      room.Guard
 	hasRoom    func(dir string, size int64) bool
 
 	mu sync.Mutex
 	// described saves reading metadata again whose listing entry is unchanged.
 	described map[store.Entry]Snapshot
+	misfit    misfit
+}
+
+// Option tells a repository about the machine that it is used on.
+type Option func(*Repository)
+
+// On names the machine's platform. Without it, that is detected.
+func On(platform config.Platform) Option { return func(r *Repository) { r.platform = platform } }
+
+// Beside names the machine's clusters, whose disk space no file of the repository may take.
+func Beside(clusters []config.Cluster) Option {
+	return func(r *Repository) { r.guard.Clusters = clusters }
 }
 
 // Open does no I/O.
-func Open(_ context.Context, root hostfs.Root, cluster string, c config.Backup) (*Repository, error) {
-	s, err := store.Open(root, c)
-	if err != nil {
+func Open(_ context.Context, root hostfs.Root, cluster string, c config.Backup, options ...Option) (*Repository, error) {
+	r := &Repository{root: root, cluster: cluster, config: c, now: time.Now, guard: room.Guard{Root: root}}
+	r.hasRoom = r.holdsScratch
+	for _, option := range options {
+		option(r)
+	}
+	var err error
+	if r.store, err = store.Open(root, c, store.On(r.platform)); err != nil {
 		return nil, err
 	}
-	r := &Repository{root: root, cluster: cluster, config: c, store: s, now: time.Now, hasRoom: hasRoom}
 	for i, text := range c.AgeRecipients {
 		parsed, err := age.ParseRecipients(strings.NewReader(text))
 		if err != nil {
@@ -132,7 +151,14 @@ func (r *Repository) URL() string { return r.config.Store }
 // PutBundle stores a diagnostics archive, and returns its URL. Bundles are no trace, and are never pruned.
 func (r *Repository) PutBundle(ctx context.Context, name string, data io.Reader) (string, error) {
 	key := path.Join(r.cluster, "bundles", path.Base(path.Join("/", name)))
-	return strings.TrimSuffix(r.config.Store, "/") + "/" + key, r.store.Put(ctx, key, data)
+	archive, err := io.ReadAll(data)
+	if err == nil {
+		err = r.checkRoom(int64(len(archive)))
+	}
+	if err != nil {
+		return "", err
+	}
+	return strings.TrimSuffix(r.config.Store, "/") + "/" + key, r.store.Put(ctx, key, bytes.NewReader(archive))
 }
 
 func (r *Repository) snapshotDir() string { return path.Join(r.cluster, "snapshots") }

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"hash/crc32"
 	"io"
@@ -16,6 +17,7 @@ import (
 
 	"github.com/etcdboot/etcdboot/agent/internal/crashpoint"
 	"github.com/etcdboot/etcdboot/agent/internal/etcd"
+	"github.com/etcdboot/etcdboot/agent/internal/room"
 )
 
 const copyBuffer = 256 << 10
@@ -33,6 +35,9 @@ func (r *Repository) Save(ctx context.Context, client pb.MaintenanceClient, o Or
 		o.ClusterID = answered
 	} else if answered != o.ClusterID {
 		return Snapshot{}, fmt.Errorf("etcd answers as cluster %x, expected %x; run 'etcdboot status'", answered, o.ClusterID)
+	}
+	if err := r.checkRoom(r.leastSize(status.DbSizeInUse)); err != nil {
+		return Snapshot{}, err
 	}
 	// The buffers would otherwise stay resident for minutes in an agent that is idle again.
 	defer debug.FreeOSMemory()
@@ -55,11 +60,15 @@ func (r *Repository) Save(ctx context.Context, client pb.MaintenanceClient, o Or
 		reader.CloseWithError(err)
 		stored <- err
 	}()
-	err = r.pack(ctx, client, status.DbSize, &s, writer)
+	err = r.pack(ctx, client, status.DbSize, &s, r.limit(writer))
 	writer.CloseWithError(err)
-	if err = cmp.Or(err, <-stored); err != nil {
-		return Snapshot{}, err
+	if errors.Is(err, room.ErrNone) {
+		r.noteMisfit(misfit{s.Size + copyBuffer, status.DbSizeInUse})
 	}
+	if err = cmp.Or(err, <-stored); err != nil {
+		return Snapshot{}, explainRoom(err)
+	}
+	r.noteMisfit(misfit{})
 	crashpoint.Pass("storing a snapshot's data")
 	if err := writeJSON(ctx, r.store, r.metadataKey(s.Name), metadata{formatVersion, s, s.sums}); err != nil {
 		return Snapshot{}, err
@@ -71,6 +80,7 @@ func (r *Repository) Save(ctx context.Context, client pb.MaintenanceClient, o Or
 // pack writes the stored form of a snapshot to w, verifies it, and completes s.
 func (r *Repository) pack(ctx context.Context, client pb.MaintenanceClient, expectedSize int64, s *Snapshot, w io.Writer) error {
 	var stored storedCheck
+	defer func() { s.Size, s.sums.StoredCRC32C = stored.size, stored.crc }()
 	buffered := bufio.NewWriterSize(io.MultiWriter(w, &stored), copyBuffer)
 	var packed io.Writer = buffered
 	finishEncryption := func() error { return nil }
@@ -89,14 +99,13 @@ func (r *Repository) pack(ctx context.Context, client pb.MaintenanceClient, expe
 	scratch := r.scratch(expectedSize)
 	if s.ChecksumOnly = scratch == nil; scratch != nil {
 		defer func() { _ = scratch.Close() }()
-		plain = io.MultiWriter(compressed, scratch)
+		plain = io.MultiWriter(compressed, r.limitScratch(scratch))
 	}
 
 	s.DatabaseSize, s.sums.DatabaseSHA256, err = receive(ctx, client, plain, r.progress)
 	if err := cmp.Or(err, compressed.Close(), finishEncryption(), buffered.Flush()); err != nil {
 		return err
 	}
-	s.Size, s.sums.StoredCRC32C = stored.size, stored.crc
 	if scratch == nil {
 		return nil
 	}

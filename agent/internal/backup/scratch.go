@@ -2,10 +2,11 @@ package backup
 
 import (
 	"errors"
+	"io"
 	"os"
 	"path/filepath"
-	"syscall"
 
+	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/hostfs"
 )
 
@@ -26,10 +27,14 @@ func (r *Repository) scratch(size int64) *os.File {
 	return f
 }
 
-// hasRoom lets a file take half of the free space, so that a snapshot never fills the root disk.
-func hasRoom(dir string, size int64) bool {
-	var stat syscall.Statfs_t
-	return syscall.Statfs(dir, &stat) == nil && uint64(size) <= stat.Bavail*uint64(stat.Bsize)/2
+func (r *Repository) holdsScratch(dir string, size int64) bool {
+	room, err := r.guard.Measure(dir)
+	return err == nil && room.HoldsScratch(size)
+}
+
+// limitScratch is needed although the size was checked: it may be a guess, and the root disk may be etcd's too.
+func (r *Repository) limitScratch(scratch *os.File) io.Writer {
+	return r.guard.Limit(scratch, r.scratchDir(), decide.Lasting)
 }
 
 // writeVerified makes dst appear only if fill succeeds.

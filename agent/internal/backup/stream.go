@@ -6,9 +6,13 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+
+	"github.com/etcdboot/etcdboot/agent/internal/decide"
+	"github.com/etcdboot/etcdboot/agent/internal/room"
 )
 
 // stallTimeout is how long etcd may send nothing before a snapshot is given up.
@@ -16,8 +20,13 @@ const stallTimeout = time.Minute
 
 // Stream writes a verified plain snapshot of the member behind client to dst.
 func Stream(ctx context.Context, client pb.MaintenanceClient, dst string) error {
+	return StreamBeside(ctx, client, dst, room.Guard{})
+}
+
+// StreamBeside is Stream for a disk on which etcd goes on running.
+func StreamBeside(ctx context.Context, client pb.MaintenanceClient, dst string, guard room.Guard) error {
 	return writeVerified(dst, func(f *os.File) error {
-		if _, _, err := receive(ctx, client, f, func(_, _ int64) {}); err != nil {
+		if _, _, err := receive(ctx, client, guard.Limit(f, filepath.Dir(dst), decide.Replaced), func(_, _ int64) {}); err != nil {
 			return err
 		}
 		_, _, err := walkDatabase(f)

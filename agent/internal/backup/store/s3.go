@@ -19,11 +19,15 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws/retry"
 	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
 	awsconfig "github.com/aws/aws-sdk-go-v2/config"
+	"github.com/aws/aws-sdk-go-v2/feature/ec2/imds"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/aws/smithy-go"
 	"github.com/aws/smithy-go/logging"
 
 	"github.com/etcdboot/etcdboot/agent/internal/config"
+	"github.com/etcdboot/etcdboot/agent/internal/decide"
+	"github.com/etcdboot/etcdboot/agent/internal/hostfs"
+	"github.com/etcdboot/etcdboot/agent/internal/platform"
 )
 
 const (
@@ -33,11 +37,36 @@ const (
 
 // bucket is a store in S3, or in anything that speaks its API.
 type bucket struct {
+	root         hostfs.Root
+	platform     config.Platform
 	config       config.Backup
 	name, prefix string
 
 	mu  sync.Mutex
 	api *s3.Client
+}
+
+// onAWS leaves it to detection under any other platform: cloud-init and Afterburn run on EC2 too.
+func (b *bucket) onAWS() bool {
+	configured := decide.Unknown
+	switch b.platform {
+	case config.PlatformAWS:
+		configured = decide.Yes
+	case config.PlatformNone:
+		configured = decide.No
+	}
+	return decide.MayAskEC2(configured, platform.Detect(b.root, config.Source{}) == config.PlatformAWS)
+}
+
+// ownCredentials are those that the SDK finds without the metadata service.
+type ownCredentials struct{ aws.CredentialsProvider }
+
+func (c ownCredentials) Retrieve(ctx context.Context) (aws.Credentials, error) {
+	credentials, err := c.CredentialsProvider.Retrieve(ctx)
+	if err != nil {
+		err = fmt.Errorf("set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY for the agent, or for an EC2 instance's role set 'platform: aws': %w", err)
+	}
+	return credentials, err
 }
 
 // client is made on first use, because finding the region may ask the metadata service.
@@ -54,12 +83,18 @@ func (b *bucket) client(ctx context.Context) (*s3.Client, error) {
 			WithDialerOptions(func(d *net.Dialer) { d.Timeout = 5 * time.Second }).
 			WithTransportOptions(func(t *http.Transport) { t.ResponseHeaderTimeout = time.Minute })),
 	}
-	if cmp.Or(b.config.Endpoint, os.Getenv("AWS_ENDPOINT_URL_S3"), os.Getenv("AWS_ENDPOINT_URL")) == "" {
+	onAWS := b.onAWS()
+	if !onAWS {
+		options = append(options, awsconfig.WithEC2IMDSClientEnableState(imds.ClientDisabled))
+	} else if cmp.Or(b.config.Endpoint, os.Getenv("AWS_ENDPOINT_URL_S3"), os.Getenv("AWS_ENDPOINT_URL")) == "" {
 		options = append(options, awsconfig.WithEC2IMDSRegion())
 	}
 	cfg, err := awsconfig.LoadDefaultConfig(ctx, options...)
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w; outside EC2 set backup.region", b.config.Store, err)
+		return nil, fmt.Errorf("%s: %w; check the AWS SDK's settings, or set backup.region", b.config.Store, err)
+	}
+	if !onAWS {
+		cfg.Credentials = ownCredentials{cfg.Credentials}
 	}
 	cfg.Region = cmp.Or(cfg.Region, "us-east-1")
 	b.api = s3.NewFromConfig(cfg, func(o *s3.Options) {

@@ -38,15 +38,34 @@ type Entry struct {
 	Modified time.Time
 }
 
+// Option tells a bucket about the machine that it is used on.
+type Option func(*bucket)
+
+// On names the machine's platform. Without it, that is detected.
+func On(platform config.Platform) Option { return func(b *bucket) { b.platform = platform } }
+
+// Directory returns the path at which this process writes to a store, if that is a directory.
+func Directory(s Store) (dir string, is bool) {
+	d, is := s.(*directory)
+	if !is {
+		return "", false
+	}
+	return d.root.Path(d.path), true
+}
+
 // Open does no I/O.
-func Open(root hostfs.Root, c config.Backup) (Store, error) {
+func Open(root hostfs.Root, c config.Backup, options ...Option) (Store, error) {
 	u, err := url.Parse(c.Store)
 	switch {
 	case err != nil:
 	case u.Scheme == "file" && u.Host == "" && path.IsAbs(u.Path):
 		return &directory{root: root, path: path.Clean(u.Path)}, nil
 	case u.Scheme == "s3" && u.Host != "":
-		return &bucket{config: c, name: u.Host, prefix: strings.Trim(u.Path, "/")}, nil
+		b := &bucket{root: root, config: c, name: u.Host, prefix: strings.Trim(u.Path, "/")}
+		for _, option := range options {
+			option(b)
+		}
+		return b, nil
 	}
 	return nil, fmt.Errorf("backup store %q: expected file:///absolute/path or s3://bucket/prefix", c.Store)
 }
