@@ -2,11 +2,19 @@ package cli
 
 import (
 	"cmp"
+	"context"
+	"errors"
 	"fmt"
+	"os"
+	"strings"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/term"
 
+	"github.com/etcdboot/etcdboot/agent/internal/decide"
+	"github.com/etcdboot/etcdboot/agent/internal/member"
 	"github.com/etcdboot/etcdboot/agent/internal/record"
+	"github.com/etcdboot/etcdboot/agent/internal/text"
 )
 
 func leaveCommand(g *globals) *cobra.Command {
@@ -16,6 +24,7 @@ func leaveCommand(g *globals) *cobra.Command {
 		Short: "Take a member out of its clusters for good",
 		Long: `Move leadership away, remove the member, stop its etcd and leave a tombstone, so that it does
 not come back. Its data stays where it is. It is refused if quorum would not survive.
+On a terminal it shows how many failures the rest can bear, and asks first.
 'etcdboot reclone' undoes it.`,
 		Example: `  etcdboot leave      # this node's member
   etcdboot leave e    # a member whose machine is gone`,
@@ -26,12 +35,17 @@ not come back. Its data stays where it is. It is refused if quorum would not sur
 				return err
 			}
 			defer opened.Close()
+			request := record.Request{Command: record.Leave, Target: cmp.Or(args...)}
+			if input, is := cmd.InOrStdin().(*os.File); is && term.IsTerminal(int(input.Fd())) && !flags.yes {
+				if err := confirmLeave(cmd, opened.Members, request.Target); err != nil {
+					return err
+				}
+			}
 			for _, m := range opened.Members {
 				v, err := actionable(cmd.Context(), m)
 				if err != nil {
 					return err
 				}
-				request := record.Request{Command: record.Leave, Target: cmp.Or(args...)}
 				if err := flags.submit(cmd.Context(), g, m, v, request, nil); err != nil {
 					return err
 				}
@@ -45,4 +59,65 @@ not come back. Its data stays where it is. It is refused if quorum would not sur
 	}
 	flags.register(cmd)
 	return cmd
+}
+
+// confirmLeave asks once for all clusters. An answer may be long in coming, and holds only for what was shown.
+func confirmLeave(cmd *cobra.Command, members []*member.Member, target string) error {
+	shown, err := describeLeave(cmd.Context(), members, target)
+	if err != nil {
+		return err
+	}
+	// Beside the question, which is seen even if the output goes to a file.
+	cmd.PrintErr(shown)
+	if err := confirm(cmd, "The member will be removed for good."); err != nil {
+		return err
+	}
+	now, err := describeLeave(cmd.Context(), members, target)
+	if err == nil && now != shown {
+		cmd.PrintErr(now)
+		return errors.New("that is no longer what was shown, so nothing was changed; run the command again")
+	}
+	return err
+}
+
+func describeLeave(ctx context.Context, members []*member.Member, target string) (string, error) {
+	var b strings.Builder
+	for _, m := range members {
+		v, err := actionable(ctx, m)
+		if err != nil {
+			return "", err
+		}
+		name := cmp.Or(target, v.Facts.Self.Name)
+		who, rest := "of which nothing is known", "unknown, because no cluster shows quorum"
+		if p, known := decide.PartingOf(v.Facts, name); known {
+			who, rest = describeLeaver(p.Member), describeTolerance(p)
+		}
+		for _, line := range []string{"Cluster:   " + v.Cluster.Name, "Leaving:   " + name + ", " + who, "Tolerance: " + rest} {
+			b.WriteString(text.Plain(line) + "\n")
+		}
+	}
+	return b.String(), nil
+}
+
+func describeLeaver(m decide.Member) string {
+	switch {
+	case m.ID == 0:
+		return "which the cluster does not list"
+	case m.Learner:
+		return "a learner"
+	case m.Answers:
+		return "a voter that answers"
+	}
+	return "a voter that is silent"
+}
+
+func describeTolerance(p decide.Parting) string {
+	rest := fmt.Sprintf("(voters left: %d, answering: %d)", p.Voters, p.Answering)
+	switch {
+	case p.Tolerance < 0:
+		return "quorum would not survive, so the agent refuses while that lasts " + rest
+	case p.Tolerance == 0:
+		return "none: the next failure stops the cluster " + rest
+	}
+	return fmt.Sprintf("%d more may fail %s", p.Tolerance, rest)
 }
