@@ -22,6 +22,10 @@ const (
 // Binary is where the units expect etcdboot unless they are told otherwise.
 const Binary = "/usr/bin/etcdboot"
 
+// MakeUser is a shell command that makes the user of the sysusers entry, unless the host has one.
+const MakeUser = `id etcd >/dev/null 2>&1 || echo 'u etcd - "etcd key-value store" - -' | systemd-sysusers - || ` +
+	`useradd --system --user-group --no-create-home --home-dir / --shell /sbin/nologin --comment 'etcd key-value store' etcd`
+
 // The prefixes under which systemd looks for units and sysusers entries.
 const (
 	// Vendor is for packages and system extensions.

@@ -20,8 +20,8 @@ func installCommand(g *globals) *cobra.Command {
 		Use:   "install",
 		Short: "Put this program, its units and a configuration into a root",
 		Long: `Copies this program and its systemd units into --root, and enables the agent for the next boot.
-With --config, that file is checked and becomes /etc/etcdboot/config.yaml. Nothing is started,
-and nothing that is already right is rewritten.
+With --config, that file is checked and becomes /etc/etcdboot/config.yaml. Without --root, the user
+etcd is made too. Nothing is started, and nothing that is already right is rewritten.
 
 With --check, installs nothing: lists what an image must not hold (member data, the agent's
 records, a machine ID), and exits 1 if there is any.`,
@@ -47,8 +47,13 @@ records, a machine ID), and exits 1 if there is any.`,
 			if err != nil {
 				return err
 			}
+			if g.root.IsHost() {
+				if err := install.MakeUser(cmd.Context()); err != nil {
+					g.log.Warn("the agent tries again when it starts etcd", "error", err)
+				}
+			}
 			if len(changed) > 0 && g.root.IsHost() {
-				g.log.Info("nothing was started; to start now, run: systemd-sysusers && systemctl daemon-reload && systemctl restart etcdboot")
+				g.log.Info("nothing was started; to start now, run: systemctl daemon-reload && systemctl restart etcdboot")
 			}
 			return printChanged(cmd, changed)
 		},

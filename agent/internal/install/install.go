@@ -70,7 +70,7 @@ func (o Options) Validate() error {
 }
 
 // Install writes what is missing or differs, and returns those host paths. It starts nothing.
-// The user etcd is made by systemd-sysusers on the next boot.
+// It makes no user, since the root may be a package in the making: see MakeUser.
 func Install(root hostfs.Root, o Options) (changed []string, err error) {
 	files, unit, err := o.files()
 	if err != nil {

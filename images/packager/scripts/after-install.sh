@@ -9,6 +9,8 @@ esac
 
 if command -v systemd-sysusers >/dev/null; then
 	systemd-sysusers etcdboot.conf
+elif ! id etcd >/dev/null 2>&1 && command -v useradd >/dev/null; then
+	useradd --system --user-group --no-create-home --home-dir / --shell /sbin/nologin --comment 'etcd key-value store' etcd
 fi
 if $first && command -v systemctl >/dev/null; then
 	systemctl enable etcdboot.service

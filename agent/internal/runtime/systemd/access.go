@@ -20,6 +20,7 @@ import (
 // Permission bits, as for "others".
 const (
 	mayRead    fs.FileMode = 4
+	mayWrite   fs.FileMode = 2
 	mayExecute fs.FileMode = 1
 )
 
@@ -31,6 +32,12 @@ type access struct {
 	root    hostfs.Root
 	cluster config.Cluster
 	user    account
+}
+
+// check says what would keep the user from running a spec, once the agent has handed over what is its own.
+func (a access) check(spec etcd.Spec) error {
+	a.user.onPaper = true
+	return errors.Join(a.reach(spec.DataDir), a.grantFiles(spec))
 }
 
 // grantData hands over etcd's own files, and nothing else in the data directory.
@@ -72,7 +79,7 @@ func (a access) grantData(dataDir string) error {
 	return a.reach(dataDir)
 }
 
-// grantFiles makes sure that etcd can run its binary and read its certificates.
+// grantFiles makes sure that etcd can run its binary, read its certificates and write its log.
 func (a access) grantFiles(spec etcd.Spec) error {
 	if a.user.isRoot() {
 		return nil
@@ -94,7 +101,17 @@ func (a access) grantFiles(spec etcd.Spec) error {
 	if spec.Program.Binary != "" {
 		problems = append(problems, a.grantFile(spec.Program.Binary, mayExecute))
 	}
+	for _, file := range logFiles(spec) {
+		if _, err := os.Stat(a.root.Path(file)); errors.Is(err, fs.ErrNotExist) {
+			file = path.Dir(file)
+		}
+		problems = append(problems, a.grantFile(file, mayWrite))
+	}
 	return errors.Join(problems...)
+}
+
+func logFiles(spec etcd.Spec) []string {
+	return slices.DeleteFunc(strings.Split(spec.Program.Flags["log-outputs"], ","), func(output string) bool { return !path.IsAbs(output) })
 }
 
 func (a access) grantFile(file string, need fs.FileMode) error {
@@ -104,17 +121,29 @@ func (a access) grantFile(file string, need fs.FileMode) error {
 	info, err := os.Stat(a.root.Path(file))
 	switch {
 	case err != nil:
-		return err
+		return a.unlessYetToCome(err)
 	case a.permits(file, info, need):
 		return nil
 	case need == mayExecute:
-		return fmt.Errorf("etcd runs as user %s, which cannot run %s (%s); run 'chmod a+rx %[2]s'", userName, file, describe(info))
+		return fmt.Errorf("the user %s cannot run %s (%s); run 'chmod a+rx %[2]s'", userName, file, describe(info))
+	case need == mayWrite:
+		return fmt.Errorf("the user %s cannot write its log to %s (%s); run 'chown %[1]s %[2]s'", userName, file, describe(info))
+	case a.issued(file) && a.user.onPaper:
+		return nil
 	case a.issued(file):
 		// The key stays 0600. A renewed one inherits this owner.
 		return os.Chown(a.root.Path(file), a.user.uid, a.user.gid)
 	}
-	return fmt.Errorf("etcd runs as user %s, which cannot read %s (%s); the agent does not change files that it did not issue: run 'chown %[1]s %[2]s'",
+	return fmt.Errorf("the user %s cannot read %s (%s); the agent does not change files that it did not issue: run 'chown %[1]s %[2]s'",
 		userName, file, describe(info))
+}
+
+// unlessYetToCome passes over a missing file on paper: no user is locked out of it.
+func (a access) unlessYetToCome(err error) error {
+	if a.user.onPaper && errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
 }
 
 // issued reports whether the agent wrote a certificate or key.
@@ -131,14 +160,14 @@ func (a access) reach(hostPath string) error {
 		info, err := os.Stat(a.root.Path(dir))
 		switch {
 		case err != nil:
-			return err
-		case a.permits(dir, info, mayExecute):
+			return a.unlessYetToCome(err)
+		case a.permits(dir, info, mayExecute), a.managed(dir) && a.user.onPaper:
 		case a.managed(dir):
 			if err := os.Chmod(a.root.Path(dir), info.Mode()|0o011); err != nil {
 				return err
 			}
 		default:
-			return fmt.Errorf("etcd runs as user %s, which cannot reach %s through %s (%s); run 'chmod a+x %[3]s'", userName, hostPath, dir, describe(info))
+			return fmt.Errorf("the user %s cannot reach %s through %s (%s); run 'chmod a+x %[3]s'", userName, hostPath, dir, describe(info))
 		}
 	}
 	return nil

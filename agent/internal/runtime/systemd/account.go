@@ -23,6 +23,11 @@ type account struct {
 	uid, gid int
 	// groups are the supplementary ones.
 	groups []int
+	// onPaper is true of a user that is only asked about, and is given no file.
+	onPaper bool
+	// whyRoot says why root stands in for the user, and unmakeable that it is for want of one.
+	whyRoot    string
+	unmakeable bool
 }
 
 func (a account) isRoot() bool { return a.uid == 0 }

@@ -2,7 +2,10 @@ package systemd
 
 import (
 	"fmt"
+	"net/url"
 	"path"
+	"slices"
+	"strconv"
 	"strings"
 	"unicode"
 
@@ -100,15 +103,28 @@ func (r *unitRuntime) renderDropIn(spec etcd.Spec, user account) ([]byte, error)
 	}
 	line("WorkingDirectory=$", path.Join(spec.DataDir, "member"))
 	line(`ReadWritePaths="$"`, spec.DataDir)
-	for output := range strings.SplitSeq(spec.Program.Flags["log-outputs"], ",") {
-		if path.IsAbs(output) {
-			line(`ReadWritePaths="$"`, path.Dir(output))
-		}
+	for _, file := range logFiles(spec) {
+		line(`ReadWritePaths="$"`, path.Dir(file))
+	}
+	if user.unmakeable {
+		line(unmakeable)
 	}
 	if user.isRoot() {
-		line("# This host has no user etcd.")
-		line("User=root")
+		line(asRoot)
 		line("CapabilityBoundingSet=CAP_DAC_OVERRIDE CAP_NET_BIND_SERVICE")
+	} else if slices.ContainsFunc(slices.Concat(spec.ListenClientURLs, spec.ListenPeerURLs, []string{spec.MetricsURL}), isPrivileged) {
+		line("CapabilityBoundingSet=CAP_NET_BIND_SERVICE")
+		line("AmbientCapabilities=CAP_NET_BIND_SERVICE")
 	}
 	return []byte(text.String()), problem
+}
+
+// isPrivileged reports whether only root may listen at a URL.
+func isPrivileged(listenURL string) bool {
+	u, err := url.Parse(listenURL)
+	if err != nil {
+		return false
+	}
+	port, err := strconv.Atoi(u.Port())
+	return err == nil && port < 1024
 }
