@@ -1,0 +1,20 @@
+package upgrade
+
+import (
+	"testing"
+
+	"github.com/etcdboot/etcdboot/agent/internal/hostfs"
+	"github.com/etcdboot/etcdboot/agent/internal/lab/released"
+)
+
+func TestReleasedRecordsOpenWhole(t *testing.T) {
+	for _, f := range released.Files(t, "etcd-*.json") {
+		shelf := Shelf{Root: hostfs.Root(t.TempDir()), Dir: "/data/etcdboot"}
+		f.Put(t, shelf.Root.Path("/data/etcdboot/etcd.json"))
+		r, err := shelf.Read()
+		if err != nil {
+			t.Fatal(err)
+		}
+		released.ExpectWhole(t, f, r)
+	}
+}
