@@ -24,9 +24,11 @@ func (c *Cluster) makeCA() {
 	c.WriteFile(CACertFile, string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: ca.Leaf.Raw})))
 	c.WriteFile(CAKeyFile, string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})))
 
+	// Its addresses let tests in at the peer and agent ports too.
 	client := c.sign(&x509.Certificate{
 		Subject: pkix.Name{CommonName: "lab"}, KeyUsage: x509.KeyUsageDigitalSignature,
 		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
+		IPAddresses: []net.IP{net.ParseIP("127.0.0.1"), net.ParseIP(c.subnet + "1")},
 	}, &ca)
 	c.TLS = &tls.Config{Certificates: []tls.Certificate{client}, RootCAs: x509.NewCertPool(), MinVersion: tls.VersionTLS12}
 	c.TLS.RootCAs.AddCert(ca.Leaf)
