@@ -16,7 +16,7 @@ const maxSize = 1 << 20
 
 // Stored is a JSON document whose "format" field holds Format.
 type Stored interface {
-	Volume | Machine | Request
+	Volume | Machine | Request | Place
 }
 
 // Decode parses a stored document, and refuses one that a later release wrote.
