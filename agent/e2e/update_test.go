@@ -38,7 +38,7 @@ func waitProgress(c *lab.Cluster, load *lab.Load) {
 
 func TestAClusterIsUpdatedFromTheLastReleaseNodeByNodeUnderLoad(t *testing.T) {
 	t.Parallel()
-	for name, options := range map[string]lab.Options{"process": {}} {
+	for name, options := range map[string]lab.Options{"process": {}, "systemd": {Systemd: true}} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			old, present := need.Released(t), need.Agent(t)

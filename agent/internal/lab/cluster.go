@@ -12,11 +12,13 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/etcdboot/etcdboot/agent/internal/lab/need"
+	"github.com/etcdboot/etcdboot/agent/internal/lab/nspawn"
 )
 
 // Host paths on every node.
@@ -39,6 +41,8 @@ type Options struct {
 	Members int
 	// Loopback runs the nodes on 127.x.y.z, which needs no root, but has no disks, partitions or new addresses.
 	Loopback bool
+	// Systemd boots Debian on each node, where systemd runs the agent and etcd as their units.
+	Systemd bool
 	// Volumes gives each node a blank loop device for its data.
 	Volumes bool
 	// Agent is the etcdboot that nodes start with, such as need.Released. Empty means need.Agent.
@@ -71,7 +75,10 @@ type Cluster struct {
 	dir     string
 	ca      tls.Certificate
 	// hub holds the bridge, and is nil on loopback.
-	hub      *os.File
+	hub *os.File
+	// machines is nil without systemd.
+	machines *nspawn.Network
+	off      sync.Once
 	subnet   string
 	lastHost int
 	members  []*Node
@@ -182,12 +189,16 @@ func (c *Cluster) SetMembers(members ...*Node) {
 
 // Configuration returns the configuration file for these members.
 func (c *Cluster) Configuration(members ...*Node) string {
+	runtime := "process"
+	if c.options.Systemd {
+		runtime = "systemd"
+	}
 	lines := []string{
 		"version: 1", "platform: none", `metrics: {listen: "off"}`,
 		"pki:", "  caCert: " + CACertFile, "  caKey: " + CAKeyFile,
 		"clusters:", "  - name: main",
 		fmt.Sprintf("    ports: {client: %d, peer: %d, agent: %d}", c.ClientPort, c.PeerPort, c.AgentPort),
-		"    etcd:", "      runtime: process",
+		"    etcd:", "      runtime: " + runtime,
 	}
 	if c.options.Etcd != "" {
 		lines = append(lines, "      binary: "+EtcdBinary)
@@ -246,22 +257,29 @@ func (c *Cluster) must(err error) {
 	}
 }
 
-// close goes on after any error, so that nothing is left behind.
-func (c *Cluster) close() {
-	if c.t.Failed() {
+// switchOff reports on the nodes of a failed test, and cuts their power. It goes on after any error.
+func (c *Cluster) switchOff() {
+	c.off.Do(func() {
+		if c.t.Failed() {
+			for _, n := range c.Nodes {
+				n.dump()
+			}
+		}
+		for _, client := range c.clients {
+			_ = client.Close()
+		}
 		for _, n := range c.Nodes {
-			n.dump()
+			if err := n.powerOff(); err != nil {
+				c.t.Errorf("power off %s: %v", n.Name, err)
+			}
+			_ = n.network.Close()
 		}
-	}
-	for _, client := range c.clients {
-		_ = client.Close()
-	}
-	for _, n := range c.Nodes {
-		if err := n.powerOff(); err != nil {
-			c.t.Errorf("power off %s: %v", n.Name, err)
-		}
-		_ = n.network.Close()
-	}
+	})
+}
+
+// close leaves nothing behind.
+func (c *Cluster) close() {
+	c.switchOff()
 	for _, d := range c.disks {
 		d.release()
 	}

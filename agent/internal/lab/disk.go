@@ -82,42 +82,55 @@ func (n *Node) Attach(d *Disk, device string) {
 	c := n.cluster
 	c.t.Helper()
 	n.Detach(device)
-	path := filepath.Join(n.Root, device)
-	c.must(os.MkdirAll(filepath.Dir(path), 0o755))
-	c.must(unix.Mknod(path, unix.S_IFBLK|0o600, int(d.Number)))
+	c.must(n.makeDevice(d, device))
 	n.disks[device] = d
+}
+
+// makeDevice is repeated at every boot, because a real /dev starts empty.
+func (n *Node) makeDevice(d *Disk, device string) error {
+	path := n.Path(device)
+	if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.RemoveAll(path)); err != nil {
+		return err
+	}
+	return unix.Mknod(path, unix.S_IFBLK|0o600, int(d.Number))
 }
 
 // Detach removes a device name from the node.
 func (n *Node) Detach(device string) {
 	n.cluster.t.Helper()
-	n.cluster.must(os.RemoveAll(filepath.Join(n.Root, device)))
+	n.cluster.must(os.RemoveAll(n.Path(device)))
 	delete(n.disks, device)
 }
 
-// dropUnsynced shuts down the node's filesystems without flushing data or journal. ext4 and XFS share the ioctl.
-func (n *Node) dropUnsynced(b *boot) error {
-	const goingDown, noLogFlush = 0x8004587d, 2
-	table, err := os.Open(b.proc("mountinfo"))
+// openFilesystems returns the mount points of the node's own disks. While they are open, nothing is unmounted and so flushed.
+func (n *Node) openFilesystems() (dirs []*os.File, err error) {
+	table, err := os.Open(n.boot.proc("mountinfo"))
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer func() { _ = table.Close() }()
 	mounts, err := mountinfo.GetMountsFromReader(table, mountinfo.FSTypeFilter("ext4", "xfs"))
-	if err != nil {
-		return err
-	}
 	for _, mount := range mounts {
-		dir, openErr := os.Open(b.proc("root", mount.Mountpoint))
-		if openErr != nil {
+		dir, err := os.Open(n.boot.proc("root", mount.Mountpoint))
+		if err != nil {
 			continue
 		}
 		// Ask the open file, not the table, so that only the node's own disks can be hit.
 		var stat unix.Stat_t
 		if unix.Fstat(int(dir.Fd()), &stat) == nil && n.hasDisk(stat.Dev) {
-			err = errors.Join(err, unix.IoctlSetPointerInt(int(dir.Fd()), goingDown, noLogFlush))
+			dirs = append(dirs, dir)
+		} else {
+			_ = dir.Close()
 		}
-		_ = dir.Close()
+	}
+	return dirs, err
+}
+
+// dropUnsynced shuts down filesystems without flushing data or journal, and closes them. ext4 and XFS share the ioctl.
+func dropUnsynced(dirs []*os.File) (err error) {
+	const goingDown, noLogFlush = 0x8004587d, 2
+	for _, dir := range dirs {
+		err = errors.Join(err, unix.IoctlSetPointerInt(int(dir.Fd()), goingDown, noLogFlush), dir.Close())
 	}
 	return err
 }

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"strings"
 	"time"
 )
@@ -42,10 +41,8 @@ func (n *Node) WaitLog(text string) {
 func (n *Node) dump() {
 	const agentLines, etcdLines = 30, 3
 	lines := lastLines(n.Log(), agentLines)
-	etcdLogs, _ := filepath.Glob(n.Path("/var/log/etcdboot/etcd-*.log"))
-	for _, path := range etcdLogs {
-		data, _ := os.ReadFile(path)
-		lines = append(lines, lastLines(string(data), etcdLines)...)
+	for _, log := range n.system.etcdLogs() {
+		lines = append(lines, lastLines(log, etcdLines)...)
 	}
 	if n.Running() {
 		plans, err := n.Plans()

@@ -2,6 +2,7 @@ package lab
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -10,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/etcdboot/etcdboot/agent/internal/lab/need"
+	"github.com/etcdboot/etcdboot/agent/internal/lab/nspawn"
 )
 
 // ip runs ip(8) commands in a network namespace.
@@ -26,24 +28,25 @@ func ip(network *os.File, commands ...string) error {
 func (c *Cluster) makeHub() {
 	c.t.Helper()
 	need.Program(c.t, "ip")
+	// Without an address of its own, a bridge's follows its ports and goes stale in ARP caches.
+	const fixAddress = "link set br0 address 02:00:00:00:00:01"
 	var err error
+	if c.options.Systemd {
+		c.machines = nspawn.NewNetwork(c.t)
+		c.hub, err = os.Open(c.machines.Namespace())
+		c.must(errors.Join(err, ip(c.hub, fixAddress)))
+		return
+	}
 	c.hub, err = newNetwork()
 	c.must(err)
-	// Without an address of its own, a bridge's follows its ports and goes stale in ARP caches.
-	c.must(ip(c.hub, "link set lo up", "link add br0 address 02:00:00:00:00:01 type bridge",
-		"address add "+c.subnet+"1/24 dev br0", "link set br0 up"))
+	c.must(ip(c.hub, "link set lo up", "link add br0 type bridge", fixAddress, "address add "+c.subnet+"1/24 dev br0", "link set br0 up"))
 }
 
-func (n *Node) plugIn(port string) {
+func (n *Node) configureNetwork() {
 	c := n.cluster
 	c.t.Helper()
-	var err error
-	n.network, err = newNetwork()
-	c.must(err)
-	c.must(ip(c.hub,
-		fmt.Sprintf("link add %s type veth peer name eth0 netns /proc/%d/fd/%d", port, os.Getpid(), n.network.Fd()),
-		"link set "+port+" master br0 up"))
-	c.must(ip(n.network, "link set lo up", "address add "+n.Address+"/24 dev eth0"))
+	c.must(ip(n.network, "link set lo up", "link set eth0 down"))
+	n.SetAddress(n.Address)
 	// Announce the address when the link comes up, as DHCP clients do.
 	c.must(within(func() error {
 		return os.WriteFile("/proc/sys/net/ipv4/conf/eth0/arp_notify", []byte("1"), 0)

@@ -15,7 +15,7 @@ import (
 type Node struct {
 	Name    string
 	Address string
-	// Root is what the agent gets as --root. Use Path to see the node's mounts too.
+	// Root is the root disk, and without systemd what the agent gets as --root. Use Path to see the node's mounts too.
 	Root string
 	// Disk is the volume of Options.Volumes.
 	Disk *Disk
@@ -25,6 +25,7 @@ type Node struct {
 	Flags []string
 
 	cluster *Cluster
+	system  system
 	dir     string
 	network *os.File
 	boot    *boot
@@ -38,13 +39,15 @@ func (c *Cluster) AddNode(name string) *Node {
 	c.t.Helper()
 	id := fmt.Sprintf("n%d", len(c.Nodes))
 	n := &Node{Name: name, Address: c.NewAddress(), cluster: c, program: c.options.Agent, dir: filepath.Join(c.dir, id), disks: map[string]*Disk{}}
-	n.Root = filepath.Join(n.dir, "root")
+	n.system = &bare{Node: n}
+	if c.options.Systemd {
+		n.system = &debian{Node: n}
+	}
+	c.must(os.Mkdir(n.dir, 0o755))
+	n.system.plugIn()
 	c.Nodes = append(c.Nodes, n)
 	if c.hub != nil {
-		n.plugIn(id)
-	} else {
-		// All of loopback is local, so an address names no member.
-		n.Flags = []string{"--member", name}
+		n.configureNetwork()
 	}
 	n.Reimage()
 	return n
@@ -62,7 +65,7 @@ func (n *Node) ReplaceRootDisk() {
 	c := n.cluster
 	c.t.Helper()
 	n.PowerCut()
-	c.must(os.RemoveAll(n.Root))
+	n.system.wipeRoot()
 	for path, content := range c.files {
 		n.WriteFile(path, content)
 	}
@@ -103,11 +106,19 @@ func (n *Node) Wipe() {
 
 // Path turns a host path into one that the test can open. It sees the node's mounts while the node is on.
 func (n *Node) Path(hostPath ...string) string {
-	path := filepath.Join(n.Root, filepath.Join(hostPath...))
+	path := filepath.Join(hostPath...)
 	if n.boot != nil {
-		return n.boot.proc("root", path)
+		return n.boot.proc("root", n.ownRoot(), path)
 	}
-	return path
+	return filepath.Join(n.Root, path)
+}
+
+// ownRoot is what the node's programs put before a host path.
+func (n *Node) ownRoot() string {
+	if n.cluster.options.Systemd {
+		return ""
+	}
+	return n.Root
 }
 
 // WriteFile atomically writes a file on the node.

@@ -74,9 +74,11 @@ func (n *Node) start(cmd *exec.Cmd, env ...string) (*Process, error) {
 	if err := n.powerOn(); err != nil {
 		return nil, err
 	}
-	cmd.Env = slices.Concat([]string{"PATH=" + os.Getenv("PATH") + ":/usr/sbin:/sbin", "HOME=" + n.dir, "ROOT=" + n.Root},
+	cmd.Env = slices.Concat([]string{"PATH=" + os.Getenv("PATH") + ":/usr/sbin:/sbin", "HOME=" + n.dir, "ROOT=" + n.ownRoot()},
 		n.cluster.Env, n.Env, env)
-	cmd.Dir = n.dir
+	if !n.cluster.options.Systemd {
+		cmd.Dir = n.dir
+	}
 	cmd.WaitDelay = time.Second
 	p := &Process{cluster: n.cluster, cmd: cmd, done: make(chan struct{})}
 	wait := func() {
@@ -94,7 +96,7 @@ func (n *Node) start(cmd *exec.Cmd, env ...string) (*Process, error) {
 }
 
 func (n *Node) etcdboot(arguments ...string) *exec.Cmd {
-	return exec.Command(n.program, slices.Concat([]string{"--root", n.Root}, n.Flags, arguments)...)
+	return n.system.command(slices.Concat(n.Flags, arguments))
 }
 
 // Spawn starts any program on the node, with its output in the node's log. It is killed when the test ends.
@@ -128,7 +130,7 @@ func (n *Node) Start(env ...string) *Process {
 		n.cluster.t.Fatalf("the agent on %s is already running", n.Name)
 	}
 	n.note("start " + strings.Join(env, " "))
-	n.agent = n.spawn(n.etcdboot("run"), env...)
+	n.agent = n.system.startAgent(env)
 	return n.agent
 }
 
@@ -136,6 +138,7 @@ func (n *Node) Start(env ...string) *Process {
 func (n *Node) SetAgent(program string) {
 	n.note("etcdboot is now " + program)
 	n.program = program
+	n.system.useAgent()
 }
 
 // Running reports whether the agent is running.
@@ -145,22 +148,31 @@ func (n *Node) Running() bool { return n.agent != nil && !n.agent.Exited() }
 func (n *Node) Stop() {
 	n.cluster.t.Helper()
 	n.note("stop")
-	n.agent.Signal(syscall.SIGTERM)
+	n.system.stopAgent()
 	if code := n.agent.Wait(); code != 0 {
 		n.cluster.t.Fatalf("the agent on %s exited %d on SIGTERM, want 0", n.Name, code)
 	}
 }
 
-// Kill ends the agent with SIGKILL. Mounts and network stay.
+// Kill ends the agent with SIGKILL. Mounts and network stay. Under systemd the agent comes back by itself.
 func (n *Node) Kill() {
 	n.note("kill -9")
-	n.agent.kill()
+	n.system.killAgent()
 }
 
 // Run runs an etcdboot command on the node to its end.
 func (n *Node) Run(arguments ...string) Result {
 	n.cluster.t.Helper()
 	return n.Exec(n.etcdboot(arguments...))
+}
+
+// Begin starts an etcdboot command on the node, with its output in the node's log.
+func (n *Node) Begin(arguments ...string) *Process {
+	n.cluster.t.Helper()
+	n.note("etcdboot " + strings.Join(arguments, " "))
+	p := n.spawn(n.etcdboot(arguments...))
+	n.cluster.t.Cleanup(p.kill)
+	return p
 }
 
 // MustRun is Run for a command that has to succeed. It returns the standard output.

@@ -45,20 +45,13 @@ func (n *Network) Machine(name string) *Machine {
 	}
 	m.dir = filepath.Join(n.dir, m.netns)
 	m.Root = hostfs.Root(fmt.Sprintf("/proc/%d/root%s", n.holder, m.mountPoint()))
-	n.run(`mkdir -p "$1/upper" "$1/work" "$1/root"
-		cd "$1"
-		mount -t overlay overlay -o "lowerdir=$2,upperdir=upper,workdir=work" root
-		ip netns add "$3"
-		ip link add "$3" type veth peer name eth0 netns "$3"
-		ip link set "$3" master br0 up
-		ip -n "$3" address add "$4/24" dev eth0
-		ip -n "$3" link set eth0 up
-		ip -n "$3" link set lo up`, m.dir, strings.Join(n.layers, ":"), m.netns, m.Address)
-	m.Write("/etc/hostname", name+"\n", 0o644)
-	m.Write("/etc/cloud/cloud-init.disabled", "", 0o644)
-	m.Write("/etc/cloud/cloud.cfg.d/99-lab.cfg",
-		"datasource_list: [NoCloud]\nnetwork: {config: disabled}\nlocale: false\nssh_genkeytypes: []\n", 0o644)
-	m.Write("/etc/systemd/system.conf.d/lab.conf", "[Manager]\nDefaultEnvironment=AWS_EC2_METADATA_DISABLED=true\n", 0o644)
+	n.run(`ip netns add "$1"
+		ip link add "$1" type veth peer name eth0 netns "$1"
+		ip link set "$1" master br0 up
+		ip -n "$1" address add "$2/24" dev eth0
+		ip -n "$1" link set eth0 up
+		ip -n "$1" link set lo up`, m.netns, m.Address)
+	m.install()
 	n.t.Cleanup(func() {
 		if n.t.Failed() && m.running != nil {
 			journal, _ := m.Try("journalctl", "--no-pager", "--lines=80", "--output=short-monotonic", "--unit=etcdboot*", "--unit=cloud-*")
@@ -68,6 +61,34 @@ func (n *Network) Machine(name string) *Machine {
 	})
 	return m
 }
+
+func (m *Machine) install() {
+	m.t.Helper()
+	m.network.run(`mkdir -p "$1/upper" "$1/work" "$1/root"
+		cd "$1"
+		mount -t overlay overlay -o "lowerdir=$2,upperdir=upper,workdir=work" root`, m.dir, strings.Join(m.network.layers, ":"))
+	m.Write("/etc/hostname", m.Name+"\n", 0o644)
+	m.Write("/etc/cloud/cloud-init.disabled", "", 0o644)
+	m.Write("/etc/cloud/cloud.cfg.d/99-lab.cfg",
+		"datasource_list: [NoCloud]\nnetwork: {config: disabled}\nlocale: false\nssh_genkeytypes: []\n", 0o644)
+	m.Write("/etc/systemd/system.conf.d/lab.conf", "[Manager]\nDefaultEnvironment=AWS_EC2_METADATA_DISABLED=true\n", 0o644)
+}
+
+// Reimage gives a machine that is switched off the root disk of a new one.
+func (m *Machine) Reimage() {
+	m.t.Helper()
+	m.UnmountRoot()
+	m.network.run(`rm -r "$1/upper" "$1/work"`, m.dir)
+	m.install()
+}
+
+// Namespace is the path of the machine's network namespace.
+func (m *Machine) Namespace() string {
+	return fmt.Sprintf("/proc/%d/root/run/netns/%s", m.network.holder, m.netns)
+}
+
+// Init is process 1 of the running machine, as the test sees it.
+func (m *Machine) Init() int { return m.running.init }
 
 // Bake makes the machine's root the image of every later machine. It must never run again.
 func (m *Machine) Bake() {

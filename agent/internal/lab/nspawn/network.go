@@ -101,10 +101,13 @@ func NewNetwork(t testing.TB) *Network {
 	return n
 }
 
+// Namespace is the path of the bridge's network namespace.
+func (n *Network) Namespace() string { return fmt.Sprintf("/proc/%d/ns/net", n.holder) }
+
 // Listen opens a TCP port on Gateway.
 func (n *Network) Listen(port int) net.Listener {
 	n.t.Helper()
-	namespace, err := os.Open(fmt.Sprintf("/proc/%d/ns/net", n.holder))
+	namespace, err := os.Open(n.Namespace())
 	check(n.t, err)
 	defer func() { _ = namespace.Close() }()
 	var listener net.Listener
