@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 	"unicode"
@@ -33,23 +34,29 @@ look after it; list a client under pki.clients for that.`,
 			if err := checkPKIRequest(request); err != nil {
 				return usageError{err}
 			}
-			manager, err := issuingManager(cmd.Context(), g, caDir, request.Peer)
+			manager, clusters, err := issuingManager(cmd.Context(), g, caDir, request.Peer)
 			if err != nil {
 				return err
 			}
+			request.Outsider = isForOutsider(request, clusters)
 			request.Cert, request.Key = filepath.Join(out, request.Name+".crt"), filepath.Join(out, request.Name+".key")
 			end, err := manager.Issue(cmd.Context(), request)
 			if err != nil {
 				return err
 			}
 			g.log.Info("issued a certificate", "name", request.Name, "until", end.UTC().Format(time.RFC3339))
+			if request.Outsider {
+				g.log.Warn("none of its hosts is a member's, so it does not open the peer and agent ports; for a member that is yet to be listed, add --peer")
+			} else if len(request.Hosts) > 0 {
+				g.log.Warn("this is a member's certificate, with which a machine can speak for that member; for an application leave out --host")
+			}
 			_, err = fmt.Fprintf(cmd.OutOrStdout(), "%s\n%s\n", request.Cert, request.Key)
 			return err
 		},
 	}
 	flags := cmd.Flags()
 	flags.StringSliceVar(&request.Hosts, "host", nil, "make it a member's certificate for this address or DNS `NAME` (repeatable)")
-	flags.BoolVar(&request.Peer, "peer", false, "sign with the peer CA")
+	flags.BoolVar(&request.Peer, "peer", false, "sign with the peer CA; with --host, make a member's certificate even for a host that is not listed")
 	flags.StringVar(&request.Organization, "organization", "", "the subject's organization")
 	flags.DurationVar(&request.Validity, "validity", 0, "how long it lasts, such as 720h (default pki.validity)")
 	flags.StringVar(&caDir, "ca-dir", "", "sign with ca.crt and ca.key in `DIR`, whatever the configuration says")
@@ -72,14 +79,28 @@ func checkPKIRequest(r pki.Request) error {
 	return nil
 }
 
-func issuingManager(ctx context.Context, g *globals, caDir string, peer bool) (*pki.Manager, error) {
+// isForOutsider reports whether --host would by accident let another machine in at the peer ports:
+// the agents issue their own certificates, the members are listed, and it names none of them.
+func isForOutsider(r pki.Request, clusters []config.Cluster) bool {
+	mayBeMember := func(c config.Cluster) bool {
+		named := func(m config.Member) bool {
+			return slices.ContainsFunc(r.Hosts, func(host string) bool { return strings.EqualFold(strings.TrimSuffix(host, "."), m.Address) })
+		}
+		preIssued := c.PKI.Server.Cert != "" || c.PKI.Peer.Cert != ""
+		return preIssued || c.PKI.PeerCACert != c.PKI.CACert || len(c.Members) == 0 || slices.ContainsFunc(c.Members, named)
+	}
+	return len(r.Hosts) > 0 && !r.Peer && len(clusters) > 0 && !slices.ContainsFunc(clusters, mayBeMember)
+}
+
+// issuingManager also returns the clusters that the certificate is for, unless the CA is given by its directory.
+func issuingManager(ctx context.Context, g *globals, caDir string, peer bool) (*pki.Manager, []config.Cluster, error) {
 	if caDir != "" {
 		dir, err := filepath.Abs(caDir)
-		return pki.New("/", caInDirectory(dir), nil), err
+		return pki.New("/", caInDirectory(dir), nil), nil, err
 	}
 	clusters, cloud, err := clustersOrDefaultCA(ctx, g)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	signer := func(c config.Cluster) string {
 		if peer {
@@ -89,8 +110,8 @@ func issuingManager(ctx context.Context, g *globals, caDir string, peer bool) (*
 	}
 	for _, c := range clusters[1:] {
 		if signer(c) != signer(clusters[0]) {
-			return nil, usageError{fmt.Errorf("clusters %s and %s have different CAs; choose one with --cluster", clusters[0].Name, c.Name)}
+			return nil, nil, usageError{fmt.Errorf("clusters %s and %s have different CAs; choose one with --cluster", clusters[0].Name, c.Name)}
 		}
 	}
-	return pki.New(g.root, clusters[0].PKI, aws.Fetch(g.root, cloud)), nil
+	return pki.New(g.root, clusters[0].PKI, aws.Fetch(g.root, cloud)), clusters, nil
 }

@@ -11,6 +11,8 @@ import (
 	"net/http"
 	"net/url"
 	"time"
+
+	"github.com/etcdboot/etcdboot/agent/internal/etcd"
 )
 
 // Dialer connects to host:port.
@@ -69,6 +71,9 @@ func handshake(ctx context.Context, conn net.Conn, cluster, address string, load
 	return secured, secured.HandshakeContext(ctx)
 }
 
+// ServerName is the TLS server name that picks this cluster at an agent's port.
+func (c *Client) ServerName() string { return serverName(c.cluster) }
+
 // Fetch returns the message of the agent at host:port. Any error means unknown.
 func (c *Client) Fetch(ctx context.Context, address string) (Message, error) {
 	response, err := c.call(ctx, http.MethodGet, address, "/v1/facts")
@@ -118,12 +123,15 @@ func finish(response *http.Response) {
 // briefly drops port numbers and the like, so that one fault reads the same on every try.
 func briefly(err error) error {
 	const internalError = 80 // TLS's alert from a server that found no configuration
+	const badCertificate = 42
 	var op *net.OpError
 	switch {
 	case errors.Is(err, context.DeadlineExceeded):
 		return errors.New("no answer in time")
 	case errors.As(err, &op) && op.Op == "remote error" && op.Err.Error() == tls.AlertError(internalError).Error():
 		return errors.New("its agent runs, and has no certificate for this cluster, or no cluster of this name; run 'etcdboot plan' there")
+	case errors.As(err, &op) && op.Op == "remote error" && op.Err.Error() == tls.AlertError(badCertificate).Error():
+		return errors.New("its agent turns down this node's peer certificate, which must cover " + etcd.PeerMark + " where one CA signs clients and peers")
 	case errors.As(err, &x509.UnknownAuthorityError{}):
 		return errors.New("its certificate is signed by an unknown authority; every member needs the same CA")
 	case errors.As(err, &op) && errors.Unwrap(op.Err) != nil:

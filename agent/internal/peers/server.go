@@ -132,6 +132,12 @@ func (s *Server) handle(serve func(http.ResponseWriter, offer)) http.HandlerFunc
 			http.Error(w, err.Error(), http.StatusNotFound)
 			return
 		}
+		// The connection may be older than a decision on whom the port admits.
+		if config, err := o.TLS(); err == nil && config.VerifyConnection != nil && config.VerifyConnection(*r.TLS) != nil {
+			w.Header().Set("Connection", "close")
+			http.Error(w, "only a member's certificate opens this port", http.StatusForbidden)
+			return
+		}
 		s.Calls.Note(r)
 		serve(w, o)
 	}

@@ -1,9 +1,7 @@
 package pki
 
 import (
-	"cmp"
 	"context"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -18,7 +16,7 @@ const (
 	patience = 300 * time.Millisecond
 )
 
-// Ensure copies the trust bundles and issues whatever is missing, due or wrong.
+// Ensure copies the trust bundles and issues whatever is missing, due or wrong, as far as decide.Trust allows.
 // After an error, Usable says whether etcd can run nevertheless.
 func (m *Manager) Ensure(ctx context.Context, s Subject) (changed bool, err error) {
 	m.ensuring.Lock()
@@ -35,8 +33,9 @@ func (m *Manager) Ensure(ctx context.Context, s Subject) (changed bool, err erro
 	ctx, cancel := context.WithTimeout(ctx, wait)
 	defer cancel()
 	m.settled, m.settledFrom, m.settledUntil = "", now, now.Add(recheckAfter)
+	moveErr := m.move()
 	written, err := m.converge(ctx, s, false)
-	if err == nil && sourcesBefore == m.sourceStamp() {
+	if err = errors.Join(moveErr, err, m.rememberDir(), m.checkValidity()); err == nil && !m.Asks() && sourcesBefore == m.sourceStamp() {
 		m.settled = m.inputs(s)
 	}
 	return len(written) > 0, err
@@ -47,13 +46,13 @@ func (m *Manager) Ensure(ctx context.Context, s Subject) (changed bool, err erro
 func (m *Manager) Renew(ctx context.Context) (written []string, err error) {
 	m.ensuring.Lock()
 	defer m.ensuring.Unlock()
-	if !slices.ContainsFunc(m.allLeaves(Subject{}), func(l leaf) bool { return !l.preIssued }) {
+	if !slices.ContainsFunc(m.allLeaves(Subject{}), func(l leaf) bool { return !l.preIssued() }) {
 		return nil, errors.New("every certificate is pre-issued; make new ones where the CA key is, with 'etcdboot pki issue --host HOST NAME'")
 	}
-	var s Subject
+	s := Subject{InCluster: true}
 	server, peer, _ := m.own(s)
 	for _, l := range []leaf{server, peer} {
-		if l.preIssued {
+		if l.preIssued() {
 			continue
 		}
 		chain, err := readBundle(m.root.Path(l.Cert))
@@ -71,16 +70,21 @@ func (m *Manager) Renew(ctx context.Context) (written []string, err error) {
 
 func (m *Manager) sourceStamp() string {
 	var paths []string
-	for _, location := range []string{m.clientCA.cert, m.clientCA.key, m.peerCA.cert, m.peerCA.key} {
-		if location != "" && !IsURL(location) {
-			paths = append(paths, m.root.Path(location))
-		}
+	for _, location := range m.sourceFiles() {
+		paths = append(paths, m.root.Path(location))
 	}
 	return stamp(paths...)
 }
 
+// sourceFiles are the host paths that the agent reads and never writes.
+func (m *Manager) sourceFiles() []string {
+	c := m.config
+	all := []string{c.CACert, c.CAKey, c.PeerCACert, c.PeerCAKey, c.Server.Cert, c.Server.Key, c.Peer.Cert, c.Peer.Key, c.Client.Cert, c.Client.Key}
+	return slices.DeleteFunc(all, func(location string) bool { return location == "" || IsURL(location) })
+}
+
 func (m *Manager) inputs(s Subject) string {
-	paths := []string{m.root.Path(m.clientCA.copy), m.root.Path(m.peerCA.copy)}
+	paths := []string{m.root.Path(m.copyOf(m.clientCA)), m.root.Path(m.copyOf(m.peerCA))}
 	for _, l := range m.allLeaves(s) {
 		paths = append(paths, m.root.Path(l.Cert), m.root.Path(l.Key))
 	}
@@ -90,79 +94,17 @@ func (m *Manager) inputs(s Subject) string {
 func (m *Manager) converge(ctx context.Context, s Subject, force bool) (written []string, err error) {
 	var problems []error
 	for _, ca := range []authority{m.clientCA, m.peerCA} {
-		leaves := slices.DeleteFunc(m.allLeaves(s), func(l leaf) bool { return l.authority != ca })
-		paths, err := m.convergeCA(ctx, ca, leaves, force)
-		written = append(written, paths...)
-		// One CA usually serves both sides, and its fault is told once.
-		if err != nil && (len(problems) == 0 || problems[0].Error() != err.Error()) {
-			problems = append(problems, err)
+		side := side{Manager: m, ca: ca, subject: s, force: force}
+		side.converge(ctx)
+		written = append(written, side.written...)
+		for _, problem := range side.problems {
+			// One CA usually serves both sides, and its fault is told once.
+			if !slices.ContainsFunc(problems, func(told error) bool { return told.Error() == problem.Error() }) {
+				problems = append(problems, problem)
+			}
 		}
-	}
-	return written, cmp.Or(errors.Join(problems...), m.checkPreIssuedNames(s))
-}
-
-func (m *Manager) convergeCA(ctx context.Context, ca authority, leaves []leaf, force bool) (written []string, err error) {
-	trusted, signer, caErr := m.loadCA(ctx, ca)
-	if caErr != nil {
-		if errors.Is(caErr, errFetching) && !force && m.noneDue(ca, leaves) {
-			m.settledUntil = m.settledFrom
-			return nil, nil
-		}
-		// Without the key, a new bundle is taken only if the present certificates verify against it.
-		if trusted == nil {
-			return nil, caErr
-		}
-	}
-	var due []leaf
-	for _, l := range leaves {
-		p, err := m.check(l, trusted)
-		switch {
-		case err != nil && l.preIssued:
-			return nil, fmt.Errorf("pre-issued certificate: %w", err)
-		case l.preIssued:
-			m.recheckBy(p.leaf().NotAfter)
-		case signer == nil && (err != nil || force || m.isDue(l, p.leaf())):
-			return nil, fmt.Errorf("cannot issue certificates: %w", cmp.Or(caErr, errNoCAKey))
-		case err != nil || force || m.isDue(l, p.leaf()) || signer != nil && p.leaf().CheckSignatureFrom(signer.cert) != nil:
-			due = append(due, l)
-		default:
-			m.recheckBy(renewAt(p.leaf()))
-		}
-	}
-
-	unlock, err := lockDir(m.root.Path(m.config.Dir))
-	if err != nil {
-		return nil, err
-	}
-	defer unlock()
-	if changed, err := replaceFile(m.root.Path(ca.copy), trusted.encode(), 0o644); err != nil {
-		return nil, err
-	} else if changed {
-		written = append(written, ca.copy)
-	}
-	problems := []error{caErr}
-	for _, l := range due {
-		if err := signer.issueTo(m.root.Path(l.Cert), m.root.Path(l.Key), l.profile, m.now(), m.config.Validity); err != nil {
-			problems = append(problems, err)
-			continue
-		}
-		written = append(written, l.Cert)
-		m.recheckBy(m.now().Add(m.config.Validity / 2))
 	}
 	return written, errors.Join(problems...)
-}
-
-func (m *Manager) isDue(l leaf, cert *x509.Certificate) bool {
-	return !l.profile.metBy(cert) || !m.now().Before(renewAt(cert))
-}
-
-// noneDue reports whether the leaves need nothing, going by the copy of the bundle.
-func (m *Manager) noneDue(ca authority, leaves []leaf) bool {
-	trusted, err := readBundle(m.root.Path(ca.copy))
-	return err == nil && !slices.ContainsFunc(leaves, func(l leaf) bool {
-		p, err := m.check(l, trusted)
-		return err != nil || !l.preIssued && m.isDue(l, p.leaf())
-	})
 }
 
 func (m *Manager) recheckBy(t time.Time) {
@@ -171,21 +113,9 @@ func (m *Manager) recheckBy(t time.Time) {
 	}
 }
 
-// checkPreIssuedNames catches another member's certificate, which every peer would reject.
-func (m *Manager) checkPreIssuedNames(s Subject) error {
-	server, peer, _ := m.own(s)
-	for _, l := range []leaf{server, peer} {
-		if !l.preIssued || len(s.Hosts) == 0 {
-			continue
-		}
-		chain, err := readBundle(m.root.Path(l.Cert))
-		if err != nil {
-			return err
-		}
-		if !slices.ContainsFunc(s.Hosts, func(host string) bool { return chain[0].VerifyHostname(host) == nil }) {
-			return fmt.Errorf("pre-issued certificate %s covers %v and %v, but this member is %s; make one with 'etcdboot pki issue --host %[4]s %s'",
-				l.Cert, chain[0].DNSNames, chain[0].IPAddresses, s.Hosts[0], s.Member)
-		}
+func (m *Manager) checkValidity() error {
+	if m.config.Validity < minValidity {
+		return fmt.Errorf("pki.validity is %s, in which no certificate could be renewed in time, so they last %s; set one such as 365d", m.config.Validity, minValidity)
 	}
 	return nil
 }

@@ -4,7 +4,11 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"net/netip"
+	"slices"
 	"time"
+
+	"github.com/etcdboot/etcdboot/agent/internal/etcd"
 )
 
 // Request asks for one certificate that the agent will not look after.
@@ -12,6 +16,8 @@ type Request struct {
 	Name, Organization string
 	// Hosts make it a member's certificate, for serving too, and covering loopback.
 	Hosts []string
+	// Outsider leaves loopback out after all, and so what opens the peer ports.
+	Outsider bool
 	// Peer has the peer CA sign it.
 	Peer     bool
 	Validity time.Duration
@@ -33,10 +39,19 @@ func (m *Manager) Issue(ctx context.Context, r Request) (time.Time, error) {
 		return time.Time{}, fmt.Errorf("%s is a CA, which is never overwritten; choose another name or directory", r.Cert)
 	}
 	p := profile{commonName: r.Name}
-	if len(r.Hosts) > 0 {
+	switch {
+	case r.Outsider:
+		if p = serverProfile(r.Name, r.Hosts, nil); slices.Contains(p.addresses, netip.MustParseAddr(etcd.PeerMark)) {
+			return time.Time{}, fmt.Errorf("a certificate for %s opens the peer ports, and none of its hosts is a member's; leave that address out, or add --peer if it is for a member", etcd.PeerMark)
+		}
+	case len(r.Hosts) > 0:
 		p = memberProfile(r.Name, r.Hosts, nil)
 	}
 	p.organization = r.Organization
 	now, validity := m.now(), cmp.Or(r.Validity, m.config.Validity)
-	return now.Add(validity), signer.issueTo(r.Cert, r.Key, p, now, validity)
+	issued, err := signer.issue(r.Key, p, now, validity)
+	if err != nil {
+		return time.Time{}, err
+	}
+	return now.Add(validity), issued.write(r.Cert, r.Key)
 }

@@ -1,6 +1,7 @@
 package pki
 
 import (
+	"bytes"
 	"crypto"
 	"crypto/rand"
 	"crypto/rsa"
@@ -15,6 +16,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/etcdboot/etcdboot/agent/internal/etcd"
 )
 
 // leafBackdate lets peers whose clocks are behind accept a new certificate.
@@ -27,13 +30,19 @@ type profile struct {
 	serves    bool
 	names     []string
 	addresses []netip.Addr
+	// spare addresses are put in, and not insisted on.
+	spare []netip.Addr
 }
 
 // memberProfile covers loopback, hosts (names or literal addresses) and addresses.
 func memberProfile(name string, hosts []string, addresses []netip.Addr) profile {
+	return serverProfile(name, append([]string{"localhost", etcd.PeerMark, "::1"}, hosts...), addresses)
+}
+
+func serverProfile(name string, hosts []string, addresses []netip.Addr) profile {
 	p := profile{commonName: name, serves: true}
 	all := slices.Clone(addresses)
-	for _, host := range append([]string{"localhost", "127.0.0.1", "::1"}, hosts...) {
+	for _, host := range hosts {
 		if address, err := netip.ParseAddr(host); err == nil {
 			all = append(all, address)
 		} else if ValidHost(host) { // an odd hostname must not cost the member its certificate
@@ -116,8 +125,10 @@ func (s *signer) sign(p profile, key crypto.Signer, now time.Time, validity time
 	if p.organization != "" {
 		template.Subject.Organization = []string{p.organization}
 	}
-	for _, address := range p.addresses {
-		template.IPAddresses = append(template.IPAddresses, address.AsSlice())
+	for _, address := range slices.Concat(p.addresses, p.spare) {
+		if ip := net.IP(address.AsSlice()); !slices.ContainsFunc(template.IPAddresses, ip.Equal) {
+			template.IPAddresses = append(template.IPAddresses, ip)
+		}
 	}
 	der, err := x509.CreateCertificate(rand.Reader, template, s.cert, key.Public(), s.key)
 	if err != nil {
@@ -134,21 +145,28 @@ func (s *signer) sign(p profile, key crypto.Signer, now time.Time, validity time
 	return cert, nil
 }
 
-// issueTo writes a certificate for the key that is there, and makes a key only if there is none.
+// issue signs the key that is there, and makes a key only if there is none.
 // A renewal is thus one rename, and no reader ever sees a certificate beside another's key.
-func (s *signer) issueTo(certPath, keyPath string, p profile, now time.Time, validity time.Duration) error {
+func (s *signer) issue(keyPath string, p profile, now time.Time, validity time.Duration) (pair, error) {
 	key, err := readKey(keyPath)
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, errMalformed) {
-		key, err = writeNewKey(keyPath)
+		key, err = newKey()
 	}
 	if err != nil {
-		return err
+		return pair{}, err
 	}
 	cert, err := s.sign(p, key, now, validity)
-	if err != nil {
-		return err
+	return pair{bundle{cert}, key}, err
+}
+
+// write leaves a key file alone if it holds the pair's key.
+func (p pair) write(certPath, keyPath string) error {
+	if key, err := readKey(keyPath); err != nil || !sameKey(p.leaf(), key) {
+		if err := writeKey(keyPath, p.key); err != nil {
+			return err
+		}
 	}
-	_, err = replaceFile(certPath, encodeCertificate(cert.Raw), 0o644)
+	_, err := replaceFile(certPath, p.chain.encode(), 0o644)
 	return err
 }
 
@@ -172,6 +190,8 @@ func readPair(certPath, keyPath string) (pair, error) {
 	}
 	return pair{chain, key}, nil
 }
+
+func (p pair) exists() bool { return len(p.chain) > 0 }
 
 func (p pair) leaf() *x509.Certificate { return p.chain[0] }
 
@@ -197,7 +217,9 @@ func (p pair) verify(trusted bundle, now time.Time, usages ...x509.ExtKeyUsage) 
 // issuerIn finds the longest-lasting CA that signed the chain, whatever the time is.
 func (p pair) issuerIn(trusted bundle) (issuer *x509.Certificate) {
 	for _, ca := range trusted {
-		signed := slices.ContainsFunc(p.chain, func(c *x509.Certificate) bool { return c.Equal(ca) || c.CheckSignatureFrom(ca) == nil })
+		signed := slices.ContainsFunc(p.chain, func(c *x509.Certificate) bool {
+			return c.Equal(ca) || bytes.Equal(c.RawIssuer, ca.RawSubject) && c.CheckSignatureFrom(ca) == nil
+		})
 		if signed && (issuer == nil || ca.NotAfter.After(issuer.NotAfter)) {
 			issuer = ca
 		}

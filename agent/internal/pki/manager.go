@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/sha256"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -20,6 +21,9 @@ import (
 // DefaultValidity is the life of a certificate unless pki.validity says otherwise.
 const DefaultValidity = 365 * 24 * time.Hour
 
+// minValidity leaves the agent time to renew a certificate before it ends.
+const minValidity = 30 * time.Second
+
 // agentName is the common name with which the agent calls etcd.
 const agentName = "etcdboot"
 
@@ -29,6 +33,10 @@ type Subject struct {
 	// Hosts are DNS names or literal addresses.
 	Hosts     []string
 	Addresses []netip.Addr
+	// Spare addresses are covered too, but a new one is no reason to reissue.
+	Spare []netip.Addr
+	// InCluster makes Ensure keep working certificates until the members are known to accept others.
+	InCluster bool
 }
 
 // Files are the host paths of what etcd serves clients with, what it talks to peers with,
@@ -37,7 +45,7 @@ type Files struct {
 	Server, Peer, Client etcd.TLSFiles
 }
 
-// authority is where a CA comes from, and the host path of the copy of its bundle that etcd reads.
+// authority is where a CA comes from, and the name of the copy of its bundle that etcd reads.
 type authority struct {
 	cert, key, copy string
 }
@@ -46,9 +54,15 @@ type authority struct {
 type leaf struct {
 	config.KeyPair
 	authority authority
-	preIssued bool
-	profile   profile
+	// given is the pre-issued pair of which this is a copy. etcd reads a certificate
+	// at every handshake, so a wrong one at that place would take effect unchecked.
+	given   config.KeyPair
+	profile profile
+	// other is true for another program's, under pki.clients.
+	other bool
 }
+
+func (l leaf) preIssued() bool { return l.given.Cert != "" }
 
 // Manager keeps one cluster's certificates on this node. It is safe for concurrent use.
 type Manager struct {
@@ -66,6 +80,9 @@ type Manager struct {
 	settledFrom, settledUntil time.Time
 
 	clientTLS, peerTLS tlsCache
+
+	memory  memory
+	inquiry inquiry
 }
 
 // New does no I/O. fetch may be nil if no CA is a URL.
@@ -77,23 +94,40 @@ func New(root hostfs.Root, c config.PKI, fetch Fetch) *Manager {
 	c.Peer, c.Client = cmp.Or(c.Peer, c.Server), cmp.Or(c.Client, c.Server)
 	m := &Manager{
 		root: root, config: c, now: time.Now,
-		clientCA: authority{c.CACert, c.CAKey, path.Join(c.Dir, "client-ca.crt")},
-		peerCA:   authority{c.PeerCACert, c.PeerCAKey, path.Join(c.Dir, "peer-ca.crt")},
+		clientCA: authority{c.CACert, c.CAKey, "client-ca.crt"},
+		peerCA:   authority{c.PeerCACert, c.PeerCAKey, "peer-ca.crt"},
 	}
 	m.sources = &sources{root: root, fetch: fetch, now: func() time.Time { return m.now() }, fetched: map[string]*fetched{}}
 	return m
 }
 
+// ForCluster is New for a member's node, where the manager remembers what has worked from one run to the next.
+func ForCluster(root hostfs.Root, c config.Cluster, fetch Fetch) *Manager {
+	m := New(root, c.PKI, fetch)
+	m.memory.path = root.Path(hostfs.StateDir, c.Name, "certificates.json")
+	return m
+}
+
+// dir is where the files in use are. That is pki.dir, once they have been moved there.
+func (m *Manager) dir() string { return cmp.Or(m.memory.get().Dir, m.config.Dir) }
+
+func (m *Manager) copyOf(ca authority) string { return path.Join(m.dir(), ca.copy) }
+
+// held reads the CAs that are trusted now.
+func (m *Manager) held(ca authority) (bundle, error) { return readBundle(m.root.Path(m.copyOf(ca))) }
+
 // own returns the member's three certificates.
 func (m *Manager) own(s Subject) (server, peer, client leaf) {
 	place := func(name string, given config.KeyPair, ca authority, p profile) leaf {
-		if given.Cert != "" {
-			return leaf{given, ca, true, p}
+		base := path.Join(m.dir(), name)
+		files := config.KeyPair{Cert: base + ".crt", Key: base + ".key"}
+		if given.Cert == files.Cert {
+			files = given
 		}
-		base := path.Join(m.config.Dir, name)
-		return leaf{config.KeyPair{Cert: base + ".crt", Key: base + ".key"}, ca, false, p}
+		return leaf{KeyPair: files, authority: ca, given: given, profile: p}
 	}
 	member := memberProfile(cmp.Or(s.Member, agentName), slices.Concat(s.Hosts, m.config.ExtraSANs), s.Addresses)
+	member.spare = s.Spare
 	return place("server", m.config.Server, m.clientCA, member),
 		place("peer", m.config.Peer, m.peerCA, member),
 		place("client", m.config.Client, m.clientCA, profile{commonName: agentName})
@@ -107,43 +141,53 @@ func (m *Manager) ownLeaves(s Subject) []leaf {
 func (m *Manager) allLeaves(s Subject) []leaf {
 	leaves := m.ownLeaves(s)
 	for _, c := range m.config.Clients {
-		leaves = append(leaves, leaf{c.KeyPair, m.clientCA, false, profile{commonName: c.Name, organization: c.Organization}})
+		leaves = append(leaves, leaf{KeyPair: c.KeyPair, authority: m.clientCA, profile: profile{commonName: c.Name, organization: c.Organization}, other: true})
 	}
 	return leaves
 }
 
-// Files does no I/O; the files exist once Ensure has succeeded.
+// Files exist once Ensure has succeeded.
 func (m *Manager) Files() Files {
-	files := func(l leaf) etcd.TLSFiles { return etcd.TLSFiles{CA: l.authority.copy, Cert: l.Cert, Key: l.Key} }
+	files := func(l leaf) etcd.TLSFiles { return etcd.TLSFiles{CA: m.copyOf(l.authority), Cert: l.Cert, Key: l.Key} }
 	server, peer, client := m.own(Subject{})
 	return Files{files(server), files(peer), files(client)}
 }
 
-func (m *Manager) readLeaf(l leaf) (pair, error) {
-	return readPair(m.root.Path(l.Cert), m.root.Path(l.Key))
+func (m *Manager) readPair(files config.KeyPair) (pair, error) {
+	return readPair(m.root.Path(files.Cert), m.root.Path(files.Key))
 }
 
 // check reads a leaf and verifies it against trusted.
 func (m *Manager) check(l leaf, trusted bundle) (pair, error) {
-	p, err := m.readLeaf(l)
+	return m.checkAt(l.KeyPair, l, trusted)
+}
+
+// checkAt is check for the pair in other files.
+func (m *Manager) checkAt(files config.KeyPair, l leaf, trusted bundle) (pair, error) {
+	p, err := m.readPair(files)
 	if err != nil {
 		return pair{}, err
 	}
-	usages := l.profile.usages()
-	if l.preIssued && l.profile.serves && l.KeyPair != m.config.Peer {
-		// Only etcd's HTTP gateway dials with the server certificate, so a server-only one will do.
-		usages = usages[:1]
-	}
-	if err := p.verify(trusted, m.now(), usages...); err != nil {
-		return pair{}, fmt.Errorf("%s: %w", l.Cert, err)
+	if err := p.verify(trusted, m.now(), m.usages(l)...); err != nil {
+		return pair{}, fmt.Errorf("%s: %w", files.Cert, err)
 	}
 	return p, nil
+}
+
+// usages are those that a leaf cannot do without.
+func (m *Manager) usages(l leaf) []x509.ExtKeyUsage {
+	usages := l.profile.usages()
+	if l.authority == m.clientCA {
+		// Only etcd's HTTP gateway dials with the server certificate, so a server-only one will do.
+		return usages[:1]
+	}
+	return usages
 }
 
 // Usable returns nil if etcd can start on the files that are there now, whatever Ensure last said.
 func (m *Manager) Usable() error {
 	for _, l := range m.ownLeaves(Subject{}) {
-		trusted, err := readBundle(m.root.Path(l.authority.copy))
+		trusted, err := m.held(l.authority)
 		if err != nil {
 			return err
 		}
@@ -165,12 +209,15 @@ func (m *Manager) Expiry() (leaf, ca time.Time, err error) {
 	}
 	for _, l := range m.allLeaves(Subject{}) {
 		chain, leafErr := readBundle(m.root.Path(l.Cert))
-		trusted, caErr := readBundle(m.root.Path(l.authority.copy))
-		if err := cmp.Or(leafErr, caErr); err != nil {
-			return time.Time{}, time.Time{}, err
-		}
+		trusted, caErr := m.held(l.authority)
 		issuer := pair{chain: chain}.issuerIn(trusted)
-		if issuer == nil {
+		switch err := cmp.Or(leafErr, caErr); {
+		case issuer == nil && l.other:
+			// Ensure names it, and it must not hide the member's own dates.
+			continue
+		case err != nil:
+			return time.Time{}, time.Time{}, err
+		case issuer == nil:
 			return time.Time{}, time.Time{}, fmt.Errorf("no CA in %s signed %s", l.authority.cert, l.Cert)
 		}
 		leaf, ca = earlier(leaf, chain[0].NotAfter), earlier(ca, issuer.NotAfter)
@@ -183,7 +230,7 @@ func (m *Manager) Expiry() (leaf, ca time.Time, err error) {
 func (m *Manager) TrustDigest() (string, error) {
 	var entries []string
 	for i, ca := range []authority{m.clientCA, m.peerCA} {
-		trusted, err := readBundle(m.root.Path(ca.copy))
+		trusted, err := m.held(ca)
 		if err != nil {
 			return "", err
 		}

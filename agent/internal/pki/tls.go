@@ -1,6 +1,7 @@
 package pki
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"fmt"
@@ -26,15 +27,20 @@ func (m *Manager) ClientTLS() (*tls.Config, error) {
 }
 
 // PeerTLS is ClientTLS for the peer CA, and serves both ends of a connection between agents.
+// While PeersOnly holds, its VerifyConnection turns down what is not a member's certificate.
 func (m *Manager) PeerTLS() (*tls.Config, error) {
 	_, peer, _ := m.own(Subject{})
-	return m.tlsConfig(&m.peerTLS, peer)
+	config, err := m.tlsConfig(&m.peerTLS, peer)
+	if err == nil {
+		config.VerifyConnection = m.admit
+	}
+	return config, err
 }
 
 func (m *Manager) tlsConfig(cache *tlsCache, l leaf) (*tls.Config, error) {
 	cache.mu.Lock()
 	defer cache.mu.Unlock()
-	current := stamp(m.root.Path(l.authority.copy), m.root.Path(l.Cert), m.root.Path(l.Key)) + m.sourceStamp()
+	current := stamp(m.root.Path(m.copyOf(l.authority)), m.root.Path(l.Cert), m.root.Path(l.Key)) + m.sourceStamp()
 	if cache.config != nil && cache.stamp == current && checkDates(cache.config.Certificates[0].Leaf, m.now()) == nil {
 		return cache.config.Clone(), nil
 	}
@@ -61,7 +67,7 @@ func (m *Manager) tlsConfig(cache *tlsCache, l leaf) (*tls.Config, error) {
 }
 
 func (m *Manager) credentials(l leaf) (bundle, pair, error) {
-	if trusted, err := readBundle(m.root.Path(l.authority.copy)); err == nil {
+	if trusted, err := m.held(l.authority); err == nil {
 		if p, err := m.check(l, trusted); err == nil {
 			return trusted, p, nil
 		}
@@ -72,7 +78,7 @@ func (m *Manager) credentials(l leaf) (bundle, pair, error) {
 	if trusted == nil {
 		return nil, pair{}, caErr
 	}
-	p, err := m.check(l, trusted)
+	p, err := m.checkAt(cmp.Or(l.given, l.KeyPair), l, trusted)
 	if err == nil {
 		return trusted, p, nil
 	}

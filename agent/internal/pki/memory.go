@@ -1,0 +1,100 @@
+package pki
+
+import (
+	"encoding/json"
+	"fmt"
+	"maps"
+	"os"
+	"reflect"
+	"sync"
+	"time"
+
+	"github.com/etcdboot/etcdboot/agent/internal/decide"
+	"github.com/etcdboot/etcdboot/agent/internal/hostfs"
+)
+
+const (
+	memoryFormat = 1
+	// undoWindow is how long a CA that was dropped may come back without an overlap.
+	undoWindow = 7 * 24 * time.Hour
+)
+
+// remembered is certificates.json: what the certificates themselves do not show.
+type remembered struct {
+	Format int `json:"format"`
+	// Dir holds the files in use.
+	Dir string `json:"dir,omitempty"`
+	// Unproven is true from when CAs were taken with nothing to compare them to, until the member has voted with them.
+	Unproven bool `json:"unproven,omitempty"`
+	// Dropped says when each former CA was.
+	Dropped   map[decide.CA]time.Time `json:"dropped,omitempty"`
+	PeersOnly bool                    `json:"peersOnly,omitempty"`
+}
+
+func (r remembered) former(now time.Time) (cas []decide.CA) {
+	for ca, when := range r.Dropped {
+		if now.Sub(when) < undoWindow {
+			cas = append(cas, ca)
+		}
+	}
+	return cas
+}
+
+// memory reads its file once. Without a file that it can read, the certificates that are there count as working ones.
+type memory struct {
+	mu sync.Mutex
+	// path is "" if nothing is stored.
+	path         string
+	loaded       bool
+	now, written remembered
+}
+
+func (m *memory) get() remembered {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.load()
+	return m.now
+}
+
+func (m *memory) load() {
+	if m.loaded {
+		return
+	}
+	m.loaded = true
+	var r remembered
+	if data, err := os.ReadFile(m.path); err != nil || json.Unmarshal(data, &r) != nil {
+		return
+	}
+	if r.Format != memoryFormat {
+		// It is a later release's, and stays.
+		m.path = ""
+		return
+	}
+	m.now, m.written = r, r
+}
+
+// change holds for this run even if it cannot be stored. The next change tries again.
+func (m *memory) change(edit func(*remembered)) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.load()
+	m.now.Format, m.now.Dropped = memoryFormat, maps.Clone(m.now.Dropped)
+	edit(&m.now)
+	if m.path == "" || reflect.DeepEqual(m.now, m.written) {
+		return nil
+	}
+	data, err := json.MarshalIndent(m.now, "", "  ")
+	if err == nil {
+		_, err = hostfs.WriteFile(m.path, append(data, '\n'), 0o644)
+	}
+	if err != nil {
+		return fmt.Errorf("cannot write %s; check the root disk", m.path)
+	}
+	m.written = m.now
+	return nil
+}
+
+// Served notes that the member has voted with the certificates in use, which are from now on worth keeping.
+func (m *Manager) Served() error {
+	return m.memory.change(func(r *remembered) { r.Unproven = false })
+}
