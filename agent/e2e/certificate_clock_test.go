@@ -49,8 +49,7 @@ func issueAtAnotherTime(t *testing.T, n *lab.Node, hostPath string, offset time.
 func TestCertificatesFromAnotherTimeAreReissuedAtBootWithoutQuorum(t *testing.T) {
 	t.Parallel()
 	c, before := upWithKeys(t, lab.Options{Members: 3, Loopback: true, Config: apiServerClient})
-	const dir = "/var/lib/etcdboot/main/pki/"
-	files := []string{dir + "server.crt", dir + "peer.crt", dir + "client.crt", "/k8s/client.crt"}
+	files := []string{pkiDir + "server.crt", pkiDir + "peer.crt", pkiDir + "client.crt", "/k8s/client.crt"}
 	for _, n := range c.Nodes {
 		n.Stop()
 	}
@@ -95,5 +94,32 @@ func TestANodeThatDialsFromItsOtherAddressIsAcceptedByItsPeers(t *testing.T) {
 		if err != nil || !slices.ContainsFunc(cert.IPAddresses, net.ParseIP(others[i]).Equal) {
 			t.Errorf("the certificate of %s does not cover %s: %v", n.Name, others[i], err)
 		}
+	}
+}
+
+func TestOtherAddressesOfTheMachineCauseNoReissue(t *testing.T) {
+	t.Parallel()
+	for name, hostnames := range map[string]bool{"at an address": false, "at a name": true} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			c := lab.New(t, lab.Options{Members: 1, Hostnames: hostnames})
+			a, first, second := c.Node("a"), c.NewAddress(), c.NewAddress()
+			// kube-proxy keeps the Services' addresses on an interface that is down.
+			a.Shell(`ip link add kube-ipvs0 type bridge && ip address add 10.96.0.1/32 dev kube-ipvs0 && ip address add "$1/32" dev lo`, first)
+			c.Start()
+			c.WaitHealthy()
+			issued := certificateOn(t, a, pkiDir+"server.crt")
+			// A member at a name listens everywhere, so clients may use its other addresses.
+			if issued.VerifyHostname("10.96.0.1") == nil || (issued.VerifyHostname(first) == nil) != hostnames {
+				t.Errorf("the certificate covers %v", issued.IPAddresses)
+			}
+			a.Shell(`ip address add 10.96.0.2/32 dev kube-ipvs0 && ip address add "$1/32" dev lo`, second)
+			c.Consistently(2*quietPeriod, "the certificate stays", func() error {
+				if now := certificateOn(t, a, pkiDir+"server.crt"); !now.Equal(issued) {
+					return fmt.Errorf("it now covers %v", now.IPAddresses)
+				}
+				return nil
+			})
+		})
 	}
 }

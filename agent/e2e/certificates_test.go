@@ -17,6 +17,8 @@ import (
 	"github.com/etcdboot/etcdboot/agent/internal/lab"
 )
 
+const pkiDir = "/var/lib/etcdboot/main/pki/"
+
 // servedCertificate shakes hands with one of the node's ports, and waits to see whether it accepts the client.
 func servedCertificate(c *lab.Cluster, n *lab.Node, port int, client *tls.Config) (*x509.Certificate, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
@@ -43,7 +45,7 @@ func servedCertificate(c *lab.Cluster, n *lab.Node, port int, client *tls.Config
 func TestLeavesRenewWithoutQuorumOrARestart(t *testing.T) {
 	t.Parallel()
 	c, before := upWithKeys(t, lab.Options{Members: 3, Config: `pki:
-  validity: 9s
+  validity: 1s
   clients: [{name: kube-apiserver, cert: /k8s/client.crt, key: /k8s/client.key}]
 `})
 	a := c.Node("a")
@@ -51,7 +53,12 @@ func TestLeavesRenewWithoutQuorumOrARestart(t *testing.T) {
 		n.Stop()
 	}
 	pids, apiServer := a.EtcdPIDs(), a.ReadFile("/k8s/client.crt")
-	outlived := time.Now().Add(9 * time.Second)
+	// No certificate lasts less than half a minute.
+	outlived := certificateOn(t, a, pkiDir+"peer.crt").NotAfter
+	c.Consistently(quietPeriod, "the certificate is valid", func() error {
+		_, err := servedCertificate(c, a, c.PeerPort, c.TLS)
+		return err
+	})
 	c.Eventually("every first certificate has ended, and has a successor", func() error {
 		if time.Now().Before(outlived) || a.ReadFile("/k8s/client.crt") == apiServer {
 			return errors.New("not yet")
@@ -87,7 +94,7 @@ func TestRotatingTheCA(t *testing.T) {
 	c := lab.New(t, lab.Options{Members: 3})
 	a := c.Node("a")
 	a.MustRun("pki", "init", "--dir", a.Root+"/new")
-	a.MustRun("pki", "issue", "--ca-dir", a.Root+"/new", "--out", a.Root+"/new", "admin")
+	a.MustRun("pki", "issue", "--ca-dir", a.Root+"/new", "--out", a.Root+"/new", "--host", c.Listen().Addr().(*net.TCPAddr).IP.String(), "admin")
 	oldCert, newCert, newKey := a.ReadFile(lab.CACertFile), a.ReadFile("/new/ca.crt"), a.ReadFile("/new/ca.key")
 	admin, err := tls.LoadX509KeyPair(a.Path("/new/admin.crt"), a.Path("/new/admin.key"))
 	if err != nil {
