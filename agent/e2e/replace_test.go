@@ -1,11 +1,13 @@
 package e2e
 
 import (
+	"fmt"
 	"strings"
 	"syscall"
 	"testing"
 
 	"github.com/etcdboot/etcdboot/agent/internal/lab"
+	"github.com/etcdboot/etcdboot/agent/internal/record"
 )
 
 func TestFirstMemberWipedWhileItsPeersRunIsReplacedUnderLoad(t *testing.T) {
@@ -80,6 +82,8 @@ func TestDataDirectoryThatCannotBeTrustedIsSetAsideAndReplaced(t *testing.T) {
 		"WAL deleted":          `rm member/wal/*`,
 		"WAL overwritten":      `for f in member/wal/*.wal; do head -c 300 /dev/zero | tr '\0' x | dd of=$f bs=1 seek=600 conv=notrunc; done`,
 		"database overwritten": `head -c 16384 /dev/zero | tr '\0' x | dd of=member/snap/db conv=notrunc`,
+		"pages overwritten":    `head -c 65536 /dev/zero | tr '\0' x | dd of=member/snap/db bs=4096 seek=2 conv=notrunc`,
+		"database cut short":   `truncate -s 8192 member/snap/db`,
 		"restored from a copy": `cp -a member copy; rm -r member; mv copy member`,
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -97,6 +101,34 @@ func TestDataDirectoryThatCannotBeTrustedIsSetAsideAndReplaced(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestAMemberWhoseWALSeemsOutOfDateDoesNotStartUntilThatIsKnown(t *testing.T) {
+	t.Parallel()
+	c, before := upWithKeys(t, lab.Options{Members: 3, Loopback: true})
+	b := c.Node("b")
+	b.Stop()
+	b.Shell(`cd "$ROOT$1"; cp member/wal/*.wal old-wal; cp member/snap/db old-db`, c.DataDir())
+	b.Start()
+	c.WaitHealthy()
+	c.WriteKeys(20)
+	c.CheckKeys(b)
+	c.Eventually("a peer has seen how far b is", func() error {
+		message, err := agentSays(c, c.Node("a"))
+		if mark, index := message.Marks[record.ID(before.IDs["b"])], b.Status().RaftIndex; err == nil && mark < index {
+			err = fmt.Errorf("it knows of %d, not %d", mark, index)
+		}
+		return err
+	})
+	b.Stop()
+	// The first of the WAL's files cannot be read, and the last shows that writes are missing.
+	b.Shell(`cd "$ROOT$1"; cat old-wal >"$(echo member/wal/*.wal)"; cat old-db >member/snap/db; mkdir member/wal/0.wal`, c.DataDir())
+	b.Start()
+	b.WaitLog("cannot be read to make sure")
+	expectNoEtcd(t, c, b)
+
+	b.Shell(`rmdir "$ROOT$1/member/wal/0.wal"`, c.DataDir())
+	expectHealed(t, c, before, b)
 }
 
 func TestDataDirectoryEmptiedUnderARunningAgentIsReplaced(t *testing.T) {

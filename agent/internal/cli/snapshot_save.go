@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/member"
 	"github.com/etcdboot/etcdboot/agent/internal/text"
 )
@@ -16,8 +17,9 @@ func snapshotSaveCommand(g *globals) *cobra.Command {
 	return &cobra.Command{
 		Use:   "save",
 		Short: "Take a snapshot now",
-		Long: `Stream a snapshot of this member, or else of another that answers, into the backup
-store, and print its name once it is verified. Retention then runs as usual.`,
+		Long: `Compare the members' hashes, stream a snapshot of this member, or else of another
+that is sound, into the backup store, and print its name once it is verified.
+Retention then runs as usual. Nothing is saved while the data is in doubt.`,
 		Example: `  etcdboot snapshot save
   etcdboot snapshot save --cluster events`,
 		Args: cobra.NoArgs,
@@ -45,8 +47,12 @@ func saveSnapshot(ctx context.Context, g *globals, v member.View, out io.Writer)
 	if v.StoreErr != nil {
 		return usageError{v.StoreErr}
 	}
+	hashes := v.CompareHashes(ctx)
+	if trouble := hashes.Trouble(); hashes.Outcome == decide.Outvoted {
+		g.log.Warn(text.Plain(trouble.Reason)+"; the snapshot is of the majority's", "next", text.Plain(trouble.Next))
+	}
 	finish := showProgress(v.Store, "saving "+v.Cluster.Name)
-	s, err := v.SaveSnapshot(ctx, "manual")
+	s, err := v.SaveSnapshotAfter(ctx, hashes, "manual")
 	if finish(); err != nil {
 		return fmt.Errorf("cluster %s: %w", v.Cluster.Name, err)
 	}

@@ -25,6 +25,8 @@ type Suspicion struct {
 	Database Finding
 	// Hashes are the last two comparisons, the later one first.
 	Hashes [2]Comparison
+	// PeerHashes are the last ones of the other members' agents, where they make any.
+	PeerHashes map[record.ID]Comparison
 	// ReadOnly is the data directory, if its filesystem takes no writes.
 	ReadOnly string
 }
@@ -43,7 +45,7 @@ func Condemn(f Facts, s Suspicion) (record.Damage, Obstacle) {
 	me, listed := q.Member(id)
 	replaceable := listed && !me.Learner && q.CanRemove(id) == nil
 	switch {
-	case replaceable && s.Hashes[0].Outvotes(id) && s.Hashes[1].Outvotes(id):
+	case replaceable && s.outvoted(q, id):
 		// The one fault that a member can have while it answers. Such data is no source for a recovery.
 		return record.Damage{Reason: s.Hashes[0].Trouble().Reason}, Obstacle{}
 	case me.Answers && !me.Learner:
@@ -61,6 +63,17 @@ func Condemn(f Facts, s Suspicion) (record.Damage, Obstacle) {
 		return record.Damage{Reason: "etcd cannot run on its database: " + s.Database.Damage}, Obstacle{}
 	}
 	return record.Damage{}, Obstacle{}
+}
+
+// outvoted needs the word of the majority's agents too: only they know whether their data is a fresh copy.
+// This agent's own two comparisons stand in for a voter whose agent makes none.
+func (s Suspicion) outvoted(q Quorum, id record.ID) bool {
+	witnesses := 0
+	for _, m := range s.Hashes[0].Sound {
+		theirs := s.PeerHashes[m.ID]
+		witnesses += rank(q.lists(m.ID) && (theirs.Outcome == "" || theirs.Outvotes(id)))
+	}
+	return s.Hashes[0].Outvotes(id) && s.Hashes[1].Outvotes(id) && witnesses >= majority(len(q.Voters()))
 }
 
 // stopCondemned keeps an etcd from serving damaged data while its replacement is held up, if quorum can do without it.

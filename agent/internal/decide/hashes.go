@@ -11,22 +11,29 @@ import (
 	"github.com/etcdboot/etcdboot/agent/internal/record"
 )
 
-// Digest is etcd's hash of the keys and their history. It compares only with one of the same two revisions.
+// Digest is etcd's hash of the keys and their history. It compares only with one of the same span.
 type Digest struct {
 	Revision, Compacted int64
 	Sum                 uint32
 }
 
+// SameSpan reports whether two digests cover the same revisions.
+func (d Digest) SameSpan(o Digest) bool {
+	return d.Revision == o.Revision && d.Compacted == o.Compacted
+}
+
 // Hash is what one voter said when it was asked for its digest.
 type Hash struct {
 	Member record.Member
-	// Digest is zero if it gave none, and Failure then says why.
+	// Digest is zero if it was not asked, or Failure says why it gave none.
 	Digest  Digest
 	Failure string
 	// Reached is true if its etcd answered at all.
 	Reached bool
 	// Short is true if it lacks the revision asked for, although it has applied the whole log.
 	Short bool
+	// Borrowed is true if its database may be a copy of another's, so that it is no second witness.
+	Borrowed bool
 	// Alarm is true if it knows of a CORRUPT alarm, for whichever member.
 	Alarm bool
 }
@@ -36,6 +43,8 @@ type Agreement string
 
 // The outcomes.
 const (
+	// Pending is an agent that compares hashes, and has yet to.
+	Pending Agreement = "pending"
 	// Agreed is two or more voters with one hash, and none with another.
 	Agreed Agreement = "agreed"
 	// Outvoted is a majority of all voters with one hash, and a minority with others.
@@ -51,7 +60,7 @@ const (
 // Comparison is the verdict on the voters' hashes. Its zero value is none at all.
 type Comparison struct {
 	Outcome  Agreement `json:"outcome"`
-	At       time.Time `json:"at"`
+	At       time.Time `json:"at,omitzero"`
 	Revision int64     `json:"revision,omitempty"`
 	// Sound may be copied. Odd differ from the majority or, in a dispute, from each other.
 	Sound []record.Member `json:"sound,omitempty"`
@@ -60,12 +69,14 @@ type Comparison struct {
 	Detail string `json:"detail,omitempty"`
 	// Alarm is true if etcd has raised CORRUPT by a check of its own.
 	Alarm bool `json:"alarm,omitempty"`
+	// Borrowed is true if the agent's own member has had a new database file since all voters last agreed.
+	Borrowed bool `json:"borrowed,omitempty"`
 }
 
 // CompareHashes takes one hash for every voter, whether it answered or not.
 func CompareHashes(hashes []Hash, at time.Time) Comparison {
 	c := Comparison{At: at, Alarm: slices.ContainsFunc(hashes, func(h Hash) bool { return h.Alarm })}
-	basis := commonest(hashes, func(a, b Hash) bool { return !a.Short && !b.Short && sameSpan(a.Digest, b.Digest) })
+	basis := commonest(hashes, func(a, b Hash) bool { return !a.Short && !b.Short && a.Digest.SameSpan(b.Digest) })
 	var compared []Hash
 	var reached []record.Member
 	var details []string
@@ -74,9 +85,10 @@ func CompareHashes(hashes []Hash, at time.Time) Comparison {
 			reached = append(reached, h.Member)
 		}
 		switch {
-		case h.Digest == Digest{}:
+		case h.Failure != "":
 			details = append(details, h.Member.Label()+": "+h.Failure)
-		case h.Short || sameSpan(h.Digest, basis):
+		case h.Digest == Digest{}:
+		case h.Short || h.Digest.SameSpan(basis):
 			compared = append(compared, h)
 		default:
 			details = append(details, fmt.Sprintf("%s: its hash covers the revisions %d to %d, not %d to %d",
@@ -86,9 +98,10 @@ func CompareHashes(hashes []Hash, at time.Time) Comparison {
 	c.Revision, c.Detail = basis.Revision, strings.Join(details, "; ")
 
 	usual := commonest(compared, func(a, b Hash) bool { return a.Digest == b.Digest })
+	witnesses := 0
 	for _, h := range compared {
 		if h.Digest == usual {
-			c.Sound = append(c.Sound, h.Member)
+			c.Sound, witnesses = append(c.Sound, h.Member), witnesses+rank(!h.Borrowed)
 		} else {
 			c.Odd = append(c.Odd, h.Member)
 		}
@@ -100,15 +113,13 @@ func CompareHashes(hashes []Hash, at time.Time) Comparison {
 		c.Outcome, c.Sound = Uncompared, nil
 	case len(c.Odd) == 0:
 		c.Outcome = Agreed
-	case len(c.Sound) >= majority(len(hashes)):
+	case witnesses >= majority(len(hashes)):
 		c.Outcome = Outvoted
 	default:
 		c.Outcome, c.Sound, c.Odd = Disputed, nil, append(c.Sound, c.Odd...)
 	}
 	return c
 }
-
-func sameSpan(a, b Digest) bool { return a.Revision == b.Revision && a.Compacted == b.Compacted }
 
 // commonest returns the digest that most others are like.
 func commonest(hashes []Hash, like func(a, b Hash) bool) (digest Digest) {
@@ -127,6 +138,11 @@ func commonest(hashes []Hash, like func(a, b Hash) bool) (digest Digest) {
 
 // Differs reports whether some members are known to hold different data.
 func (c Comparison) Differs() bool { return len(c.Odd) > 0 }
+
+// Unanimous reports whether every voter was compared, and all agree.
+func (c Comparison) Unanimous() bool {
+	return (c.Outcome == Agreed || c.Outcome == Alone) && c.Detail == ""
+}
 
 // Outvotes reports whether a majority holds other data than this member.
 func (c Comparison) Outvotes(id record.ID) bool { return c.Outcome == Outvoted && includes(c.Odd, id) }
@@ -155,16 +171,17 @@ func labels(members []record.Member) string {
 // Trouble says what is wrong with the members' data, or why that is unknown.
 func (c Comparison) Trouble() Obstacle {
 	switch c.Outcome {
+	case Pending:
 	case Agreed, Alone:
 		return Obstacle{}
 	case Outvoted:
 		return Obstacle{
-			Reason: fmt.Sprintf("the data of %s differs from that of %s, who are a majority (hashes at revision %d)", labels(c.Odd), labels(c.Sound), c.Revision),
+			Reason: fmt.Sprintf("the data of %s differs from that of %s, who are a majority", labels(c.Odd), labels(c.Sound)),
 			Next:   "its agent copies it afresh; if that does not happen, run 'etcdboot reclone' on " + labels(c.Odd),
 		}
 	case Disputed:
 		return Obstacle{
-			Reason: fmt.Sprintf("%s do not all hold the same data (hashes at revision %d), and no majority says which is right", labels(c.Odd), c.Revision),
+			Reason: fmt.Sprintf("%s do not all hold the same data, and no majority says which is right", labels(c.Odd)),
 			Next:   "bring back any member that is down; or find the damaged one as \"Damaged data\" in docs/runbooks.md shows, and run 'etcdboot reclone' on it",
 		}
 	case Uncompared:
@@ -176,7 +193,7 @@ func (c Comparison) Trouble() Obstacle {
 	return Obstacle{Reason: "the members' hashes are being compared", Next: "none needed: it takes a few seconds for each GiB"}
 }
 
-// ErrInDoubt means that no member's data is known to be fit for a snapshot.
+// ErrInDoubt means that some data is damaged, and none is known to be sound.
 var ErrInDoubt = errors.New("the data is in doubt")
 
 // SnapshotSource picks the member to take a snapshot of: this one, if it is sound.
@@ -186,8 +203,10 @@ func (c Comparison) SnapshotSource(f Facts) (record.Member, error) {
 	switch trouble := c.Trouble(); {
 	case c.Alarm:
 		return record.Member{}, fmt.Errorf("%w: etcd has raised a CORRUPT alarm; run 'etcdboot status'", ErrInDoubt)
-	case len(c.Sound) == 0:
+	case c.Outcome == Disputed:
 		return record.Member{}, fmt.Errorf("%w: %s; %s", ErrInDoubt, trouble.Reason, trouble.Next)
+	case len(c.Sound) == 0:
+		return record.Member{}, fmt.Errorf("%s; %s", trouble.Reason, trouble.Next)
 	case len(sound) == 0:
 		return record.Member{}, fmt.Errorf("%w: only %s can be asked, whose data was found damaged; bring the other members back", ErrInDoubt, labels(c.Sound))
 	}
@@ -213,23 +232,34 @@ func (c Comparison) JoinObstacle(leader record.ID) Obstacle {
 	return Obstacle{}
 }
 
-// HashPause is how long an agent waits between comparisons. A member applies no
-// write while it hashes, so the pause grows with the database: an hour for each GiB.
-func HashPause(size int64) time.Duration {
-	return min(max(time.Duration(size>>20)*time.Hour/1024, 15*time.Second), 6*time.Hour)
+// HashTiming is what the time of an agent's next comparison depends on.
+type HashTiming struct {
+	Last Comparison
+	// Size is that of the database, and Place the member's among the voters.
+	Size  int64
+	Place int
+	// Started is true if etcd has started, or got a new database, since the last comparison.
+	Started bool
+	// Changed is true if other voters answer now than did then.
+	Changed bool
+	// Alerted is true if a peer's agent has found a difference.
+	Alerted bool
+	// Unconfirmed is true if only the last comparison has outvoted this member.
+	Unconfirmed bool
 }
 
-// NextIn is how long after this comparison the next is due. Before the first, that counts from when the
-// member began to vote, and its place in the list keeps agents that start together from hashing together.
-func (c Comparison) NextIn(size int64, place int, accused bool) time.Duration {
-	pause := HashPause(size)
+// Pause is how long after the last comparison, or after the start, the next is due. A member
+// applies no write while it hashes, so the pause grows with the database: an hour for each GiB.
+func (t HashTiming) Pause() time.Duration {
+	usual := min(max(time.Duration(t.Size>>20)*time.Hour/1024, 15*time.Second), 6*time.Hour)
+	// Agents that have the same cause at the same moment take turns.
+	soon := time.Duration(1+t.Place) * usual / 120
+	troubled := t.Last.Trouble().Exists()
 	switch {
-	case c.Outcome == "":
-		return time.Duration(1+place) * pause / 60
-	case accused:
-		return pause / 60
-	case c.Trouble().Exists():
-		return pause / 6
+	case t.Started, t.Unconfirmed, t.Alerted && !t.Last.Differs(), t.Changed && !t.Last.Unanimous():
+		return soon
+	case troubled:
+		return usual / 6
 	}
-	return pause
+	return usual
 }

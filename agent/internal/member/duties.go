@@ -3,11 +3,14 @@ package member
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/etcdboot/etcdboot/agent/internal/backup"
+	"github.com/etcdboot/etcdboot/agent/internal/cluster"
+	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/record"
 )
 
@@ -29,10 +32,7 @@ func (m *Member) runDuties(ctx context.Context, views <-chan View) {
 		case v := <-views:
 			upkeep.tendAlarms(ctx, m, v)
 			upkeep.defragment(ctx, m, v, views)
-			// A snapshot of corrupt data would pass every check, and push the good ones out of the store.
-			if !upkeep.corrupt {
-				m.warnErr("backup", backups.run(ctx, m, v))
-			}
+			m.warnErr("backup", backups.run(ctx, m, v))
 		}
 	}
 }
@@ -60,7 +60,9 @@ func (b *backupDuty) run(ctx context.Context, m *Member, v View) error {
 	}
 	if b.err = b.look(ctx, m, v); b.err != nil {
 		b.err = fmt.Errorf("backups are failing: %w", b.err)
-		b.due = time.Now().Add(min(storeRetry, v.Cluster.Backup.Every))
+		// Each try may hash every member's database.
+		retry := storeRetry * time.Duration(1+v.databaseSize()>>26)
+		b.due = time.Now().Add(min(retry, v.Cluster.Backup.Every))
 	}
 	return b.err
 }
@@ -87,7 +89,11 @@ func (b *backupDuty) look(ctx context.Context, m *Member, v View) error {
 		}
 	}
 	if me, _ := v.Probe(rec.Launch.MemberID); me.Leader == me.MemberID && time.Since(last) >= every {
-		s, err := v.SaveSnapshot(ctx, "schedule")
+		hashes := v.CompareHashes(ctx)
+		if hashes.Differs() {
+			m.health.hashes.alerted.Store(true)
+		}
+		s, err := v.SaveSnapshotAfter(ctx, hashes, "schedule")
 		if err != nil {
 			return err
 		}
@@ -115,18 +121,19 @@ func (v View) MarkStore(ctx context.Context) error {
 	return v.Store.Mark(ctx, Origin(v.Facts.Self.Record))
 }
 
-// SaveSnapshot saves a snapshot of this member, or else of another that answers, to the store.
+// SaveSnapshot compares the members' hashes afresh, and saves a snapshot of a sound one to the store.
+// If they differ and none is known to be sound, the error is decide.ErrInDoubt.
 func (v View) SaveSnapshot(ctx context.Context, reason string) (backup.Snapshot, error) {
+	return v.SaveSnapshotAfter(ctx, v.CompareHashes(ctx), reason)
+}
+
+// SaveSnapshotAfter is SaveSnapshot for a caller that has just compared the hashes itself.
+func (v View) SaveSnapshotAfter(ctx context.Context, hashes decide.Comparison, reason string) (backup.Snapshot, error) {
+	source, err := v.SnapshotSource(hashes)
+	if err != nil {
+		return backup.Snapshot{}, err
+	}
 	rec := v.Facts.Self.Record
-	source, found := v.Probe(rec.Launch.MemberID)
-	for _, p := range v.Probes {
-		if p.Members != nil && (!found || source.Members == nil) && (p.ClusterID == rec.Launch.ClusterID || !rec.Launched()) {
-			source, found = p, true
-		}
-	}
-	if !found {
-		return backup.Snapshot{}, fmt.Errorf("no etcd of cluster %s answers; run 'etcdboot status'", v.Cluster.Name)
-	}
 	rec.Launch.ClusterID = source.ClusterID
 	for _, p := range v.Facts.Peers {
 		if p.Agent != nil && p.Agent.Record.Launch.ClusterID == source.ClusterID {
@@ -139,4 +146,14 @@ func (v View) SaveSnapshot(ctx context.Context, reason string) (backup.Snapshot,
 	}
 	defer func() { _ = conn.Close() }()
 	return v.Store.Save(ctx, pb.NewMaintenanceClient(conn), Origin(rec), reason)
+}
+
+// SnapshotSource is the etcd that a comparison allows a snapshot of.
+func (v View) SnapshotSource(hashes decide.Comparison) (cluster.Probe, error) {
+	if !slices.ContainsFunc(v.Probes, func(p cluster.Probe) bool { return p.ClusterID == v.clusterID() }) {
+		return cluster.Probe{}, fmt.Errorf("no etcd of cluster %s answers; run 'etcdboot status'", v.Cluster.Name)
+	}
+	sound, err := hashes.SnapshotSource(v.Facts)
+	source, _ := v.Probe(sound.ID)
+	return source, err
 }

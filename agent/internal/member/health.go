@@ -12,8 +12,8 @@ import (
 )
 
 const (
-	// fatalExits is how many exits in a row, with no other explanation, put the blame on the data.
-	fatalExits = 4
+	// lastingExits is how many exits in a row will not end without an operator.
+	lastingExits = 4
 	// listSettleTime is how long etcd's own list must stand still before it is believed without quorum.
 	listSettleTime = 500 * time.Millisecond
 )
@@ -31,13 +31,14 @@ type healthMemory struct {
 	recheckedAt time.Time
 	// exitsWhenWell is the runtime's count of exits when etcd last answered.
 	exitsWhenWell int
-	// exitsExplained is that count when something other than the data could last be the cause.
-	exitsExplained int
-	votingSince    time.Time
-	localMembers   listSeen
+	// inspected is the last look at the database of an etcd that keeps failing.
+	inspected    inspection
+	hashes       hashWatch
+	votingSince  time.Time
+	localMembers listSeen
 }
 
-func (h healthMemory) votedFor(d time.Duration) bool {
+func (h *healthMemory) votedFor(d time.Duration) bool {
 	return !h.votingSince.IsZero() && time.Since(h.votingSince) > d
 }
 
@@ -51,25 +52,34 @@ func (m *Member) judgeHealth(ctx context.Context, v *View) {
 	f := &v.Facts
 	if m.daemon() {
 		f.Self.Dead = m.watchSilence(v)
+		m.watchHashes(ctx, v)
 	}
+	if probe, ok := v.Probe(v.memberID()); (ok && probe.Answers()) || f.Self.Disk != decide.Intact {
+		m.health.exitsWhenWell, m.health.inspected = v.Process.Exits, inspection{}
+	}
+	var obstacle decide.Obstacle
 	if f.Self.Disk == decide.Intact && !f.Staged && !f.External {
-		if damage := m.suspectData(ctx, v); damage.Reason != "" {
+		var damage record.Damage
+		if damage, obstacle = decide.Condemn(*f, m.suspectData(ctx, v)); damage.Reason != "" {
 			// The evidence may not outlive this agent or its peers, so the verdict is recorded.
 			v.disk.State, v.disk.Damage, v.disk.Record.Condemned, v.disk.Unrecorded = decide.Lost, damage, damage, true
 			running := f.Self.Running
 			v.adoptDisk()
-			f.Self.Running = running
+			f.Self.Running, m.health.exitsWhenWell = running, v.Process.Exits
 		}
 	}
-	m.noteMarks(v)
-	if probe, ok := v.Probe(f.Self.Record.Launch.MemberID); (ok && probe.Answers()) || f.Self.Disk != decide.Intact {
-		m.health.exitsWhenWell = v.Process.Exits
+	// Where a supervisor keeps starting etcd, no plan waits for the obstacle, so only the warning shows it.
+	if f.CannotStart = obstacle; obstacle.Exists() {
+		m.warn("data", obstacle.Reason+"; "+obstacle.Next)
+	} else {
+		m.warn("data", "")
 	}
+	m.noteMarks(v)
 	warning := ""
 	if exits := v.Process.Exits - m.health.exitsWhenWell; exits > 0 {
 		warning = fmt.Sprintf("etcd has exited %d times since it last answered; it said: %s", exits, v.Process.LastOutput)
-		if exits >= fatalExits {
-			warning += "; mend what it names, or if its data is at fault run 'etcdboot reclone'"
+		if exits >= lastingExits && !obstacle.Exists() {
+			warning += "; " + m.health.inspected.advice()
 		}
 	}
 	// The kubelet reports no exits, so a crash loop under it shows only as silence.

@@ -2,35 +2,70 @@ package member
 
 import (
 	"context"
-	"fmt"
-	"net"
 	"slices"
-	"strings"
+	"time"
 
 	"github.com/etcdboot/etcdboot/agent/internal/cluster"
 	"github.com/etcdboot/etcdboot/agent/internal/datadir"
-	"github.com/etcdboot/etcdboot/agent/internal/record"
+	"github.com/etcdboot/etcdboot/agent/internal/decide"
 )
 
-// suspectData finds what the files alone do not show: that they are out of date, or keep killing etcd.
-func (m *Member) suspectData(ctx context.Context, v *View) record.Damage {
-	mark := m.acknowledged(ctx, v)
-	m.health.checked = true
-	if v.disk.depth != datadir.Head && v.disk.wal.Index < mark {
+const (
+	// suspectExits is how many exits in a row are worth a look at the database, which holds up the next start.
+	suspectExits = 2
+	// inspectPause lies between such looks.
+	inspectPause = time.Minute
+)
+
+// inspection is a look at the whole database.
+type inspection struct {
+	decide.Finding
+	at time.Time
+}
+
+func (i inspection) advice() string {
+	switch {
+	case i.Damage != "":
+		return "its database is damaged (" + i.Damage + "), and it is replaced once the others have quorum without it"
+	case i.Unread != "":
+		return "its database cannot be read (" + i.Unread + "); mend that, or attach a blank volume"
+	case i.at.IsZero():
+		return "mend what it names"
+	}
+	return "no damage was found in its files, so mend what it names; only if that is its data, run 'etcdboot reclone'"
+}
+
+// suspectData gathers what the WAL's identity does not show: that the data is out of date, damaged, or cannot be written.
+func (m *Member) suspectData(ctx context.Context, v *View) decide.Suspicion {
+	s := decide.Suspicion{Acknowledged: m.acknowledged(ctx, v), Hashes: m.health.hashes.last, PeerHashes: v.peerHashes()}
+	if s.Behind = v.disk.depth != datadir.Head && v.disk.wal.Index < s.Acknowledged; s.Behind {
 		// The marks were fetched after the WAL was read, and etcd may have run meanwhile.
-		if w, err := m.Dir.ReadWAL(datadir.Whole, v.disk.serial); err == nil && w.Damage == "" && w.Index < mark {
-			return record.Damage{Readable: true, Reason: fmt.Sprintf("the data is out of date: its WAL ends at index %d, and this member has acknowledged %d", w.Index, mark)}
+		w, err := m.readWAL(datadir.Whole, v.disk.serial)
+		s.End, s.WAL = w.Index, finding(w.Damage, err)
+	}
+	m.health.checked = s.WAL.Unread == ""
+	if v.Facts.Self.Serving {
+		return s
+	}
+	if m.Dir.ReadOnly() {
+		s.ReadOnly = m.Cluster.DataDir
+	}
+	last := &m.health.inspected
+	failing := v.Process.Exits-m.health.exitsWhenWell >= suspectExits || m.health.recheck
+	if failing && time.Since(last.at) > inspectPause {
+		if damage, inUse, err := m.Dir.InspectDatabase(v.Spec.Program.Version); !inUse {
+			*last = inspection{finding(damage, err), time.Now()}
 		}
 	}
-	// Exits count only from when another cause was last seen, or one that has just ended would condemn the data.
-	exits := v.Process.Exits
-	if exits > m.health.exitsWhenWell && !m.onlyDataIsToBlame(v) {
-		m.health.exitsExplained = exits
+	s.Database = last.Finding
+	return s
+}
+
+func finding(damage string, err error) decide.Finding {
+	if err != nil {
+		return decide.Finding{Unread: err.Error()}
 	}
-	if exits -= max(m.health.exitsWhenWell, m.health.exitsExplained); exits >= fatalExits && m.Runtime.Prove(ctx, v.Spec) == nil {
-		return record.Damage{Reason: fmt.Sprintf("the last working etcd died on it %d times in a row: %s", exits, v.Process.LastOutput)}
-	}
-	return record.Damage{}
+	return decide.Finding{Damage: damage}
 }
 
 // acknowledged is the highest index that this member is known to have stored.
@@ -63,36 +98,4 @@ func (m *Member) askLeader(ctx context.Context, v *View) uint64 {
 		return 0
 	}
 	return index
-}
-
-// onlyDataIsToBlame rules out every other cause of a crash loop that can be checked.
-func (m *Member) onlyDataIsToBlame(v *View) bool {
-	rec := v.Facts.Self.Record
-	q, hasQuorum := v.Quorum()
-	me, listed := q.Member(rec.Launch.MemberID)
-	if !hasQuorum || !listed || me.Learner || q.CanRemove(me.ID) != nil {
-		return false
-	}
-	// Whoever sends SIGKILL, an operator or the kernel out of memory, it is not the data.
-	if v.Process.Killed || v.Space.Free < roomToStart || m.PKI.Usable() != nil {
-		return false
-	}
-	// The ports cannot be tried while a supervisor keeps starting etcd on them.
-	if strings.Contains(v.Process.LastOutput, "address already in use") || !v.Process.Active && slices.ContainsFunc(slices.Concat(v.Spec.ListenPeerURLs, v.Spec.ListenClientURLs, []string{v.Spec.MetricsURL}), portIsTaken) {
-		return false
-	}
-	return m.programs.isLastWorking(v)
-}
-
-func portIsTaken(listenURL string) bool {
-	_, address, ok := strings.Cut(listenURL, "://")
-	if !ok {
-		return false
-	}
-	listener, err := net.Listen("tcp", address)
-	if err != nil {
-		return true
-	}
-	_ = listener.Close()
-	return false
 }

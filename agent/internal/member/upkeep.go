@@ -25,7 +25,7 @@ const (
 
 // upkeepDuty clears the alarms that may go, and defragments this member when that pays. It makes no call unless one is due.
 type upkeepDuty struct {
-	noSpace, corrupt bool
+	noSpace bool
 	// listed is when the alarms last were, and due since when a defragmentation has been.
 	listed, due, defragmented time.Time
 	compaction                upkeep.Compaction
@@ -46,7 +46,7 @@ func (v View) database(id record.ID, name string) (upkeep.Database, bool) {
 func (u *upkeepDuty) tendAlarms(ctx context.Context, m *Member, v View) {
 	me, _ := v.Probe(v.memberID())
 	if len(me.Errors) == 0 {
-		u.noSpace, u.corrupt = false, false
+		u.noSpace = false
 		m.warn("alarms", "")
 		return
 	}
@@ -72,10 +72,9 @@ func (u *upkeepDuty) tendAlarms(ctx context.Context, m *Member, v View) {
 	// While members restart or are defragmented, their sizes and quotas are not known.
 	settled := !v.Change.UnderWay() && !slices.ContainsFunc(v.peerTurns(), func(t peerTurn) bool { return t.Busy != "" || t.Queued })
 	var warnings []string
-	u.noSpace, u.corrupt = false, false
+	u.noSpace = false
 	for _, alarm := range alarms {
 		u.noSpace = u.noSpace || alarm.Kind == upkeep.NoSpace
-		u.corrupt = u.corrupt || alarm.Kind == upkeep.Corrupt
 		why := upkeep.Judge(alarm, members, databases)
 		if why == "" && settled {
 			if err := voters.Disarm(ctx, alarm); err != nil {

@@ -41,9 +41,9 @@ type File struct {
 type State struct {
 	// Active is true while etcd runs, or its supervisor (systemd, the kubelet) is told to run it.
 	Active bool
-	// Exits counts exits that nobody asked for. It only rises; the kubelet reports none.
+	// Exits counts exits that nobody asked for, since the first look. It only rises; the kubelet reports none.
 	Exits int
-	// LastOutput is the end of what etcd said before its last exit, where the runtime has it.
+	// LastOutput is the end of what etcd said before its last exit, where the runtime has it. It is only for people.
 	LastOutput string
 	// Killed is true if the last exit was by SIGKILL, or it is not known how it came about.
 	Killed bool

@@ -8,7 +8,6 @@ import (
 	"os"
 	"os/exec"
 	"path"
-	"strings"
 	"sync"
 	"time"
 
@@ -30,6 +29,8 @@ type unitRuntime struct {
 	state runtime.State
 	// counted is how many of the unit's own restarts are already in state.Exits.
 	counted int
+	// watching is false until the first look. Earlier restarts may be long past, and do not count.
+	watching bool
 }
 
 // New returns a runtime that drives the unit UnitName(c.Name).
@@ -104,7 +105,7 @@ func (r *unitRuntime) Start(ctx context.Context, spec etcd.Spec) error {
 	// The job ends when the process exists, whether or not there is quorum.
 	status, err = r.manager.await(ctx, func(s unitStatus) bool { return s.job == "" })
 	r.mu.Lock()
-	r.counted = 0
+	r.counted, r.watching = 0, true
 	r.mu.Unlock()
 	if err == nil && !status.running() {
 		err = fmt.Errorf("systemd did not start %s, which is %s; see 'systemctl status %[1]s'", r.manager.unit, status.active)
@@ -157,6 +158,7 @@ func (r *unitRuntime) State(ctx context.Context) (runtime.State, error) {
 	}
 	r.state.Active = status.running() || status.wanted()
 	if !status.running() {
+		r.watching = true
 		return r.state, nil
 	}
 	restarts, err := r.manager.restarts(ctx)
@@ -164,6 +166,9 @@ func (r *unitRuntime) State(ctx context.Context) (runtime.State, error) {
 		return r.state, err
 	}
 	exits := int(restarts)
+	if !r.watching {
+		r.counted, r.watching = exits, true
+	}
 	// systemd counts a restart when its delay is over. If that happened between the two questions, this is one ahead for a moment.
 	if status.sub == "auto-restart" {
 		exits++
@@ -175,33 +180,23 @@ func (r *unitRuntime) State(ctx context.Context) (runtime.State, error) {
 		r.state.Exits += exits - r.counted
 		r.counted = exits
 		r.state.LastOutput = r.lastOutput(ctx)
-		// systemd forgets how a process ended as soon as it starts the next, so its journal is asked.
-		said := r.journal(ctx, "UNIT="+r.manager.unit, "--lines", "8")
-		r.state.Killed = !strings.Contains(said, "Main process exited") || strings.Contains(said, "/KILL")
 	}
 	return r.state, nil
 }
 
 // lastOutput asks journalctl, since the journal's library needs cgo. It returns "" where that fails.
 func (r *unitRuntime) lastOutput(ctx context.Context) string {
-	if output := r.journal(ctx, "--unit", r.manager.unit, "--lines", "40"); output != "" {
-		return program.Complaint(output)
-	}
-	return ""
-}
-
-func (r *unitRuntime) journal(ctx context.Context, args ...string) string {
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
 	defer cancel()
-	args = append(args, "--output", "cat", "--all", "--quiet", "--no-pager")
+	args := []string{"--unit", r.manager.unit, "--lines", "40", "--output", "cat", "--all", "--quiet", "--no-pager"}
 	if !r.Root.IsHost() {
 		args = append(args, "--root", string(r.Root))
 	}
 	output, err := exec.CommandContext(ctx, "journalctl", args...).Output()
-	if err != nil {
+	if err != nil || len(output) == 0 {
 		return ""
 	}
-	return string(output)
+	return program.Complaint(string(output))
 }
 
 func (r *unitRuntime) Changed() <-chan struct{} { return r.manager.changed }

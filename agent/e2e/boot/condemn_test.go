@@ -1,0 +1,88 @@
+package boot
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/etcdboot/etcdboot/agent/internal/lab/nspawn"
+)
+
+// awaitRestarts waits until systemd has started etcd so many more times.
+func awaitRestarts(t *testing.T, m *nspawn.Machine, more int) {
+	t.Helper()
+	count := func() int {
+		n, err := strconv.Atoi(property(m, etcdUnit, "NRestarts"))
+		must(t, err)
+		return n
+	}
+	want := count() + more
+	nspawn.Eventually(t, func() error {
+		if have := count(); have < want {
+			return fmt.Errorf("systemd has restarted etcd %d times, want %d", have, want)
+		}
+		return nil
+	})
+}
+
+func TestUnderSystemdOnlyDamagedDataCostsAMemberItsPlace(t *testing.T) {
+	t.Parallel()
+	n := nspawn.NewNetwork(t)
+	ca := newCA(t)
+	bakeImage(t, n, "platform: none\n")
+	machines := []*nspawn.Machine{n.Machine("a"), n.Machine("b"), n.Machine("c")}
+	for _, m := range machines {
+		m.Options = []string{attach(n.Disk(diskSize), dataDevice)}
+		m.Copy(ca, clientDir)
+		m.Copy(ca, "/etc/etcdboot/pki")
+		m.Write("/etc/etcdboot/config.yaml", configuration("none", addresses(machines)...), 0o644)
+		m.Boot()
+	}
+	a, c := machines[0], machines[2]
+	members := voters(t, a, "a", "b", "c")
+	writeKeys(t, a)
+	agentLog := []string{"journalctl", "--no-pager", "--boot", "--unit=etcdboot"}
+	c.Await("keeping this etcd", agentLog...)
+
+	c.Write("/etc/systemd/system/squatter.socket", "[Socket]\nListenStream="+c.Address+":2380\nAccept=yes\nTriggerLimitBurst=0\n", 0o644)
+	c.Write("/etc/systemd/system/squatter@.service", "[Unit]\nCollectMode=inactive-or-failed\n[Service]\nExecStart=true\n", 0o644)
+	c.Write("/root/broken.conf", "[Service]\nEnvironment=ETCD_ELECTION_TIMEOUT=never\n", 0o644)
+	c.Run("mkdir", "-p", "/run/systemd/system/"+etcdUnit+".d")
+	// harm kills etcd, and runs a script before systemd starts it again.
+	harm := func(script string) {
+		c.Await("", "sh", "-c", `systemctl kill --signal=KILL "$0"; for try in 1 2 3 4 5; do sleep 0.1; `+script+` && exit; done; exit 1`, etcdUnit)
+	}
+	for _, fault := range []struct{ name, begin, says, end string }{
+		{"its port is taken", "systemctl start squatter.socket", "etcd has exited", "systemctl stop squatter.socket"},
+		{"its disk is full", "{ cat /dev/zero >" + mountPoint + "/filler; true; }", "the disk is full", "rm " + mountPoint + "/filler"},
+		{"its filesystem is read-only", "mount -o remount,ro " + mountPoint, "is read-only", "mount -o remount,rw " + mountPoint},
+		{"its unit is broken", "cp /root/broken.conf /run/systemd/system/" + etcdUnit + ".d && systemctl daemon-reload", "no damage was found",
+			"rm /run/systemd/system/" + etcdUnit + ".d/broken.conf && systemctl daemon-reload"},
+	} {
+		t.Logf("c stays a member although %s for a while", fault.name)
+		harm(fault.begin)
+		awaitRestarts(t, c, 6)
+		if log := c.Run(agentLog...); strings.Contains(log, "action=replace") {
+			t.Fatalf("the agent wants to replace its member:\n%s", log)
+		}
+		c.Await(fault.says, agentLog...)
+		c.Run("sh", "-c", fault.end)
+		expectKeys(t, c)
+
+		expectContains(t, c.Run("etcdboot", "plan", "--json"), `"action": "restart"`)
+		c.Run("systemctl", "restart", "etcdboot")
+		awaitStatus(c, "voting")
+		expectVoters(t, a, members)
+	}
+
+	t.Log("c is replaced by itself once its database is ruined")
+	harm("head -c 16384 /dev/zero | tr '\\0' x | dd conv=notrunc of=" + mountPoint + "/data/member/snap/db")
+	nspawn.Eventually(t, func() error {
+		if now := voters(t, a, "a", "b", "c"); now["c"] == members["c"] {
+			return fmt.Errorf("c is still member %s", now["c"])
+		}
+		return nil
+	})
+	expectKeys(t, c)
+}

@@ -1,0 +1,152 @@
+package datadir
+
+import (
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/gofrs/flock"
+	"go.etcd.io/etcd/api/v3/authpb"
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/mvccpb"
+	"go.etcd.io/etcd/server/v3/etcdserver/api/snap"
+	"go.etcd.io/etcd/server/v3/lease/leasepb"
+	"go.etcd.io/etcd/server/v3/storage/schema"
+	"go.etcd.io/etcd/server/v3/storage/wal"
+	"go.uber.org/zap"
+	"golang.org/x/sys/unix"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/etcdboot/etcdboot/agent/internal/etcd"
+)
+
+// walOnlyMinor is the first 3.x that starts without a raft snapshot's file.
+const walOnlyMinor = 7
+
+func (d Dir) database() string { return filepath.Join(d.member(), "snap", "db") }
+
+// StatDatabase describes etcd's database file.
+func (d Dir) StatDatabase() (fs.FileInfo, error) { return os.Stat(d.database()) }
+
+// ReadOnly reports whether the data's filesystem is known to take no writes. It leaves no file.
+func (d Dir) ReadOnly() bool {
+	// After an error ext4 may turn writes down and still not call itself read-only.
+	fd, err := unix.Open(d.member(), unix.O_TMPFILE|unix.O_WRONLY|unix.O_CLOEXEC, 0o600)
+	if err == nil {
+		_ = unix.Close(fd)
+	}
+	return errors.Is(err, unix.EROFS)
+}
+
+// InspectDatabase reads all that an etcd of this version loads beside its WAL, and says what is wrong with it.
+// An error means that it could not be read, not that it is bad. Nothing is read while an etcd has it open.
+func (d Dir) InspectDatabase(version etcd.Version) (damage string, inUse bool, err error) {
+	lock := flock.New(d.database(), flock.SetFlag(os.O_RDONLY))
+	defer func() { _ = lock.Close() }()
+	var applied uint64
+	switch free, err := lock.TryRLock(); {
+	case errors.Is(err, fs.ErrNotExist):
+		// etcd makes it again from the log, if it has all of that.
+	case err != nil || !free:
+		return "", err == nil, err
+	default:
+		err = walkPages(d.database(), func(bucket string, key, value []byte) error {
+			if bucket == schema.Meta.String() && string(key) == string(schema.MetaConsistentIndexKeyName) && len(value) >= 8 {
+				applied = binary.BigEndian.Uint64(value)
+			}
+			if err := checkEntry(bucket, key, value); err != nil {
+				return damaged("an entry of its %q bucket does not parse", bucket)
+			}
+			return nil
+		})
+		if err != nil {
+			damage, err = asDamage(err)
+			return damage, false, err
+		}
+	}
+	damage, err = asDamage(checkAgainstLog(d.member(), applied, version))
+	return damage, false, err
+}
+
+// damageError is what was read and is wrong, where any other error is a failure to read.
+type damageError string
+
+func (e damageError) Error() string { return string(e) }
+
+func damaged(format string, args ...any) error { return damageError(fmt.Sprintf(format, args...)) }
+
+func asDamage(err error) (string, error) {
+	if damage, ok := errors.AsType[damageError](err); ok {
+		return string(damage), nil
+	}
+	return "", err
+}
+
+// checkEntry parses what etcd parses as it starts, and dies of if it cannot.
+func checkEntry(bucket string, key, value []byte) error {
+	switch bucket {
+	case schema.Key.String():
+		// A revision is two numbers and a separator.
+		if len(key) < 17 || key[8] != '_' {
+			return errors.New("not a revision")
+		}
+		return proto.Unmarshal(value, new(mvccpb.KeyValue))
+	case schema.Lease.String():
+		return proto.Unmarshal(value, new(leasepb.Lease))
+	case schema.Alarm.String():
+		return proto.Unmarshal(key, new(etcdserverpb.AlarmMember))
+	case schema.AuthUsers.String():
+		return proto.Unmarshal(value, new(authpb.User))
+	case schema.AuthRoles.String():
+		return proto.Unmarshal(value, new(authpb.Role))
+	case schema.Members.String():
+		return json.Unmarshal(value, new(struct{ ID uint64 }))
+	case schema.Cluster.String():
+		if string(key) == string(schema.ClusterClusterVersionKeyName) {
+			_, err := etcd.ParseVersion(string(value))
+			return err
+		}
+	}
+	return nil
+}
+
+// checkAgainstLog finds a gap between the database, which has applied the log up to an index, and what is left of the log.
+func checkAgainstLog(memberDir string, applied uint64, version etcd.Version) error {
+	dir := filepath.Join(memberDir, "wal")
+	snapshots, err := wal.ValidSnapshotEntries(zap.NewNop(), dir)
+	if err != nil {
+		return err
+	}
+	names, err := walFiles(dir)
+	if err != nil || len(names) == 0 {
+		return err
+	}
+	var term, index, sequence, first uint64
+	if len(snapshots) > 0 {
+		term, index = snapshots[len(snapshots)-1].GetTerm(), snapshots[len(snapshots)-1].GetIndex()
+	}
+	if _, err := fmt.Sscanf(names[0], "%016x-%016x.wal", &sequence, &first); err == nil && first > index {
+		return damaged("the WAL's first files are gone: it begins at index %d, after its last snapshot at %d", first, index)
+	}
+	if applied < index {
+		// The leader's database may have come, and be put in place at the next start.
+		if _, err := os.Stat(filepath.Join(memberDir, "snap", fmt.Sprintf("%016x.snap.db", index))); errors.Is(err, fs.ErrNotExist) {
+			return damaged("it is missing or ends at index %d, and the log goes on only from %d", applied, index)
+		} else if err != nil {
+			return err
+		}
+	}
+	if index == 0 || version.IsZero() || version.Minor >= walOnlyMinor {
+		return nil
+	}
+	name := fmt.Sprintf("%016x-%016x.snap", term, index)
+	_, err = snap.Read(zap.NewNop(), filepath.Join(memberDir, "snap", name))
+	if _, unread := errors.AsType[*fs.PathError](err); err == nil || unread && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return damaged("its raft snapshot %s is missing or fails its check", name)
+}
