@@ -10,6 +10,15 @@ groups:
           summary: "{{ $labels.instance }} sees no quorum in {{ $labels.etcd_cluster }}"
           next: etcdboot status
 
+      - alert: EtcdbootDataDiffers
+        # A member that is copied afresh by itself pages nobody.
+        expr: etcdboot_hashes_differ == 1
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} finds that the members of {{ $labels.etcd_cluster }} hold different data"
+          next: etcdboot status
+
       - alert: EtcdbootWaitingTooLong
         # One series for all the phases, so that moving between them does not start the clock again.
         expr: sum without (phase) (etcdboot_phase{phase!~"voting|idle"}) == 1 or etcdboot_node_waiting == 1

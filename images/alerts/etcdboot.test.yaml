@@ -17,6 +17,21 @@ tests:
           - exp_labels: {instance: a, etcd_cluster: main, severity: critical}
             exp_annotations: {summary: a sees no quorum in main, next: etcdboot status}
 
+  - name: a difference that is mended pages nobody, and one that lasts does
+    interval: 1m
+    input_series:
+      - series: 'etcdboot_hashes_differ{instance="a",etcd_cluster="main"}'
+        values: 0 1x3 0x5 1x15
+    alert_rule_test:
+      - alertname: EtcdbootDataDiffers
+        eval_time: 12m
+        exp_alerts: []
+      - alertname: EtcdbootDataDiffers
+        eval_time: 23m
+        exp_alerts:
+          - exp_labels: {instance: a, etcd_cluster: main, severity: critical}
+            exp_annotations: {summary: a finds that the members of main hold different data, next: etcdboot status}
+
   - name: waiting counts across phases, and for the whole node
     interval: 1m
     input_series:

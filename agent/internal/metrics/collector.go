@@ -6,6 +6,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/peers"
 )
 
@@ -39,6 +40,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 		s.decision(m.Status)
 		if m.Status.Phase != peers.Idle {
 			s.health(m.Status, state.SnapshotEvery[m.Cluster])
+			s.hashes(m.Hashes)
 		}
 	}
 }
@@ -73,6 +75,14 @@ func (s series) health(status peers.Status, snapshotEvery time.Duration) {
 	if snapshotEvery > 0 {
 		s.gauge("snapshot_interval_seconds", "The configured backup.every.", snapshotEvery.Seconds())
 		s.gauge("last_snapshot_timestamp_seconds", "When the newest snapshot in the store was taken, or 0 if none is known.", seconds(status.LastSnapshot))
+	}
+}
+
+// hashes sends nothing until there has been a comparison: unknown is not agreement.
+func (s series) hashes(c decide.Comparison) {
+	if c.Outcome == decide.Agreed || c.Differs() {
+		s.gauge("hashes_differ", "1 if the last comparison of hashes found members with different data.", truth(c.Differs()))
+		s.gauge("hashes_compared_timestamp_seconds", "When that comparison was made.", seconds(c.At))
 	}
 }
 

@@ -13,8 +13,10 @@ import (
 	"time"
 
 	"github.com/etcdboot/etcdboot/agent/internal/datadir"
+	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/lab/need"
 	"github.com/etcdboot/etcdboot/agent/internal/peers"
+	"github.com/etcdboot/etcdboot/agent/internal/record"
 )
 
 const (
@@ -39,8 +41,10 @@ func get(state State, path string) *httptest.ResponseRecorder {
 }
 
 func scrape() string {
+	main := message("main", peers.Voting)
+	main.Hashes = decide.Comparison{Outcome: decide.Disputed, At: time.Unix(300, 0), Odd: []record.Member{{ID: 1}, {ID: 2}}}
 	return get(State{
-		Messages:      []peers.Message{message("main", peers.Voting), message("events", peers.Waiting), message("spare", peers.Idle)},
+		Messages:      []peers.Message{main, message("events", peers.Waiting), message("spare", peers.Idle)},
 		SnapshotEvery: map[string]time.Duration{"main": time.Minute},
 	}, "/metrics").Body.String()
 }
@@ -62,6 +66,8 @@ func TestSeriesExistOnlyWhereTheyMeanSomething(t *testing.T) {
 		`etcdboot_last_snapshot_timestamp_seconds{etcd_cluster="main"} 0`:                  true,
 		`etcdboot_certificate_expiry_timestamp_seconds{etcd_cluster="main",kind="ca"} 200`: true,
 		`etcdboot_last_snapshot_timestamp_seconds{etcd_cluster="events"}`:                  false,
+		`etcdboot_hashes_differ{etcd_cluster="main"} 1`:                                    true,
+		`etcdboot_hashes_differ{etcd_cluster="events"}`:                                    false,
 		`etcdboot_quorum{etcd_cluster="spare"}`:                                            false,
 	} {
 		if strings.Contains(exposed, series) != want {

@@ -47,6 +47,10 @@ func (c Cluster) Render(now time.Time, paint text.Painter) string {
 			b.WriteString(paint.Paint(colour, label) + text.Paragraph(label, s)[len(label):])
 		}
 	}
+	if summary := c.Hashes.summary(now); summary != "" {
+		b.WriteString("\n")
+		note("", "Hashes:", summary)
+	}
 	for _, p := range c.Problems {
 		b.WriteString("\n")
 		note(text.Red, "Problem:", p.Reason)

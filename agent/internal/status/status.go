@@ -32,6 +32,8 @@ type Cluster struct {
 	Backups      bool      `json:"backups"`
 	LastSnapshot time.Time `json:"lastSnapshot,omitzero"`
 	Members      []Member  `json:"members"`
+	// Hashes is nil until some agent has compared the members' data.
+	Hashes *Hashes `json:"hashes,omitempty"`
 	// Problems are why the cluster is not healthy.
 	Problems []Problem `json:"problems"`
 
@@ -65,7 +67,7 @@ type Member struct {
 	ID      record.ID `json:"id,omitempty"`
 	PeerURL string    `json:"peerURL"`
 	Role    Role      `json:"role"`
-	// Healthy is a voter that has just answered a linearizable read, and has no alarm.
+	// Healthy is a voter that has just answered a linearizable read, has no alarm, and does not differ from a majority.
 	Healthy bool `json:"healthy"`
 	// Reachable is true if its etcd answered at all. Version, Size and SizeInUse need that.
 	Reachable bool   `json:"reachable"`
@@ -166,7 +168,16 @@ func Of(l Look) Cluster {
 	}
 	c.Members = l.members()
 	slices.SortStableFunc(c.Members, func(a, b Member) int { return cmp.Compare(a.Name, b.Name) })
+	hashes := l.comparison(c.Members)
+	c.Hashes = hashesOf(hashes)
+	for i, m := range c.Members {
+		c.Members[i].Healthy = m.Healthy && !hashes.Outvotes(m.ID)
+	}
 	c.Problems = l.problems(c)
+	if hashes.Differs() {
+		trouble := hashes.Trouble()
+		c.Problems = append(c.Problems, Problem{trouble.Reason, trouble.Next})
+	}
 	c.Healthy = len(c.Problems) == 0
 	return c
 }
