@@ -32,7 +32,7 @@ type account struct {
 
 func (a account) isRoot() bool { return a.uid == 0 }
 
-// lookUpAccount finds the user etcd on the host, which os/user cannot do under a root. If there is none it returns root.
+// lookUpAccount finds the user etcd on the host, which os/user cannot do under a root. One that is missing exists on paper.
 func lookUpAccount(root hostfs.Root) (account, error) {
 	users, err := readDatabase(root, "passwd")
 	if err != nil {
@@ -40,7 +40,7 @@ func lookUpAccount(root hostfs.Root) (account, error) {
 	}
 	i := slices.IndexFunc(users, func(fields []string) bool { return fields[0] == userName })
 	if i < 0 {
-		return account{}, nil
+		return account{uid: -1, gid: -1, onPaper: true}, nil
 	}
 	uid, uidErr := strconv.Atoi(users[i][2])
 	gid, gidErr := strconv.Atoi(users[i][3])

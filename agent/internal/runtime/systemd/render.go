@@ -39,7 +39,7 @@ func binaryPath(cluster string, p etcd.Program) string {
 func copyDir(cluster string) string { return path.Join(hostfs.StateDir, cluster, "unit-bin") }
 
 func (r *unitRuntime) Render(spec etcd.Spec) ([]runtime.File, error) {
-	user, err := lookUpAccount(r.Root)
+	user, err := r.user.choose(r.Root, r.cluster, spec)
 	if err != nil {
 		return nil, err
 	}

@@ -24,6 +24,7 @@ type unitRuntime struct {
 	cluster config.Cluster
 	log     *slog.Logger
 	manager *manager
+	user    runAs
 
 	mu    sync.Mutex
 	state runtime.State
@@ -46,7 +47,7 @@ func (r *unitRuntime) Prove(ctx context.Context, spec etcd.Spec) error {
 	if err := r.Binaries.Prove(ctx, spec); err != nil {
 		return err
 	}
-	user, err := lookUpAccount(r.Root)
+	user, err := r.user.choose(r.Root, r.cluster, spec)
 	if err != nil {
 		return err
 	}
@@ -63,7 +64,7 @@ func (r *unitRuntime) restartMark() string {
 }
 
 func (r *unitRuntime) Start(ctx context.Context, spec etcd.Spec) error {
-	user, err := lookUpAccount(r.Root)
+	user, err := r.user.provide(ctx, r.Root, r.cluster, spec)
 	if err != nil {
 		return err
 	}
@@ -83,8 +84,8 @@ func (r *unitRuntime) Start(ctx context.Context, spec etcd.Spec) error {
 		return nil
 	}
 
-	if user.isRoot() {
-		r.log.Warn("etcd runs as root, because the host has no user etcd; install etcdboot's sysusers file and run 'systemd-sysusers'")
+	if user.whyRoot != "" {
+		r.log.Warn(user.whyRoot)
 	}
 	if _, err := hostfs.WriteFile(r.restartMark(), nil, 0o644); err != nil {
 		return err
@@ -157,6 +158,7 @@ func (r *unitRuntime) State(ctx context.Context) (runtime.State, error) {
 		return r.state, err
 	}
 	r.state.Active = status.running() || status.wanted()
+	r.state.Warning = r.user.warning()
 	if !status.running() {
 		r.watching = true
 		return r.state, nil

@@ -205,7 +205,7 @@ func TestHostWithoutUnitsUserOrDBus(t *testing.T) {
 	run(t, "mount", "--rbind", "--make-rslave", "/", "/rootfs")
 	m := fixture.New(t, "/rootfs")
 	m.Found()
-	if user := run(t, "stat", "--format=%U", fmt.Sprintf("/proc/%d", start(t, m))); user != "root" {
+	if user := run(t, "stat", "--format=%U", fmt.Sprintf("/proc/%d", start(t, m))); user != "etcd" {
 		t.Errorf("etcd runs as %s", user)
 	}
 	fixture.Must(t, agent(t, m).Stop(t.Context()))
