@@ -43,10 +43,10 @@ func podName(c config.Cluster) string {
 
 func imageOf(p etcd.Program) string { return etcd.ImageFor(p.Image, p.Version) }
 
-func renderManifest(name string, spec etcd.Spec) ([]byte, error) {
+func renderPod(c config.Cluster, spec etcd.Spec) (corev1.Pod, error) {
 	flags, err := spec.Flags()
 	if err != nil {
-		return nil, err
+		return corev1.Pod{}, err
 	}
 	container := corev1.Container{
 		Name:            containerName,
@@ -62,13 +62,14 @@ func renderManifest(name string, spec etcd.Spec) ([]byte, error) {
 		container.Command = append(container.Command, strings.ReplaceAll(f.Arg(), "$", "$$"))
 	}
 	if err := addProbes(&container, spec); err != nil {
-		return nil, err
+		return corev1.Pod{}, err
 	}
 	volumes, err := addMounts(&container, spec)
 	if err != nil {
-		return nil, err
+		return corev1.Pod{}, err
 	}
-	data, err := yaml.Marshal(corev1.Pod{
+	name := podName(c)
+	pod := corev1.Pod{
 		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Pod"},
 		ObjectMeta: metav1.ObjectMeta{
 			Name: name, Namespace: namespace,
@@ -87,17 +88,28 @@ func renderManifest(name string, spec etcd.Spec) ([]byte, error) {
 				SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
 			},
 		},
-	})
+	}
+	err = addPermit(&pod, c.Name)
+	return pod, err
+}
+
+func renderManifest(pod corev1.Pod) ([]byte, error) {
+	data, err := yaml.Marshal(pod)
 	return append([]byte(header), data...), err
+}
+
+// directoryVolume is one that the kubelet waits for, and never creates.
+func directoryVolume(name, hostPath string) corev1.Volume {
+	return corev1.Volume{Name: name, VolumeSource: corev1.VolumeSource{
+		HostPath: &corev1.HostPathVolumeSource{Path: hostPath, Type: new(corev1.HostPathDirectory)},
+	}}
 }
 
 // addMounts mounts what etcd needs at its host paths. No volume is DirectoryOrCreate,
 // which would turn an absent disk into an empty data directory on the root disk.
 func addMounts(container *corev1.Container, spec etcd.Spec) (volumes []corev1.Volume, err error) {
 	add := func(name, hostPath, mountPath string, readOnly bool) {
-		volumes = append(volumes, corev1.Volume{Name: name, VolumeSource: corev1.VolumeSource{
-			HostPath: &corev1.HostPathVolumeSource{Path: hostPath, Type: new(corev1.HostPathDirectory)},
-		}})
+		volumes = append(volumes, directoryVolume(name, hostPath))
 		container.VolumeMounts = append(container.VolumeMounts, corev1.VolumeMount{Name: name, MountPath: mountPath, ReadOnly: readOnly})
 	}
 	add(dataVolume, spec.DataDir, spec.DataDir, false)

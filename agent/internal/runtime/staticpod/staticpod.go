@@ -44,19 +44,29 @@ func (r *podRuntime) manifestPath() string {
 }
 
 func (r *podRuntime) Render(spec etcd.Spec) ([]runtime.File, error) {
-	if spec.Program.Binary != "" && spec.Program.Image == "" {
-		return nil, fmt.Errorf("a static pod runs an image, not the binary %s; set etcd.image", spec.Program.Binary)
-	}
-	data, err := renderManifest(podName(r.cluster), spec)
+	data, _, err := r.render(spec)
 	if err != nil {
 		return nil, err
 	}
 	return []runtime.File{{Path: r.cluster.Etcd.Manifest, Data: data}}, nil
 }
 
-// Start writes the manifest. The kubelet restarts etcd if, and only if, its content changed.
+// render returns the manifest, and the permit that it waits for.
+func (r *podRuntime) render(spec etcd.Spec) (manifest []byte, permit string, err error) {
+	if spec.Program.Binary != "" && spec.Program.Image == "" {
+		return nil, "", fmt.Errorf("a static pod runs an image, not the binary %s; set etcd.image", spec.Program.Binary)
+	}
+	pod, err := renderPod(r.cluster, spec)
+	if err != nil {
+		return nil, "", err
+	}
+	manifest, err = renderManifest(pod)
+	return manifest, permitOf(pod), err
+}
+
+// Start writes the manifest and its permit. The kubelet restarts etcd if, and only if, its content changed.
 func (r *podRuntime) Start(_ context.Context, spec etcd.Spec) error {
-	files, err := r.Render(spec)
+	manifest, permit, err := r.render(spec)
 	if err != nil {
 		return err
 	}
@@ -64,7 +74,11 @@ func (r *podRuntime) Start(_ context.Context, spec etcd.Spec) error {
 	if _, err := os.Stat(r.root.Path(wal)); err != nil {
 		return fmt.Errorf("not starting etcd without its log in %s: %w; run 'etcdboot plan'", wal, err)
 	}
-	changed, err := hostfs.WriteFile(r.manifestPath(), files[0].Data, 0o600)
+	// First, or the kubelet could find it missing and put off its next try.
+	if err := r.grant(permit); err != nil {
+		return err
+	}
+	changed, err := hostfs.WriteFile(r.manifestPath(), manifest, 0o600)
 	if err != nil {
 		return err
 	}
@@ -91,14 +105,26 @@ func (r *podRuntime) checkDuplicates() (warning string) {
 
 func (r *podRuntime) State(context.Context) (runtime.State, error) {
 	state := runtime.State{Warning: r.checkDuplicates()}
-	_, err := os.Lstat(r.manifestPath())
-	if errors.Is(err, fs.ErrNotExist) {
+	var err error
+	if state.Active, err = r.mayStart(); err == nil && !state.Active {
 		// etcd outlives its manifest for a moment, or for good if the kubelet is down.
 		state.Active, err = r.databaseLocked()
-		return state, err
 	}
-	state.Active = err == nil
 	return state, err
+}
+
+// mayStart reports whether the kubelet is free to start etcd. A manifest that cannot be read is taken to need no permit.
+func (r *podRuntime) mayStart() (bool, error) {
+	_, err := os.Lstat(r.manifestPath())
+	if err == nil {
+		if pod, _ := readPod(r.root.Path(r.cluster.Etcd.Manifest)); permitOf(pod) != "" {
+			_, err = os.Stat(r.root.Path(permitOf(pod)))
+		}
+	}
+	if errors.Is(err, fs.ErrNotExist) {
+		return false, nil
+	}
+	return err == nil, err
 }
 
 func (r *podRuntime) Changed() <-chan struct{} { return nil }

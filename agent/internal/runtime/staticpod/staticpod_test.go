@@ -99,6 +99,7 @@ func TestManifestCreatesNoDirectoryAndMountsNoFile(t *testing.T) {
 	}
 	want := map[string]corev1.HostPathType{
 		m.Spec.DataDir: "Directory", m.Spec.DataDir + "/member/wal": "Directory", m.Cluster.PKI.Dir: "Directory", "/etc/crl": "Directory",
+		permitOf(pod): "Directory",
 	}
 	// The kubelet checks only the volumes that a container mounts.
 	if !maps.Equal(paths, want) || len(pod.Spec.Containers[0].VolumeMounts) != len(want) {
@@ -170,6 +171,42 @@ func TestStartWritesOnceAndStopWaitsForEtcd(t *testing.T) {
 	if state, err := r.State(t.Context()); err != nil || state.Active {
 		t.Errorf("after Stop the state is %+v, %v", state, err)
 	}
+}
+
+func TestOnlyTheManifestThatWasStartedInThisBootIsPermitted(t *testing.T) {
+	m, r := setUp(t)
+	m.Found()
+	expect := func(when string, active bool, permits ...string) {
+		t.Helper()
+		found, _ := filepath.Glob(m.Root.Path(permitDir, "main") + "/*")
+		for i, permit := range permits {
+			permits[i] = m.Root.Path(permit)
+		}
+		if state, err := r.State(t.Context()); err != nil || state.Active != active || !slices.Equal(found, permits) {
+			t.Errorf("%s the state is %+v, %v, and the permits are %q", when, state, err, found)
+		}
+	}
+	fixture.Must(t, r.Start(t.Context(), m.Spec))
+	first := permitOf(render(t, r, m.Spec))
+	expect("after a start", true, first)
+
+	fixture.Must(t, os.RemoveAll(m.Root.Path("/run")))
+	expect("after a reboot", false)
+	child, _ := m.Run()
+	m.AwaitServing()
+	expect("while etcd runs without its permit", true)
+	child.Signal(syscall.SIGTERM)
+
+	fixture.Must(t, r.Start(t.Context(), m.Spec))
+	m.Spec.Program.Flags = map[string]string{"snapshot-count": "5000"}
+	fixture.Must(t, r.Start(t.Context(), m.Spec))
+	second := permitOf(render(t, r, m.Spec))
+	if second == first {
+		t.Errorf("two manifests share the permit %s", first)
+	}
+	expect("after a change", true, second)
+	fixture.Must(t, r.Stop(t.Context()))
+	expect("after a stop", false)
 }
 
 func TestDuplicateManifestIsNamedAndStopsNothing(t *testing.T) {

@@ -53,8 +53,10 @@ func (r *podRuntime) Stop(ctx context.Context) error {
 	defer cancel()
 	for began := time.Now(); ; {
 		sign, err := r.signOfLife(ctx, host, peerURLs, time.Since(began) > kubeletPatience)
-		if err != nil || sign == "" && time.Since(began) >= settle {
+		if err != nil {
 			return err
+		} else if sign == "" && time.Since(began) >= settle {
+			return r.revoke("")
 		}
 		select {
 		case <-ctx.Done():
