@@ -8,6 +8,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/url"
 	"strconv"
 
 	"github.com/etcdboot/etcdboot/agent/internal/etcd"
@@ -21,6 +22,8 @@ type (
 		Name      string   `json:"name"`
 		PeerURLs  []string `json:"peerURLs"`
 		IsLearner bool     `json:"isLearner"`
+		// ClientURLs are those that the member announced when it last started.
+		ClientURLs []string `json:"clientURLs"`
 	}
 	versions struct {
 		Cluster string `json:"etcdcluster"`
@@ -60,6 +63,34 @@ func (c *Client) LocalMembers(ctx context.Context, peerURL string, config *tls.C
 	}
 	record.SortMembers(members)
 	return members, nil
+}
+
+// ClientPort asks a member's peer port where that member serves clients.
+func (c *Client) ClientPort(ctx context.Context, peerURL string, config *tls.Config) (uint16, error) {
+	list, err := getJSON[appliedMembers](ctx, c, peerURL+"/members", config)
+	if err != nil {
+		return 0, err
+	}
+	host, _ := SplitURL(peerURL)
+	for _, m := range list {
+		for _, listed := range m.PeerURLs {
+			if at, _ := SplitURL(listed); at == host && len(m.ClientURLs) > 0 {
+				_, port := SplitURL(m.ClientURLs[0])
+				return port, nil
+			}
+		}
+	}
+	return 0, fmt.Errorf("%s lists no member of its own that has started", peerURL)
+}
+
+// SplitURL returns a URL's host and port, or zero values for what it lacks.
+func SplitURL(rawURL string) (host string, port uint16) {
+	u, err := url.Parse(rawURL)
+	if err != nil {
+		return "", 0
+	}
+	number, _ := strconv.ParseUint(u.Port(), 10, 16)
+	return u.Hostname(), uint16(number)
 }
 
 // ClusterVersion reads the minor version that the cluster has agreed on. It is zero if there is none yet.

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -24,14 +25,11 @@ type lockValue struct {
 
 // Lock takes the roll's lock unless a listed member has it, and returns the holder, which is 0 if another was quicker.
 func (v Voters) Lock(ctx context.Context, id record.ID) (holder record.ID, err error) {
-	value, err := json.Marshal(lockValue{record.Format, id})
-	if err != nil {
-		return 0, err
-	}
-	err = v.call(ctx, func(ctx context.Context, conn *grpc.ClientConn) error {
+	var refusal error
+	err = v.call(ctx, func(ctx context.Context, conn *grpc.ClientConn) (err error) {
 		var revision int64
-		if holder, revision, err = readLock(ctx, conn); err != nil || holder == id {
-			return noWrites(err)
+		if holder, revision, err = readLock(ctx, conn, RollKey); err != nil || holder == id {
+			return err
 		}
 		if holder != 0 {
 			// A list from before the read might lack a holder that has just joined.
@@ -40,35 +38,39 @@ func (v Voters) Lock(ctx context.Context, id record.ID) (holder record.ID, err e
 				return nil
 			}
 		}
-		response, err := pb.NewKVClient(conn).Txn(ctx, &pb.TxnRequest{
-			Compare: []*pb.Compare{{Key: []byte(RollKey), Target: pb.Compare_MOD, Result: pb.Compare_EQUAL, TargetUnion: &pb.Compare_ModRevision{ModRevision: revision}}},
-			Success: []*pb.RequestOp{{Request: &pb.RequestOp_RequestPut{RequestPut: &pb.PutRequest{Key: []byte(RollKey), Value: value}}}},
-		})
-		if holder = 0; response.GetSucceeded() {
+		taken, err := putLock(ctx, conn, RollKey, revision, id, 0)
+		if holder = 0; taken {
 			holder = id
 		}
-		return noWrites(err)
+		return err
+	}, func(err error) bool {
+		if takesNoKey(err) {
+			refusal = fmt.Errorf("%w: %w", ErrNoWrites, plain(err))
+		}
+		return refusal != nil
 	})
-	return holder, err
+	return holder, cmp.Or(refusal, err)
 }
 
-// Unlock releases the roll's lock if the member has it. etcd allows that under a NOSPACE alarm too.
+// Unlock releases the guard and the roll's lock if the member has them. etcd allows that under a NOSPACE alarm too.
 func (v Voters) Unlock(ctx context.Context, id record.ID) error {
 	return v.call(ctx, func(ctx context.Context, conn *grpc.ClientConn) error {
-		holder, _, err := readLock(ctx, conn)
-		if err == nil && holder == id {
-			_, err = pb.NewKVClient(conn).DeleteRange(ctx, &pb.DeleteRangeRequest{Key: []byte(RollKey)})
+		for _, key := range []string{guardKey, RollKey} {
+			holder, _, err := readLock(ctx, conn, key)
+			if err == nil && holder == id {
+				_, err = pb.NewKVClient(conn).DeleteRange(ctx, &pb.DeleteRangeRequest{Key: []byte(key)})
+			}
+			if err != nil {
+				return err
+			}
 		}
-		if denied(err) {
-			return nil
-		}
-		return err
-	})
+		return nil
+	}, denied)
 }
 
 // readLock takes a value that it cannot read for nobody's.
-func readLock(ctx context.Context, conn *grpc.ClientConn) (holder record.ID, revision int64, err error) {
-	response, err := pb.NewKVClient(conn).Range(ctx, &pb.RangeRequest{Key: []byte(RollKey)})
+func readLock(ctx context.Context, conn *grpc.ClientConn, key string) (holder record.ID, revision int64, err error) {
+	response, err := pb.NewKVClient(conn).Range(ctx, &pb.RangeRequest{Key: []byte(key)})
 	if len(response.GetKvs()) == 0 {
 		return 0, 0, err
 	}
@@ -77,37 +79,33 @@ func readLock(ctx context.Context, conn *grpc.ClientConn) (holder record.ID, rev
 	return value.Member, response.Kvs[0].ModRevision, nil
 }
 
-func noWrites(err error) error {
-	if is(err, rpctypes.ErrNoSpace) || denied(err) {
-		return fmt.Errorf("%w: %w", ErrNoWrites, plain(err))
+// putLock writes a lock unless it has changed since it was read at a revision.
+func putLock(ctx context.Context, conn *grpc.ClientConn, key string, revision int64, id record.ID, lease int64) (taken bool, err error) {
+	value, err := json.Marshal(lockValue{record.Format, id})
+	if err != nil {
+		return false, err
 	}
-	return err
+	response, err := pb.NewKVClient(conn).Txn(ctx, &pb.TxnRequest{
+		Compare: []*pb.Compare{{Key: []byte(key), Target: pb.Compare_MOD, Result: pb.Compare_EQUAL, TargetUnion: &pb.Compare_ModRevision{ModRevision: revision}}},
+		Success: []*pb.RequestOp{{Request: &pb.RequestOp_RequestPut{RequestPut: &pb.PutRequest{Key: []byte(key), Value: value, Lease: lease}}}},
+	})
+	return response.GetSucceeded(), err
 }
 
-const (
-	// removalKey is held while a live voter is removed. Its lease outlasts the removal, and frees it after a kill.
-	removalKey   = KeyPrefix + "removal"
-	removalLease = 15
-)
+// overLimit reports whether a member's own flags turned a request down.
+func overLimit(err error) bool { return is(err, rpctypes.ErrTooManyOps, rpctypes.ErrRequestTooLarge) }
 
-// RemoveAlone removes a live voter, unless another removal is under way or the list is no longer the one that
-// was seen. Two removals that are each safe can together cost the quorum. Under an alarm it only checks the list:
-// repair must not need to write a key.
+func takesNoKey(err error) bool { return is(err, rpctypes.ErrNoSpace) || denied(err) || overLimit(err) }
+
+// RemoveAlone removes a live voter, unless another is being removed or paused, or the list is no longer the one that was seen.
 func (v Voters) RemoveAlone(ctx context.Context, id record.ID, seen []record.Member) error {
 	rest := v.Except(id)
-	var lease int64
-	defer func() {
-		if lease != 0 {
-			_ = rest.call(ctx, func(ctx context.Context, conn *grpc.ClientConn) error {
-				_, err := pb.NewLeaseClient(conn).LeaseRevoke(ctx, &pb.LeaseRevokeRequest{ID: lease})
-				return err
-			})
-		}
-	}()
-	err := rest.call(ctx, func(ctx context.Context, conn *grpc.ClientConn) (err error) {
-		if lease, err = lockRemovals(ctx, conn); err != nil && !is(err, rpctypes.ErrNoSpace, rpctypes.ErrCorrupt) && !denied(err) {
-			return err
-		}
+	guard, err := rest.Guard(ctx, 0)
+	if err != nil {
+		return err
+	}
+	defer guard.Release(ctx)
+	err = rest.call(ctx, func(ctx context.Context, conn *grpc.ClientConn) (err error) {
 		now := linearizableMembers(ctx, conn, rest.probes[0].Version)
 		if !slices.EqualFunc(now, seen, func(a, b record.Member) bool { return a.ID == b.ID && a.Learner == b.Learner }) {
 			return errors.New("the members have just changed")
@@ -118,19 +116,4 @@ func (v Voters) RemoveAlone(ctx context.Context, id record.ID, seen []record.Mem
 		return err
 	}
 	return v.Remove(ctx, id)
-}
-
-func lockRemovals(ctx context.Context, conn *grpc.ClientConn) (lease int64, err error) {
-	granted, err := pb.NewLeaseClient(conn).LeaseGrant(ctx, &pb.LeaseGrantRequest{TTL: removalLease})
-	if err != nil {
-		return 0, err
-	}
-	response, err := pb.NewKVClient(conn).Txn(ctx, &pb.TxnRequest{
-		Compare: []*pb.Compare{{Key: []byte(removalKey), Target: pb.Compare_CREATE, Result: pb.Compare_EQUAL, TargetUnion: &pb.Compare_CreateRevision{}}},
-		Success: []*pb.RequestOp{{Request: &pb.RequestOp_RequestPut{RequestPut: &pb.PutRequest{Key: []byte(removalKey), Lease: granted.ID}}}},
-	})
-	if err == nil && !response.Succeeded {
-		err = errors.New("another member is being removed")
-	}
-	return granted.ID, err
 }

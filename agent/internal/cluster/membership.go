@@ -44,8 +44,9 @@ func (v Voters) Except(id record.ID) Voters {
 	return Voters{v.client, slices.DeleteFunc(slices.Clone(v.probes), func(p Probe) bool { return p.MemberID == id })}
 }
 
-// call asks the first voter, and the next only if that one declined because of its own connections.
-func (v Voters) call(ctx context.Context, do func(context.Context, *grpc.ClientConn) error) error {
+// call asks the first voter, and the next only if that one declined because of its own connections or limits.
+// An error that is harmless counts as none.
+func (v Voters) call(ctx context.Context, do func(context.Context, *grpc.ClientConn) error, harmless ...func(error) bool) error {
 	ctx, cancel := context.WithTimeout(ctx, changeTimeout)
 	defer cancel()
 	err := errors.New("no voter answers")
@@ -54,12 +55,17 @@ func (v Voters) call(ctx context.Context, do func(context.Context, *grpc.ClientC
 		if conn, err = v.client.conn(p.Address); err != nil {
 			return err
 		}
-		if err = do(ctx, conn); !is(err, rpctypes.ErrUnhealthy) {
-			return plain(err)
+		if err = do(ctx, conn); !is(err, rpctypes.ErrUnhealthy) && !overLimit(err) {
+			break
 		}
-		err = fmt.Errorf("%w (etcd wants its voters connected for five seconds first)", plain(err))
 	}
-	return err
+	switch {
+	case slices.ContainsFunc(harmless, func(matches func(error) bool) bool { return matches(err) }):
+		return nil
+	case is(err, rpctypes.ErrUnhealthy):
+		return fmt.Errorf("%w (etcd wants its voters connected for five seconds first)", plain(err))
+	}
+	return plain(err)
 }
 
 func is(err error, targets ...error) bool {

@@ -1,6 +1,8 @@
 package etcd
 
 import (
+	"cmp"
+	"fmt"
 	"regexp"
 	"strings"
 )
@@ -24,6 +26,28 @@ func ImageFor(image string, v Version) string {
 		return image + ":" + v.String()
 	}
 	return image + ":v" + v.String()
+}
+
+// publishedPatch is, for each 3.x, a sound release that the default registry is known to hold. It has none of 3.4.
+var publishedPatch = map[int]int{5: 32, 6: 16, 7: 3}
+
+// ImageRelease is the version that etcd.version asks of an image with none in its tag.
+// An empty one asks for the built-in etcd's minor.
+func ImageRelease(image, pin string) (Version, error) {
+	if pin == "" && image != "" {
+		return Version{}, fmt.Errorf("the image %q has no etcd version in its tag; set etcd.version, such as 3.6.16", image)
+	}
+	pin = cmp.Or(pin, BuiltInVersion().Series())
+	v, err := ParseVersion(pin)
+	if err != nil || pin != v.Series() || ImageRepository(image) != image {
+		return v, err
+	}
+	patch, known := publishedPatch[v.Minor]
+	if !known {
+		return Version{}, fmt.Errorf("no image of etcd %s is known to be sound; put a whole version in etcd.version, and a registry that has it in etcd.image", pin)
+	}
+	v.Patch = patch
+	return v, nil
 }
 
 // builtByKubernetes recognises Kubernetes' registry, and the mirrors that keep its name in their path.

@@ -41,6 +41,9 @@ func (v Version) Series() string { return fmt.Sprintf("%d.%d", v.Major, v.Minor)
 // IsZero reports whether the version is unknown.
 func (v Version) IsZero() bool { return v == Version{} }
 
+// IsSound is false for the releases that etcd's maintainers advise against, because they can corrupt data.
+func (v Version) IsSound() bool { return v.Patch >= map[int]int{4: 22, 5: 6}[v.Minor] }
+
 // Compare orders versions as cmp.Compare does.
 func (v Version) Compare(o Version) int {
 	return cmp.Or(cmp.Compare(v.Major, o.Major), cmp.Compare(v.Minor, o.Minor), cmp.Compare(v.Patch, o.Patch))

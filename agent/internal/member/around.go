@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"net"
-	"net/url"
 	"slices"
 	"strconv"
 	"sync"
@@ -23,14 +22,14 @@ const (
 	askPatience = 2 * time.Second
 	// agentHeadStart is how long a peer's agent has to say that its etcd is not worth asking.
 	agentHeadStart = 200 * time.Millisecond
-	// knockPause lies between tries at an etcd that has only just been started.
-	knockPause = 10 * time.Millisecond
 )
 
 // target is a machine to ask, and then what it said.
 type target struct {
 	name, peerURL string
 	self          bool
+	// listed is the member that the cluster has at this host, perhaps on another port or under another name.
+	listed record.Member
 
 	message    peers.Message
 	messageErr error
@@ -61,10 +60,12 @@ func (m *Member) askAround(ctx context.Context, v *View) {
 		m.listed = listed
 	}
 
+	clientPorts := map[string]uint16{}
 	for _, t := range targets {
 		if t.probed {
 			v.Probes = append(v.Probes, t.probe)
 			f.EtcdSeen = append(f.EtcdSeen, t.peerURL)
+			_, clientPorts[hostOf(t.peerURL)] = cluster.SplitURL("//" + t.probe.Address)
 		}
 		if t.self {
 			m.takeOwn(v, t)
@@ -72,6 +73,7 @@ func (m *Member) askAround(ctx context.Context, v *View) {
 			f.Peers = append(f.Peers, takePeer(v, t))
 		}
 	}
+	m.programs.clientPorts = clientPorts
 	m.findQuorums(ctx, v)
 	if _, ok := v.Quorum(); !ok && f.Self.Running && f.Self.Disk == decide.Intact {
 		f.LocalMembers = m.readLocalMembers(ctx, v)
@@ -82,19 +84,26 @@ func (m *Member) askAround(ctx context.Context, v *View) {
 func (m *Member) newTargets(v *View, asked []*target, listed []record.Member) []*target {
 	self := v.Facts.Self
 	all := slices.Clone(asked)
-	add := func(name, peerURL string) {
-		if peerURL != "" && !slices.ContainsFunc(all, func(t *target) bool { return t.peerURL == peerURL }) {
-			all = append(all, &target{name: name, peerURL: peerURL, self: peerURL == self.PeerURL && v.Facts.AddressIsLocal != decide.No})
+	add := func(name, peerURL string, listed record.Member) {
+		i := slices.IndexFunc(all, func(t *target) bool { return hostOf(t.peerURL) == hostOf(peerURL) })
+		switch {
+		case peerURL == "":
+		case i < 0:
+			all = append(all, &target{name: name, peerURL: peerURL, listed: listed, self: peerURL == self.PeerURL && v.Facts.AddressIsLocal != decide.No})
+		case i >= len(asked) && listed.ID != 0:
+			all[i].listed = listed
 		}
 	}
-	add(self.Name, self.PeerURL)
+	add(self.Name, self.PeerURL, record.Member{})
 	for _, seat := range seats(m.Cluster) {
-		add(seat.Name, seat.PeerURL)
+		if seat.Name != self.Name {
+			add(seat.Name, seat.PeerURL, record.Member{})
+		}
 	}
 	for _, member := range listed {
 		// An intact member's old address is nobody's; asking there would only cost a time-out.
 		if self.Disk != decide.Intact || member.ID != self.Record.Launch.MemberID {
-			add(member.Name, member.PeerURL)
+			add(member.Name, member.PeerURL, member)
 		}
 	}
 	return all[len(asked):]
@@ -116,18 +125,22 @@ func (m *Member) ask(ctx context.Context, v *View, targets []*target, patience t
 	defer cancel()
 	var wg sync.WaitGroup
 	for _, t := range targets {
-		agentHost, host := hostOf(t.peerURL), hostOf(t.peerURL)
+		host := hostOf(t.peerURL)
 		if t.self {
-			agentHost, host = v.dialHost(), v.clientHost()
+			host = v.dialHost()
 		}
+		reported := make(chan string, 1)
 		// A starting etcd keeps a caller waiting until there is quorum, which may take this very member.
 		worthAsking := make(chan bool, 1)
 		if t.self && m.daemon() {
 			worthAsking <- true
 		} else {
 			wg.Go(func() {
-				t.message, t.messageErr = m.agents.Fetch(ctx, hostPort(agentHost, m.Cluster.Ports.Agent))
+				t.message, t.messageErr = m.agents.Fetch(ctx, hostPort(host, m.Cluster.Ports.Agent))
 				r := t.message.Report
+				if r != nil && hostOf(r.PeerURL) == host {
+					reported <- r.PeerURL
+				}
 				worthAsking <- r == nil || r.Serving || r.Disk == decide.Unavailable || (r.Running && !m.daemon())
 			})
 		}
@@ -145,10 +158,10 @@ func (m *Member) ask(ctx context.Context, v *View, targets []*target, patience t
 				wg.Go(func() { t.stalled = m.awaitStall(ctx, v); done() })
 			}
 			var err error
-			t.probe, err = m.Etcd.Probe(ctx, hostPort(host, m.Cluster.Ports.Client))
-			// Knocking costs far less than the turns that would otherwise pass until etcd listens.
-			for err != nil && t.self && time.Since(m.started) < eagerPause && sleep(ctx, knockPause) == nil {
-				t.probe, err = m.Etcd.Probe(ctx, hostPort(host, m.Cluster.Ports.Client))
+			if t.self {
+				t.probe, err = m.probeOwn(ctx, v)
+			} else {
+				t.probe, err = m.probePeer(ctx, v, t, reported)
 			}
 			t.probed = err == nil
 			if err != nil {
@@ -176,15 +189,17 @@ func takePeer(v *View, t *target) decide.Peer {
 	peer := decide.Peer{Name: cmp.Or(t.name, t.peerURL), PeerURL: t.peerURL, FixedAddress: isFixed(hostOf(t.peerURL))}
 	r := t.message.Report
 	configured := slices.Contains(v.Facts.Self.Seats, record.Seat{Name: t.name, PeerURL: t.peerURL})
+	// A member that has been given another's address in the configuration stays where the cluster lists it.
+	isListed := r != nil && t.listed.ID != 0 && r.Record.Launch.MemberID == t.listed.ID && r.Name == t.listed.Name
 	switch {
 	case t.messageErr != nil:
 		peer.Silence = t.messageErr.Error()
 	case r == nil:
 		peer.Silence = "its agent has nothing to report yet"
-	case r.PeerURL != t.peerURL || (configured && r.Name != t.name):
+	case hostOf(r.PeerURL) != hostOf(t.peerURL) || (configured && r.Name != t.name && !isListed):
 		peer.Silence = "the agent there says that it is " + r.Name + " at " + r.PeerURL
 	default:
-		peer.Name, peer.Agent = r.Name, r
+		peer.Name, peer.PeerURL, peer.Agent = r.Name, r.PeerURL, r
 	}
 	if _, taken := v.Messages[peer.Name]; t.messageErr == nil && !taken && (r == nil || peer.Agent != nil) {
 		v.Messages[peer.Name] = t.message
@@ -226,7 +241,8 @@ func (m *Member) appliedMembers(ctx context.Context, v *View) []record.Member {
 	if err != nil {
 		return nil
 	}
-	members, _ := m.Etcd.LocalMembers(ctx, m.Cluster.PeerURL(v.dialHost()), config)
+	_, port := cluster.SplitURL(v.Facts.Self.PeerURL)
+	members, _ := m.Etcd.LocalMembers(ctx, "https://"+hostPort(v.dialHost(), port), config)
 	return members
 }
 
@@ -258,11 +274,8 @@ func (p place) dialHost() string {
 }
 
 func hostOf(peerURL string) string {
-	u, err := url.Parse(peerURL)
-	if err != nil {
-		return ""
-	}
-	return u.Hostname()
+	host, _ := cluster.SplitURL(peerURL)
+	return host
 }
 
 func hostPort(host string, port uint16) string {

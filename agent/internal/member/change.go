@@ -6,17 +6,19 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"reflect"
 
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/etcd"
 	"github.com/etcdboot/etcdboot/agent/internal/upgrade"
 )
 
+const cipherSuites = "cipher-suites"
+
 // restart is a proved change that waits for the member's turn.
 type restart struct {
-	to  upgrade.Etcd
-	why string
+	to   upgrade.Etcd
+	spec etcd.Spec
+	why  string
 	// downgrade is true while etcd's downgrade has yet to be enabled for it.
 	downgrade bool
 }
@@ -68,12 +70,21 @@ func (p *programs) change(ctx context.Context, m *Member, v *View) upgrade.Chang
 
 	var next *restart
 	change.To, next, change.Verdict = p.aim(ctx, m, v)
-	if why := p.stale(m, v); next == nil && why != "" && change.State != upgrade.Checking {
-		// New CAs must reach etcd even while a new version cannot.
-		verdict := p.prove(ctx, m, v, &p.reproof, &current)
+	// New settings must reach etcd even while a new version cannot, and new CAs while new settings cannot.
+	for _, lesser := range []struct {
+		restart
+		proof *job
+	}{
+		{restart{to: current, spec: v.choice.wanted, why: howItDiffers(v.Spec, v.choice.wanted)}, &p.resettling},
+		{restart{to: current, spec: v.Spec, why: p.stale(m, v)}, &p.reproof},
+	} {
+		if lesser.why == "" || next != nil || change.State == upgrade.Checking {
+			continue
+		}
+		verdict := p.prove(ctx, m, v, lesser.proof, &lesser.to, lesser.spec)
 		if !verdict.Stops() {
-			next = &restart{to: current, why: why}
-		} else if !change.Exists() {
+			next = &lesser.restart
+		} else if !change.Exists() || change.State == upgrade.Held && verdict.State != upgrade.Checking {
 			change.Verdict = verdict
 		}
 	}
@@ -121,13 +132,13 @@ func (p *programs) aim(ctx context.Context, m *Member, v *View) (to etcd.Version
 		return to, nil, held
 	}
 
-	if verdict = p.prove(ctx, m, v, &p.proof, &target); verdict.Stops() {
+	if verdict = p.prove(ctx, m, v, &p.proof, &target, v.choice.wanted); verdict.Stops() {
 		if held.Stops() && verdict.State != upgrade.Checking {
 			verdict = held
 		}
 		return to, nil, verdict
 	}
-	next = &restart{to: target, why: "etcd.flags have changed"}
+	next = &restart{to: target, spec: v.choice.wanted, why: "etcd.flags have changed"}
 	if !target.SameCode(current) {
 		next.why = "the new etcd has passed its trial run"
 	}
@@ -150,13 +161,17 @@ func judged(o outcome, doing string) upgrade.Verdict {
 	return upgrade.Verdict{}
 }
 
-// prove tries an etcd with the view's settings and puts it on the shelf. A member that only looks checks its flags.
-func (p *programs) prove(ctx context.Context, m *Member, v *View, j *job, target *upgrade.Etcd) upgrade.Verdict {
-	e, spec, shelf, t, room := *target, v.Spec, p.shelf, m.tools, v.spareRoom()
+// prove tries an etcd with a spec and puts it on the shelf. A member that only looks checks its flags.
+func (p *programs) prove(ctx context.Context, m *Member, v *View, j *job, target *upgrade.Etcd, spec etcd.Spec) upgrade.Verdict {
+	e, shelf, t, room := *target, p.shelf, m.tools, v.spareRoom()
 	spec.Program, _ = shelf.Locate(e)
 	if _, err := spec.Flags(); err != nil || !m.daemon() {
 		return judged(outcome{known: true, err: err}, "")
 	}
+	if verdict := m.vet(ctx, v, spec); verdict.Stops() {
+		return verdict
+	}
+	spec.Proof.OlderClients = e.Flags[cipherSuites] != v.choice.etcd.Flags[cipherSuites]
 	isNew := !e.SameCode(v.choice.etcd)
 	proved := j.poll(ctx, m, fmt.Sprint(v.choice.key, spec), func(ctx context.Context) (upgrade.Etcd, error) {
 		if err := t.Runtime.Prove(ctx, spec); err != nil || !isNew {
@@ -267,7 +282,7 @@ func (p *programs) stale(m *Member, v *View) string {
 	}
 	switch {
 	case started.Member != now.Member:
-	case !started.Etcd.Same(now.Etcd), !reflect.DeepEqual(started.Spec, now.Spec):
+	case !started.Etcd.Same(now.Etcd), !sameSettings(started.Spec, now.Spec):
 		return "its settings have changed"
 	case started.Trust != now.Trust && now.Trust != "":
 		return "the trusted CAs have changed"

@@ -87,6 +87,8 @@ func (p *programs) proveNewcomer(ctx context.Context, m *Member, v *View, e upgr
 	if !m.daemon() || e.BuiltIn && len(e.Flags) == 0 || serving || e.Same(p.rec.Working) {
 		return decide.Obstacle{}
 	}
+	// A cluster that exists already must get its member, whichever clients it shuts out.
+	spec.Proof.OlderClients = len(v.Facts.Quorums) == 0 && !v.Facts.Self.Record.Launched() && !v.Facts.Self.Record.Order.Exists() && v.Facts.Store.Trace == decide.No
 	last := &p.newcomer
 	if key := fmt.Sprint(v.choice.key, e); last.key != key || last.err != nil && time.Since(last.at) > firstRetry {
 		err := m.Runtime.Prove(ctx, spec)

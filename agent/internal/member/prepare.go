@@ -19,7 +19,7 @@ func (m *Member) prepare(ctx context.Context, v *View) {
 		Cluster: c.Name, Name: v.Facts.Self.Name, DataDir: c.DataDir,
 		PeerURL: c.PeerURL(v.Address), ClientURL: c.ClientURL(v.Address),
 		ListenPeerURLs: []string{c.PeerURL(v.listenHost())}, ListenClientURLs: []string{c.ClientURL(v.listenHost())},
-		ClientTLS: files.Server, PeerTLS: files.Peer,
+		ClientTLS: files.Server, PeerTLS: files.Peer, Proof: etcd.Proof{Client: files.Client},
 	}
 	// The API server beside a member reaches it on loopback.
 	if ip, err := netip.ParseAddr(v.listenHost()); err == nil && !v.shared && !ip.IsLoopback() && !ip.IsUnspecified() {
@@ -28,13 +28,17 @@ func (m *Member) prepare(ctx context.Context, v *View) {
 	if c.Ports.Metrics != 0 {
 		v.Spec.MetricsURL = "http://" + hostPort("127.0.0.1", c.Ports.Metrics)
 	}
+	m.programs.stayPut(ctx, m, v)
 	if !m.daemon() {
 		return
 	}
 	m.keepCertificates(ctx, v)
 	if v.Facts.AddressIsLocal == decide.Yes || !v.Facts.FixedAddress {
 		source := peers.Source{TLS: m.PKI.PeerTLS, Message: m.Message, Wake: m.Wake}
-		err := m.server.Offer(c.Name, hostPort(v.listenHost(), c.Ports.Agent), source)
+		err := fmt.Errorf("etcd keeps port %d until its roll", c.Ports.Agent)
+		if last := v.choice.last; last == nil || !listensOn(*last, c.Ports.Agent) {
+			err = m.server.Offer(c.Name, hostPort(v.listenHost(), c.Ports.Agent), source)
+		}
 		if err != nil {
 			err = fmt.Errorf("peers cannot see this agent: %w; free the port, or set ports.agent", err)
 		}
@@ -103,10 +107,11 @@ func (m *Member) startObstacle(v *View) decide.Obstacle {
 		return o
 	}
 	if f.FixedAddress && f.AddressIsLocal != decide.Yes && f.Self.Disk == decide.Intact {
-		return decide.Obstacle{
-			Reason: fmt.Sprintf("this member's address %s is not on this machine", v.Address),
-			Next:   "check 'ip address'; if the member has moved, put its new address in 'members' on every node",
+		reason := fmt.Sprintf("this member's address %s is not on this machine", v.Address)
+		if wanted := hostOf(v.choice.wanted.PeerURL); wanted != v.Address {
+			reason += ", and neither is the configured " + wanted
 		}
+		return decide.Obstacle{Reason: reason, Next: "check 'ip address'; if the member has moved, put its new address in 'members' on every node"}
 	}
 	failing := v.Process.Exits > m.health.exitsWhenWell
 	if v.Space.Total > 0 && f.Self.Disk == decide.Intact && (v.Space.Free < 1<<20 || failing && v.Space.Free < roomToStart) {

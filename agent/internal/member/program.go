@@ -3,10 +3,8 @@ package member
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
-	"strings"
 
 	"github.com/etcdboot/etcdboot/agent/internal/config"
 	"github.com/etcdboot/etcdboot/agent/internal/crashpoint"
@@ -22,10 +20,18 @@ type programs struct {
 	shelf upgrade.Shelf
 	disk  record.DiskID
 	rec   upgrade.Record
+	// unread is why the record is unknown.
+	unread error
 
-	inspection, proof, reproof, fitness, keeping, snapshot job
-	newcomer                                               newcomerProof
-	roll                                                   rollMemory
+	inspection, fitness, keeping, snapshot job
+	// These are the trial runs of another etcd, of other settings, of the same again, and for a member that serves nobody.
+	proof, resettling, reproof, rescuing job
+
+	newcomer newcomerProof
+	roll     rollMemory
+	outage   outageMemory
+	// clientPorts are where the other members' etcds last answered, by host.
+	clientPorts map[string]uint16
 }
 
 // choice is the etcd that would start now.
@@ -36,6 +42,11 @@ type choice struct {
 	newcomer upgrade.Etcd
 	// key changes whenever anything does that etcd is started with.
 	key, trust string
+	// last is the spec that the member stays on until a roll, or nil. wanted is the configured one.
+	last   *etcd.Spec
+	wanted etcd.Spec
+	// wantedIsLocal says whether the configured address is this machine's.
+	wantedIsLocal decide.Answer
 	// next is the restart that the member is ready for, or nil.
 	next *restart
 	// wants is another minor version that has passed its trial run.
@@ -44,22 +55,37 @@ type choice struct {
 
 func (v View) memberID() record.ID { return v.Facts.Self.Record.Launch.MemberID }
 
-// choose fills in v.Spec.Program. For a member with a record it reads no binary and runs none.
+// load reads the record of a disk that it has yet to read. A command reads it every time, since the agent writes it.
+func (p *programs) load(m *Member, v *View) {
+	shelf, disk := upgrade.Shelf{Root: m.root, Dir: m.Cluster.StateDir()}, v.Facts.Self.Record.Disk
+	if shelf == p.shelf && disk == p.disk && p.unread == nil && m.daemon() {
+		return
+	}
+	p.shelf, p.disk = shelf, disk
+	p.rec, p.unread = shelf.Read()
+	warning := ""
+	if errors.Is(p.unread, upgrade.ErrGarbled) {
+		warning, p.unread = p.unread.Error()+"; the version is taken from etcd's own files instead", nil
+	}
+	m.warn("etcd record", warning)
+}
+
+// choose turns v.Spec from the configured one into the one that would start now. For a member with a record it reads no binary and runs none.
 func (p *programs) choose(ctx context.Context, m *Member, v *View) {
 	if v.Facts.External || v.Facts.Self.Disk == decide.Unavailable {
 		return
 	}
-	shelf := upgrade.Shelf{Root: m.root, Dir: m.Cluster.StateDir()}
-	if disk := v.Facts.Self.Record.Disk; shelf != p.shelf || disk != p.disk {
-		var err error
-		p.shelf, p.disk = shelf, disk
-		p.rec, err = shelf.Read()
-		m.warnErr("etcd record", err)
+	if p.unread != nil {
+		v.choice.obstacle = decide.Obstacle{
+			Reason: p.unread.Error(),
+			Next:   "if a later etcdboot wrote it, install that one again; else mend the file, or move it away so that the agent reads etcd's own files instead",
+		}
+		return
 	}
 	v.choice.trust, _ = m.PKI.TrustDigest()
-	v.choice.key = fmt.Sprintf("%.8x", sha256.Sum256(fmt.Append(nil, m.Cluster.Etcd, shelf.Stamp(m.Cluster.Etcd.Binary), v.Spec, v.choice.trust)))
-	if f := p.failure(v); f != nil && f.Before.Member != 0 {
-		v.Spec = f.Before.Spec
+	v.choice.key = upgrade.Key(m.Cluster.Etcd, p.shelf.Stamp(m.Cluster.Etcd.Binary), v.Spec, v.choice.trust)
+	if v.choice.wanted = v.Spec; v.choice.last != nil {
+		v.Spec = m.asLastStarted(*v.choice.last, v.Spec)
 	}
 	e, obstacle := p.pick(ctx, m, v)
 	v.choice.obstacle, v.choice.newcomer = obstacle, e
@@ -98,7 +124,11 @@ func (p *programs) pick(ctx context.Context, m *Member, v *View) (upgrade.Etcd, 
 	if self.Disk == decide.Intact || self.Damage.Readable {
 		var err error
 		if minor, err = p.dataMinor(ctx, m, v); err != nil {
-			return upgrade.Etcd{}, decide.Obstacle{Reason: "the version of the data is unknown: " + err.Error(), Next: "stop that etcd, or let this agent reach it"}
+			next := "mend what the reason names, or replace the disk; the agent keeps trying"
+			if errors.Is(err, upgrade.ErrInUse) {
+				next = "stop that etcd, or let this agent reach it"
+			}
+			return upgrade.Etcd{}, decide.Obstacle{Reason: "the version of the data is unknown: " + err.Error(), Next: next}
 		}
 	}
 	fits := func(e upgrade.Etcd) bool { return (minor.IsZero() || e.Version.Minor == minor.Minor) && p.usable(m, e) }
@@ -166,9 +196,10 @@ func (p *programs) dataMinor(ctx context.Context, m *Member, v *View) (etcd.Vers
 		return known, err
 	}
 	known = later(known, stored)
-	// Only the WAL may know that a trial raised the version, and then the old etcd says so as it exits.
-	if f := p.rec.Failure; f != nil && v.Process.Exits > m.health.exitsWhenWell && strings.Contains(v.Process.LastOutput, "downgrade") {
-		known = later(known, f.Etcd.Version)
+	// Only the WAL may know that a trial raised the version. If it cannot be read, the old etcd finds out by itself.
+	if f := p.rec.Failure; f != nil && f.Etcd.Version.Minor > known.Minor {
+		logged, _ := upgrade.LoggedVersion(m.root.Path(m.Cluster.DataDir))
+		known = later(known, logged)
 	}
 	if q, ok := v.Quorum(); ok && (known.IsZero() || p.rec.Failure != nil) {
 		if c, err := m.versions(ctx, v, q); err == nil {
@@ -193,8 +224,9 @@ func (p *programs) asConfigured(m *Member) upgrade.Etcd {
 	case c.Runtime == config.RuntimeStaticPod:
 		var tagged bool
 		if e.Version, tagged = etcd.ImageVersion(c.Image); !tagged {
-			e.Version, _ = etcd.ParseVersion(c.Version)
-			if working.Exists() && upgrade.Satisfies(working.Version, c.Version) {
+			e.Version, _ = etcd.ImageRelease(c.Image, c.Version)
+			// A release with known faults is left as soon as the configuration allows another.
+			if working.Exists() && upgrade.Satisfies(working.Version, c.Version) && (working.Version.IsSound() || !e.Exists()) {
 				e.Version = working.Version
 			}
 		}
@@ -220,11 +252,12 @@ func (p *programs) configured(ctx context.Context, m *Member) (upgrade.Etcd, err
 
 func (t tools) resolve(ctx context.Context, e upgrade.Etcd) (upgrade.Etcd, error) {
 	var err error
-	if !e.Exists() {
+	switch c := t.Cluster.Etcd; {
+	case e.Exists():
+	case c.Runtime == config.RuntimeStaticPod:
+		e.Version, err = etcd.ImageRelease(c.Image, c.Version)
+	default:
 		e.Version, err = t.Runtime.Resolve(ctx, e.Program)
-	}
-	if err == nil && t.Cluster.Etcd.Runtime == config.RuntimeStaticPod {
-		e.Image = etcd.ImageFor(e.Image, e.Version)
 	}
 	return e, err
 }
@@ -251,7 +284,7 @@ func (p *programs) save(m *Member, change func(*upgrade.Record)) error {
 
 func (v View) run(id record.ID) upgrade.Run {
 	spec := v.Spec
-	spec.Program = etcd.Program{}
+	spec.Program, spec.Proof = etcd.Program{}, etcd.Proof{}
 	return upgrade.Run{Member: id, Etcd: v.choice.etcd, Spec: spec, Trust: v.choice.trust}
 }
 
@@ -269,7 +302,7 @@ func (p *programs) start(ctx context.Context, m *Member, v *View) error {
 
 // close ends the work in the background.
 func (p *programs) close() {
-	for _, j := range []*job{&p.inspection, &p.proof, &p.reproof, &p.fitness, &p.keeping, &p.snapshot} {
+	for _, j := range []*job{&p.inspection, &p.proof, &p.resettling, &p.reproof, &p.rescuing, &p.fitness, &p.keeping, &p.snapshot} {
 		j.stop()
 	}
 }

@@ -11,7 +11,6 @@ import (
 
 	"github.com/etcdboot/etcdboot/agent/internal/backup"
 	"github.com/etcdboot/etcdboot/agent/internal/cluster"
-	"github.com/etcdboot/etcdboot/agent/internal/crashpoint"
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/peers"
 	"github.com/etcdboot/etcdboot/agent/internal/record"
@@ -22,16 +21,14 @@ import (
 const (
 	// leaderDelay gives the other agents time to notice the same change, and to say so.
 	leaderDelay = 4 * time.Second
-	// outOfService is how long etcd may be silent and still count as serving, so that an election restarts nobody.
-	outOfService = 10 * time.Second
 	// repeatDelay paces restarts that change nothing for good, as when another tool rewrites the manifest.
 	repeatDelay = time.Minute
 )
 
 // rollMemory is what one turn of a roll hands to the next.
 type rollMemory struct {
-	// queued is since when the member has been ready to restart, and silent since when it has not voted.
-	queued, silent time.Time
+	// queued is since when the member has been ready to restart.
+	queued time.Time
 	// holder is who had the lock when it was last asked for.
 	holder record.ID
 	// lastKey and lastRestart describe the last restart.
@@ -43,11 +40,7 @@ type rollMemory struct {
 
 // converge runs on the loop's goroutine while the member is intact and running, and brings etcd to its configuration.
 func (p *programs) converge(ctx context.Context, m *Member, v *View) error {
-	if !v.Voting() {
-		return p.restartIfUseless(ctx, m, v)
-	}
-	p.roll.silent = time.Time{}
-	if p.onTrial(v) || p.keep(ctx, m, v) {
+	if !v.Voting() || p.unread != nil || p.onTrial(v) || p.keep(ctx, m, v) {
 		return nil
 	}
 	if p.rec.Failure != nil && p.failure(v) == nil {
@@ -82,28 +75,11 @@ func (p *programs) converge(ctx context.Context, m *Member, v *View) error {
 	if v.choice.next.downgrade {
 		return p.beginDowngrade(ctx, m, v)
 	}
-	return p.beginTrial(ctx, m, v)
-}
-
-// restartIfUseless applies new settings at once to an etcd that serves nobody.
-func (p *programs) restartIfUseless(ctx context.Context, m *Member, v *View) error {
-	if p.roll.silent.IsZero() || m.Message().Turn.Busy == peers.Defragmenting {
-		p.roll.silent = time.Now()
-	}
-	started := p.rec.Started
-	moved := started.Member == v.memberID() && (started.Spec.PeerURL != v.Spec.PeerURL || started.Spec.ClientURL != v.Spec.ClientURL)
-	why := p.stale(m, v)
-	if why == "" || p.onTrial(v) || v.Facts.CannotStart.Exists() || (!moved || v.Facts.Self.Serving) && time.Since(p.roll.silent) < outOfService {
-		return nil
-	}
-	m.log.Info("restarting etcd, which is not serving", "because", why)
-	p.roll.silent = time.Now()
-	if err := m.Runtime.Stop(ctx); err != nil {
+	// The guard ends with the lock, or by itself: a member that is stopping may still answer.
+	if _, err := v.clearToPause(ctx); err != nil {
 		return err
 	}
-	crashpoint.Pass("stopping etcd")
-	defer m.Wake()
-	return p.start(ctx, m, v)
+	return p.beginTrial(ctx, m, v, *v.choice.next, false)
 }
 
 // hindrance is why no restart may begin now, whoever has the lock.
@@ -120,24 +96,18 @@ func (r *rollMemory) hindrance(v *View) upgrade.Verdict {
 			}
 		}
 	}
-	if err := canPause(q, v.memberID()); err != nil {
+	if err := q.CanPause(v.memberID()); err != nil {
 		return v.unlessPausing(upgrade.Verdict{
 			State: upgrade.Waiting, Reason: "stopping this member would cost the quorum: " + err.Error(), Next: "run 'etcdboot status', and repair or replace what is down",
 		})
 	}
-	if r.lastKey == v.choice.key && v.choice.next.to.Same(v.choice.etcd) && time.Since(r.lastRestart) < repeatDelay {
+	if r.lastKey == v.choice.key && v.choice.next.to.Same(v.choice.etcd) && sameSettings(v.choice.next.spec, v.Spec) && time.Since(r.lastRestart) < repeatDelay {
 		return upgrade.Verdict{State: upgrade.Waiting, Reason: v.choice.next.why + ", right after a restart", Next: "find what else changes etcd's files; overrides belong in /etc/etcdboot/config.d"}
 	}
 	return upgrade.Verdict{}
 }
 
-// canPause is law 5. One or two voters have no quorum to spare, and pause if all of them answer.
-func canPause(q decide.Quorum, id record.ID) error {
-	if voters := q.Voters(); len(voters) <= 2 && !slices.ContainsFunc(voters, func(m decide.Member) bool { return !m.Answers }) {
-		return nil
-	}
-	return q.CanStop(id)
-}
+func canPause(q decide.Quorum, id record.ID) error { return q.CanPause(id) }
 
 // waitsFor says what a member that is ready to restart waits for, if anything.
 func (r *rollMemory) waitsFor(v *View) upgrade.Verdict {

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/etcdboot/etcdboot/agent/internal/crashpoint"
+	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/upgrade"
 )
 
@@ -14,8 +15,6 @@ const (
 	trialPatience = 2 * time.Minute
 	// trialSoak is how long it must then keep voting.
 	trialSoak = time.Second
-	// trialExits is how many exits fail a trial. One may be chance.
-	trialExits = 2
 )
 
 // trialMemory is what this agent has seen of a trial, which an earlier agent may have begun.
@@ -25,12 +24,7 @@ type trialMemory struct {
 }
 
 // beginTrial restarts etcd. The record names the trial only once the old etcd is gone, so it is never mistaken for the new.
-func (p *programs) beginTrial(ctx context.Context, m *Member, v *View) error {
-	q, _ := v.Quorum()
-	next := v.choice.next
-	if err := m.Etcd.Voters(q.ClusterID, v.Probes).HandOver(ctx, v.memberID()); err != nil {
-		return fmt.Errorf("hand over the leadership: %w", err)
-	}
+func (p *programs) beginTrial(ctx context.Context, m *Member, v *View, next restart, rescue bool) error {
 	m.log.Info("restarting etcd", "from", v.choice.etcd.Version, "to", next.to.Version, "because", next.why)
 	defer m.Wake()
 	if err := m.Runtime.Stop(ctx); err != nil {
@@ -40,10 +34,11 @@ func (p *programs) beginTrial(ctx context.Context, m *Member, v *View) error {
 	p.roll.lastKey, p.roll.lastRestart = v.choice.key, time.Now()
 	p.roll.trial = trialMemory{began: time.Now(), exits: v.Process.Exits}
 
-	trial := &upgrade.Trial{Key: v.choice.key, Etcd: next.to}
+	trial := &upgrade.Trial{Key: v.choice.key, Etcd: next.to, Rescue: rescue}
 	if p.rec.Started.Member == v.memberID() {
 		trial.Before = p.rec.Started
 	}
+	v.Spec = next.spec
 	p.use(v, next.to)
 	if err := p.save(m, func(r *upgrade.Record) { r.Trial, r.Started = trial, v.run(v.memberID()) }); err != nil {
 		return err
@@ -51,11 +46,13 @@ func (p *programs) beginTrial(ctx context.Context, m *Member, v *View) error {
 	return p.start(ctx, m, v)
 }
 
-// judgeTrial ends a trial whose outcome is known, and reports whether that has made the view out of date.
+// judgeTrial ends a trial whose outcome is known, or begins one for a member that serves nobody.
+// It reports whether that has made the view out of date.
 func (p *programs) judgeTrial(ctx context.Context, m *Member, v *View) (ended bool) {
 	if !p.onTrial(v) {
-		return false
+		return p.rescue(ctx, m, v)
 	}
+	p.outage.since = time.Time{}
 	trial, seen := *p.rec.Trial, &p.roll.trial
 	if seen.began.IsZero() {
 		*seen = trialMemory{began: time.Now(), exits: v.Process.Exits}
@@ -74,7 +71,7 @@ func (p *programs) judgeTrial(ctx context.Context, m *Member, v *View) (ended bo
 	if v.began.Sub(seen.back) < trialSoak {
 		return false
 	}
-	if p.save(m, func(r *upgrade.Record) { r.Member, r.Working, r.Trial = v.memberID(), trial.Etcd, nil }) != nil {
+	if p.save(m, func(r *upgrade.Record) { r.Member, r.Working, r.Trial, r.Failure = v.memberID(), trial.Etcd, nil, nil }) != nil {
 		return false
 	}
 	m.log.Info("etcd is back and votes", "version", trial.Etcd.Version)
@@ -83,17 +80,19 @@ func (p *programs) judgeTrial(ctx context.Context, m *Member, v *View) (ended bo
 	return true
 }
 
+// patience is how long a start may take.
+func (v View) patience() time.Duration {
+	return trialPatience * time.Duration(1+v.databaseSize()>>30)
+}
+
 // trialFault says why the trial has failed, or "".
 func (p *programs) trialFault(v *View) string {
 	trial, seen := p.rec.Trial, p.roll.trial
-	patience := trialPatience
-	for _, probe := range v.Probes {
-		patience = max(patience, trialPatience*time.Duration(1+probe.Size>>30))
-	}
+	patience := v.patience()
 	switch me, answers := v.Probe(v.memberID()); {
 	case answers && !trial.Etcd.Reports(me.Version):
 		return fmt.Sprintf("etcd %s came up, where %s was expected", me.Version, trial.Etcd.Version)
-	case v.Process.Exits-seen.exits >= trialExits:
+	case v.Process.Exits-seen.exits >= decide.FailingExits:
 		return "the restarted etcd keeps exiting: " + v.Process.LastOutput
 	case v.Voting():
 		return ""
@@ -109,9 +108,18 @@ func (p *programs) trialFault(v *View) string {
 
 // revert stops the etcd on trial. The next turn starts the last working one, unless the data has moved beyond it.
 func (p *programs) revert(ctx context.Context, m *Member, v *View, reason string) bool {
+	key := p.rec.Trial.Key
 	err := m.Runtime.Stop(ctx)
 	if err == nil {
-		err = p.save(m, func(r *upgrade.Record) { r.Failure, r.Trial = &upgrade.Failure{Trial: *r.Trial, Reason: reason}, nil })
+		err = p.save(m, func(r *upgrade.Record) {
+			if !r.Trial.Rescue {
+				r.Failure = &upgrade.Failure{Trial: *r.Trial, Reason: reason}
+			}
+			if r.Trial.Before.Member != 0 {
+				r.Started = r.Trial.Before
+			}
+			r.Trial = nil
+		})
 	}
 	if err != nil {
 		m.warn("revert", fmt.Sprintf("cannot go back to the last working etcd: %v", err))
@@ -120,7 +128,7 @@ func (p *programs) revert(ctx context.Context, m *Member, v *View, reason string
 	m.warn("revert", "")
 	m.log.Error("going back to the last working etcd", "because", reason)
 	m.health.exitsWhenWell = v.Process.Exits
-	p.roll = rollMemory{}
+	p.roll, p.outage = rollMemory{}, outageMemory{failedKey: key, failedAt: time.Now()}
 	return true
 }
 
@@ -185,6 +193,7 @@ func (p *programs) runsItsChoice(v *View) bool {
 
 // tidy deletes the copies that are no longer needed.
 func (p *programs) tidy() {
+	p.rescuing.stop()
 	if !p.proof.busy() {
 		p.shelf.Prune(p.rec.Working, p.proof.last.etcd)
 	}

@@ -54,7 +54,7 @@ func (e Etcd) Reports(running etcd.Version) bool {
 	return running == e.Version
 }
 
-// Run is what a member's etcd was last started with.
+// Run is what a member's etcd was last started with. Outside a trial, that is what it starts with again.
 type Run struct {
 	Member record.ID `json:"member"`
 	Etcd   Etcd      `json:"etcd"`
@@ -70,6 +70,8 @@ type Trial struct {
 	Key    string `json:"key"`
 	Etcd   Etcd   `json:"etcd"`
 	Before Run    `json:"before"`
+	// Rescue is true if the member served nobody before. Then a failure says nothing against the configuration.
+	Rescue bool `json:"rescue,omitempty"`
 }
 
 // Failure is a trial that was reverted. It holds for as long as the configuration has its key.
@@ -92,6 +94,9 @@ type Record struct {
 	Downgrade bool `json:"downgrade,omitempty"`
 }
 
+// ErrGarbled means that the record was read, and is of no use to any release.
+var ErrGarbled = errors.New("it is garbled")
+
 // Read returns the record, which is empty if there is none or on an error.
 func (s Shelf) Read() (Record, error) {
 	data, err := os.ReadFile(s.recordPath())
@@ -103,20 +108,33 @@ func (s Shelf) Read() (Record, error) {
 		r, err = decode(data)
 	}
 	if err != nil {
-		return Record{}, fmt.Errorf("cannot read %s: %w; the version is taken from etcd's own files instead", s.recordPath(), err)
+		return Record{}, fmt.Errorf("cannot read %s: %w", s.recordPath(), err)
 	}
 	return r, nil
 }
 
 func decode(data []byte) (r Record, err error) {
-	if err = json.Unmarshal(data, &r); err == nil && r.Format != Format {
-		err = fmt.Errorf("found format %d, expected %d", r.Format, Format)
+	// A later format need not fit this one's types.
+	var head struct {
+		Format int `json:"format"`
 	}
-	return r, err
+	if json.Unmarshal(data, &head) == nil && head.Format > Format {
+		return r, fmt.Errorf("it has format %d, and this etcdboot reads format %d", head.Format, Format)
+	}
+	if err = json.Unmarshal(data, &r); err != nil {
+		return r, fmt.Errorf("%w: %w", ErrGarbled, err)
+	}
+	if r.Format != Format {
+		return r, fmt.Errorf("%w: found format %d, expected %d", ErrGarbled, r.Format, Format)
+	}
+	return r, nil
 }
 
-// Write stores the record durably, unless it is there already.
+// Write stores the record durably, unless it is there already. It never replaces one that may be a later release's.
 func (s Shelf) Write(r Record) (changed bool, err error) {
+	if _, err := s.Read(); err != nil && !errors.Is(err, ErrGarbled) {
+		return false, err
+	}
 	r.Format = Format
 	data, err := json.MarshalIndent(r, "", "  ")
 	if err != nil {

@@ -29,13 +29,7 @@ func (r *podRuntime) Resolve(_ context.Context, p etcd.Program) (etcd.Version, e
 	if !p.Version.IsZero() {
 		return p.Version, nil
 	}
-	if r.cluster.Etcd.Version != "" {
-		return etcd.ParseVersion(r.cluster.Etcd.Version)
-	}
-	if p.Image == "" {
-		return etcd.BuiltInVersion(), nil
-	}
-	return etcd.Version{}, fmt.Errorf("the image %q has no etcd version in its tag; set etcd.version, such as 3.6.5", p.Image)
+	return etcd.ImageRelease(p.Image, r.cluster.Etcd.Version)
 }
 
 // Prove does as much as the host allows, and logs what it could not do.

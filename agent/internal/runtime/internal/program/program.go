@@ -132,6 +132,7 @@ func UnderRoot(root hostfs.Root, spec etcd.Spec) etcd.Spec {
 		&spec.DataDir,
 		&spec.ClientTLS.CA, &spec.ClientTLS.Cert, &spec.ClientTLS.Key,
 		&spec.PeerTLS.CA, &spec.PeerTLS.Cert, &spec.PeerTLS.Key,
+		&spec.Proof.Client.CA, &spec.Proof.Client.Cert, &spec.Proof.Client.Key,
 	} {
 		if *path != "" {
 			*path = root.Path(*path)

@@ -1,0 +1,120 @@
+package program
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"slices"
+	"strings"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/status"
+
+	"github.com/etcdboot/etcdboot/agent/internal/etcd"
+)
+
+// exercise does to a trial run what its peers and clients would do to the member.
+func exercise(ctx context.Context, spec etcd.Spec) error {
+	caller := spec.Proof.Client
+	if caller.Cert == "" {
+		caller = spec.ClientTLS
+	}
+	asClient, err := callWith(caller)
+	if err != nil {
+		return err
+	}
+	asPeer, err := callWith(spec.PeerTLS)
+	if err != nil {
+		return err
+	}
+	if err := askVersionOf(ctx, spec.PeerURL, asPeer); err != nil {
+		return fmt.Errorf("it turns away a peer: %w", err)
+	}
+	if err := askVersionOf(ctx, spec.ClientURL, asClient); err != nil {
+		return fmt.Errorf("it turns away a client: %w", err)
+	}
+	if spec.Proof.OlderClients && spec.Program.Flags["tls-min-version"] != "TLS1.3" {
+		older := asClient.Clone()
+		older.MaxVersion = tls.VersionTLS12
+		for _, suite := range slices.Concat(tls.CipherSuites(), tls.InsecureCipherSuites()) {
+			older.CipherSuites = append(older.CipherSuites, suite.ID)
+		}
+		if err := askVersionOf(ctx, spec.ClientURL, older); err != nil {
+			return fmt.Errorf("it turns away a client of TLS 1.2, because none of cipher-suites fits its certificate: %w", err)
+		}
+	}
+	return write(ctx, strings.TrimPrefix(spec.ClientURL, "https://"), asClient)
+}
+
+// callWith checks the server's chain but not its name, since a trial run listens on loopback.
+func callWith(files etcd.TLSFiles) (*tls.Config, error) {
+	pair, err := tls.LoadX509KeyPair(files.Cert, files.Key)
+	if err != nil {
+		return nil, err
+	}
+	trusted, err := os.ReadFile(files.CA)
+	if err != nil {
+		return nil, err
+	}
+	roots := x509.NewCertPool()
+	roots.AppendCertsFromPEM(trusted)
+	return &tls.Config{
+		MinVersion: tls.VersionTLS12, Certificates: []tls.Certificate{pair}, InsecureSkipVerify: true,
+		VerifyConnection: func(state tls.ConnectionState) error {
+			options := x509.VerifyOptions{Roots: roots, Intermediates: x509.NewCertPool()}
+			for _, cert := range state.PeerCertificates[1:] {
+				options.Intermediates.AddCert(cert)
+			}
+			_, err := state.PeerCertificates[0].Verify(options)
+			return err
+		},
+	}, nil
+}
+
+// askVersionOf makes a request, because TLS 1.3 tells a caller that it is unwelcome only after the handshake.
+func askVersionOf(ctx context.Context, url string, config *tls.Config) error {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url+"/version", nil)
+	if err != nil {
+		return err
+	}
+	response, err := (&http.Transport{TLSClientConfig: config, DisableKeepAlives: true}).RoundTrip(request)
+	if err != nil {
+		return err
+	}
+	return response.Body.Close()
+}
+
+// write uses a lease, a put and a transaction of the shape that Kubernetes and the agent's lock use.
+func write(ctx context.Context, address string, config *tls.Config) error {
+	conn, err := grpc.NewClient("passthrough:///"+address, grpc.WithTransportCredentials(credentials.NewTLS(config)), grpc.WithNoProxy())
+	if err != nil {
+		return err
+	}
+	defer func() { _ = conn.Close() }()
+	refused := func(what string, err error) error {
+		return errors.New("it takes no " + what + ": " + status.Convert(err).Message())
+	}
+	lease, err := pb.NewLeaseClient(conn).LeaseGrant(ctx, &pb.LeaseGrantRequest{TTL: int64(proofTimeout.Seconds())})
+	if err != nil {
+		return refused("lease", err)
+	}
+	kv, put := pb.NewKVClient(conn), &pb.PutRequest{Key: []byte("/trial"), Value: make([]byte, 1<<10), Lease: lease.ID}
+	if _, err := kv.Put(ctx, put); err != nil {
+		return refused("write of 1 KiB", err)
+	}
+	_, err = kv.Txn(ctx, &pb.TxnRequest{
+		Compare: []*pb.Compare{{Key: put.Key, Target: pb.Compare_VERSION, Result: pb.Compare_EQUAL, TargetUnion: &pb.Compare_Version{Version: 1}}},
+		Success: []*pb.RequestOp{{Request: &pb.RequestOp_RequestPut{RequestPut: put}}},
+		Failure: []*pb.RequestOp{{Request: &pb.RequestOp_RequestRange{RequestRange: &pb.RangeRequest{Key: put.Key}}}},
+	})
+	if err != nil {
+		return refused("transaction", err)
+	}
+	return nil
+}
