@@ -64,11 +64,17 @@ func Uses(cfg *config.Config) bool {
 // Cached is Prepare from the last claim alone. It changes nothing and asks nobody.
 func (n *Node) Cached(cfg *config.Config) (Prepared, error) {
 	r, _ := readRecord(n.root)
-	return r.apply(n.root, cfg)
+	p, err := r.apply(n.root, cfg)
+	if p.Config != nil {
+		// A cluster that lacks its volume says so itself.
+		return p, nil
+	}
+	return p, err
 }
 
 // Prepare makes one try at holding a member, with its link up and its name in
-// the hosts file. An error is the reason to wait. While the last claim's devices
+// the hosts file. An error is the reason to wait; the clusters that need not are returned with it.
+// While the last claim's devices
 // are present it makes no call to AWS, and otherwise it paces its own calls.
 func (n *Node) Prepare(ctx context.Context, cfg *config.Config, id platform.Identity) (Prepared, error) {
 	n.mu.Lock()
@@ -82,39 +88,49 @@ func (n *Node) Prepare(ctx context.Context, cfg *config.Config, id platform.Iden
 		r = record{} // It was baked into the image.
 	}
 	p, err := n.resume(r, cfg)
-	if err != nil {
-		if time.Now().Before(n.notBefore) {
-			return Prepared{}, n.lastErr
-		}
+	switch {
+	case err == nil:
+	case time.Now().Before(n.notBefore):
+		err = n.lastErr
+	case p.Config != nil && n.cfg == nil:
+		// What is here starts before EC2 is asked for the rest.
+	default:
 		if r, err = n.acquire(ctx, cfg, id, r); err == nil {
 			p, err = n.resume(r, cfg)
 		}
 		if err != nil {
 			n.lastErr, n.notBefore = err, time.Now().Add(n.pace.next())
-			return Prepared{}, err
 		}
 	}
-	n.pace.reset()
+	if p.Config == nil {
+		return p, err
+	}
+	p.Config.Clusters = slices.DeleteFunc(p.Config.Clusters, isTagged)
+	if err == nil {
+		n.pace.reset()
+	}
 	first := n.cfg == nil
 	n.cfg, n.id = cfg, id
 	if first {
 		n.Refresh()
 	}
-	return p, nil
+	return p, err
 }
 
 // resume puts a record into effect on this machine.
 func (n *Node) resume(r record, cfg *config.Config) (Prepared, error) {
-	p, err := r.apply(n.root, cfg)
-	if err == nil && len(cfg.AWS.InterfaceTags) > 0 {
-		err = r.Interface.setUp()
+	p, lack := r.apply(n.root, cfg)
+	if p.Config != nil && len(cfg.AWS.InterfaceTags) > 0 {
+		if err := r.Interface.setUp(); err != nil {
+			return Prepared{}, err
+		}
 	}
-	if err != nil || !cfg.AWS.HostsFile {
-		return p, err
+	if p.Config == nil || !cfg.AWS.HostsFile {
+		return p, lack
 	}
 	for _, name := range ownNames(p) {
 		if !r.Hosts[name].IsValid() {
-			return p, fmt.Errorf("EC2 does not yet show this instance's address for %s", name)
+			return Prepared{}, fmt.Errorf("EC2 does not yet show this instance's address for %s", name)
 		}
 	}
 	changed, err := hostsfile.Update(n.root, r.Hosts)
@@ -125,7 +141,7 @@ func (n *Node) resume(r record, cfg *config.Config) (Prepared, error) {
 		n.log.Info("updated "+hostsfile.Path, "hosts", r.Hosts)
 	}
 	n.hostsFailing = err != nil
-	return p, nil
+	return p, lack
 }
 
 // acquire claims a member through EC2, and records it.

@@ -1,6 +1,7 @@
 package aws
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -63,7 +64,10 @@ type Prepared struct {
 }
 
 // apply fails if the record does not answer this configuration, or its disks are not here.
+// While one claimed disk is, the result stands beside the error, so that no cluster waits for another.
 func (r record) apply(root hostfs.Root, cfg *config.Config) (Prepared, error) {
+	var lack error
+	present := false
 	filled := *cfg
 	filled.Clusters = nil
 	p := Prepared{Config: &filled, Members: map[string]string{}}
@@ -85,16 +89,22 @@ func (r record) apply(root hostfs.Root, cfg *config.Config) (Prepared, error) {
 			continue
 		}
 		if !hasTags(v.Tags, c.Volume.Tags) {
-			return Prepared{}, errUnclaimed
+			lack = cmp.Or(lack, errUnclaimed)
+			filled.Clusters = append(filled.Clusters, c)
+			continue
 		}
-		l, err := readLabel(c, resource{id: v.ID, tags: v.Tags})
+		// A member that was claimed stays one when it is dropped from the list.
+		unlisted := c
+		unlisted.Members = nil
+		l, err := readLabel(unlisted, resource{id: v.ID, tags: v.Tags})
 		if err != nil {
 			return Prepared{}, err
 		}
 		volume := *c.Volume
 		if volume.Serial, volume.Device, err = findDevice(root, v); err != nil {
-			return Prepared{}, err
+			lack, volume.Serial = cmp.Or(lack, err), strings.ReplaceAll(v.ID, "-", "")
 		}
+		present = present || err == nil
 		if !plainName().MatchString(v.ID) {
 			return Prepared{}, fmt.Errorf("%q is no volume ID; delete %s", v.ID, RecordPath)
 		}
@@ -107,7 +117,10 @@ func (r record) apply(root hostfs.Root, cfg *config.Config) (Prepared, error) {
 		p.Members[c.Name] = l.member
 		filled.Clusters = append(filled.Clusters, c)
 	}
-	return p, nil
+	if lack != nil && !present {
+		return Prepared{}, lack
+	}
+	return p, lack
 }
 
 // isMember reports whether one of the claimed volumes carries m's name.

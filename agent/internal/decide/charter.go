@@ -1,6 +1,7 @@
 package decide
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -24,6 +25,9 @@ func found(f Facts, state string) Plan {
 			"start etcdboot on those members; where it runs, read 'etcdboot plan' there, and check that its port is open between them")
 		plan.Prepared = f.Store.Trace == No
 		return plan
+	}
+	if o := f.foundersDiffer(seats); o.Exists() {
+		return blocked(o)
 	}
 	if f.Store.Trace != No {
 		return wait(RuleNoQuorum, "every member is blank, but the backup store cannot say whether there was a cluster: "+f.Store.Detail,
@@ -144,7 +148,12 @@ func launchUnderCharter(f Facts) (Plan, bool) {
 		if !proved || !f.seatIsOpen(c) {
 			continue
 		}
-		if o := f.installObstacle(); o.Exists() {
+		o := f.installObstacle()
+		if _, live := f.QuorumOf(c.ClusterID()); !live {
+			// A cluster that has quorum is held against its own version instead.
+			o = cmp.Or(o, f.foundersDiffer(c.Seats))
+		}
+		if o.Exists() {
 			return blocked(o), true
 		}
 		next := reborn(rec)

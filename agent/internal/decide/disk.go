@@ -21,6 +21,8 @@ type Evidence struct {
 	WAL, Staged record.Launch
 	// Damage is what is wrong with etcd's files. With it, WAL may be zero although files exist.
 	Damage record.Damage
+	// Missing is why the data may exist elsewhere, if it is not here.
+	Missing string
 	// Blank is the record that a disk with none gets, with a fresh disk ID.
 	Blank record.Volume
 }
@@ -36,7 +38,7 @@ type Disk struct {
 
 var copied = record.Damage{Reason: "the data is a copy, which may lack writes that this member acknowledged", Readable: true}
 
-// Classify says whether a disk is blank, intact, lost or foreign.
+// Classify says whether a disk is blank, intact, lost or foreign, or that this cannot be told.
 func Classify(e Evidence) Disk {
 	hasFiles := e.WAL.MemberID != 0 || e.Damage.Reason != ""
 	if m := e.Machine; m != nil && m.Owner.Differs(e.Here) {
@@ -51,6 +53,9 @@ func Classify(e Evidence) Disk {
 			}
 			e.Record = nil
 		}
+	}
+	if e.Missing != "" && !e.found(hasFiles) {
+		return Disk{State: Unavailable, Damage: record.Damage{Reason: e.Missing}}
 	}
 	if e.Record != nil && e.Record.Cluster != e.Blank.Cluster {
 		return Disk{State: Foreign, Record: e.Blank, Damage: record.Damage{
@@ -93,6 +98,14 @@ func Classify(e Evidence) Disk {
 	}
 	d.State = Lost
 	return d
+}
+
+// found reports whether the data is here. What lies beneath a mount point may be an old copy, or another member.
+func (e Evidence) found(hasFiles bool) bool {
+	if e.Machine == nil || !e.Machine.Volume.Launched() {
+		return hasFiles || e.Staged.MemberID != 0
+	}
+	return Sight{Record: e.Record, Home: e.Home, WAL: e.WAL}.holds(e.Machine.Volume)
 }
 
 // identify returns the disk's record, or draws one up.

@@ -23,6 +23,8 @@ type diskView struct {
 	wal     datadir.WAL
 	depth   datadir.Depth
 	machine *record.Machine
+	// baked is true if machine came with the image.
+	baked bool
 	// mounted is true if the volume is at its mount point, or there is none.
 	mounted bool
 	// denied is true if it is this user, not the disk, that is at fault.
@@ -31,7 +33,7 @@ type diskView struct {
 
 // hasRun reports whether this machine is known to have been a member.
 func (d diskView) hasRun() bool {
-	return d.State == decide.Intact || d.State == decide.Lost || (d.machine != nil && d.machine.Volume.Launched())
+	return d.State == decide.Intact || d.State == decide.Lost || (d.machine != nil && !d.baked && d.machine.Volume.Launched())
 }
 
 // lastRecord falls back on the root disk's copy while the volume cannot be read, unless that came with the image.
@@ -59,7 +61,7 @@ func (v *View) adoptDisk() {
 }
 
 func (m *Member) readDisk(ctx context.Context, v *View, machine *record.Machine, machineErr error, mayFormat bool) diskView {
-	d := diskView{machine: machine}
+	d := diskView{machine: machine, baked: machine != nil && machine.Owner.Differs(m.machineID(machine))}
 	unavailable := func(err error) diskView {
 		d.State, d.Damage = decide.Unavailable, record.Damage{Reason: err.Error()}
 		d.denied = errors.Is(err, fs.ErrPermission) && os.Geteuid() != 0
@@ -72,7 +74,17 @@ func (m *Member) readDisk(ctx context.Context, v *View, machine *record.Machine,
 	blank := record.Volume{Format: record.Format, Cluster: m.Cluster.Name, Disk: record.DiskID(FreshToken())}
 	e := decide.Evidence{Machine: machine, Here: m.machineID(machine), OwnVolume: m.Cluster.Volume != nil, Blank: blank}
 
-	state, err := m.mount(ctx, mayFormat)
+	var err error
+	if e.Missing, err = m.missing(); err != nil {
+		e.Missing = fmt.Sprintf("cannot tell whether %s is mounted: %v", m.Cluster.DataDir, err)
+	}
+	if m.where.placement.Shut {
+		return unavailable(errors.New(e.Missing))
+	}
+	state, err := m.mount(ctx, mayFormat && e.Missing == "")
+	if err != nil && e.Missing != "" {
+		err = fmt.Errorf("%s (%w)", e.Missing, err)
+	}
 	if err != nil {
 		return unavailable(err)
 	}
@@ -146,7 +158,7 @@ func (m *Member) mount(ctx context.Context, mayFormat bool) (volume.State, error
 	}
 	m.guardMountPoint()
 	if m.daemon() && mayFormat {
-		return volume.Ensure(ctx, m.root, *v, m.log)
+		return m.ensureVolume(ctx, *v)
 	}
 	state, err := volume.Inspect(ctx, m.root, *v)
 	switch {
@@ -155,7 +167,7 @@ func (m *Member) mount(ctx context.Context, mayFormat bool) (volume.State, error
 	case state.Blank && !mayFormat:
 		return state, fmt.Errorf("%s is blank, and is not formatted until this machine is known to be a member", state.Device)
 	case m.daemon():
-		return volume.Ensure(ctx, m.root, *v, m.log)
+		return m.ensureVolume(ctx, *v)
 	case !state.Mounted && !state.Blank:
 		return state, fmt.Errorf("%s is not mounted at %s; 'etcdboot run' checks and mounts it, and decides then", state.Device, v.MountPoint)
 	}
@@ -196,7 +208,7 @@ func (m *Member) mirror(v *View, rec record.Volume) {
 		next.Index = mark
 	}
 	changed, err := m.Dir.SaveMachine(next)
-	m.warnErr("mirror", err)
+	m.warnErr("mirror", errors.Join(err, m.recordPlace(v, rec)))
 	v.disk.machine = &next
 	if changed {
 		crashpoint.Pass("recording on the root disk")

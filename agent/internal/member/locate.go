@@ -40,7 +40,9 @@ type place struct {
 
 // locate works out which member this is and what its disk holds, or the plan that says why it cannot.
 func (m *Member) locate(ctx context.Context, v *View) *decide.Plan {
+	machine, machineErr := m.settle(ctx)
 	c := m.Cluster
+	v.tools, v.Facts.External = m.tools, c.Membership == config.MembershipExternal
 	local := m.localMembers(ctx)
 	evidence := settings.Evidence{Flag: m.Name, Tag: m.Identity.Member(), Hostname: m.hostname()}
 	for _, member := range c.Members {
@@ -49,7 +51,6 @@ func (m *Member) locate(ctx context.Context, v *View) *decide.Plan {
 		}
 	}
 	name, nameErr := settings.MemberName(evidence, c)
-	machine, machineErr := m.Dir.Machine()
 
 	// A machine that may have another job gets nothing mounted, and only a known member gets a disk formatted.
 	expected := m.Identity.Role() == platform.RoleEtcd || m.Unsure != nil
@@ -58,8 +59,12 @@ func (m *Member) locate(ctx context.Context, v *View) *decide.Plan {
 	}
 	v.disk = m.readDisk(ctx, v, machine, machineErr, nameErr == nil && m.Unsure == nil)
 	rec := v.disk.Record
+	shared, kept := len(evidence.Local) > 1, m.keepsSeat(ctx, v.disk, local)
+	m.warn("seat", kept)
 	if v.disk.namesMember() {
-		evidence.Volume = rec.Member
+		if evidence.Volume = rec.Member; kept != "" {
+			evidence.Local = nil
+		}
 		name, nameErr = settings.MemberName(evidence, c)
 	}
 	v.Facts.Self.Name = name
@@ -75,7 +80,7 @@ func (m *Member) locate(ctx context.Context, v *View) *decide.Plan {
 
 	member, configured := c.Member(name)
 	here := local[name]
-	if !configured {
+	if configured = configured && kept == ""; !configured {
 		// Absence from the configuration removes nobody.
 		member.Address = cmp.Or(rec.Address, "127.0.0.1")
 		if c.Membership == config.MembershipExternal {
@@ -83,7 +88,7 @@ func (m *Member) locate(ctx context.Context, v *View) *decide.Plan {
 		}
 		here = m.lookUp(ctx, member.Address)
 	}
-	v.place = place{Address: member.Address, own: here.own, shared: len(evidence.Local) > 1}
+	v.place = place{Address: member.Address, own: here.own, shared: shared}
 	v.clientsOnLoopback = !configured && c.Membership == config.MembershipExternal
 	f := &v.Facts
 	f.AddressIsLocal, f.FixedAddress = here.answer, isFixed(member.Address)
@@ -92,7 +97,25 @@ func (m *Member) locate(ctx context.Context, v *View) *decide.Plan {
 		v.disk.Record.Member, v.disk.Record.Address, v.disk.Unrecorded = name, member.Address, true
 	}
 	v.adoptDisk()
+	m.lookout.tell(&f.Self)
 	return nil
+}
+
+// keepsSeat says why an intact member does not follow 'members', or "".
+func (m *Member) keepsSeat(ctx context.Context, disk diskView, local map[string]locality) string {
+	rec := disk.Record
+	listed, _ := m.Cluster.Member(rec.Member)
+	if disk.State != decide.Intact || rec.Address == "" || rec.Address == listed.Address || m.Cluster.Membership == config.MembershipExternal {
+		return ""
+	}
+	s := decide.Seating{
+		Member: rec.Member, Address: rec.Address, StillHere: m.lookUp(ctx, rec.Address).answer,
+		Listed: listed.Address, ListedHere: local[rec.Member].answer,
+	}
+	if i := slices.IndexFunc(m.Cluster.Members, func(other config.Member) bool { return other.Address == rec.Address }); i >= 0 {
+		s.Occupant = m.Cluster.Members[i].Name
+	}
+	return decide.KeepsSeat(s)
 }
 
 func unnamed(v *View, err error, expected bool) *decide.Plan {

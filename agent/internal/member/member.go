@@ -38,6 +38,11 @@ type Setup struct {
 	// ConfigErr is set while Cluster is the last good configuration, and not the current one.
 	ConfigErr error
 	Fetch     pki.Fetch
+	// Platform and Region are the configuration's. Fetch reads from that region.
+	Platform config.Platform
+	Region   string
+	// Neighbours are the node's other clusters.
+	Neighbours []config.Cluster
 }
 
 // Member is this node's part in one cluster.
@@ -53,6 +58,8 @@ type Member struct {
 	memory
 	programs programs
 	history  history.Log
+	where    whereabouts
+	lookout  lookout
 
 	mu      sync.Mutex
 	pending *Setup
@@ -127,18 +134,21 @@ func (m *Member) takePendingSetup() {
 // equip rebuilds only the tools whose settings changed.
 func (m *Member) equip(setup Setup) {
 	old, c := m.Cluster, &setup.Cluster
+	m.where.configured = *c
 	if m.Runtime == nil {
 		m.Runtime = newRuntime(m.root, *c, m.log)
 	} else {
-		m.pinWhereEtcdRuns(c)
+		// Only a look at the disks may move the member.
+		*c = inPlace(*c, placeOf(old))
 	}
-	if m.PKI == nil || !reflect.DeepEqual(old.PKI, c.PKI) {
+	if m.PKI == nil || !reflect.DeepEqual(old.PKI, c.PKI) || m.Region != setup.Region {
 		if m.PKI != nil {
 			m.agents.Close()
 			m.Etcd.Close()
 		}
 		m.PKI = pki.New(m.root, c.PKI, setup.Fetch)
 		m.agents = peers.NewClient(c.Name, m.PKI.PeerTLS, m.dial)
+		m.agents.Caller = m.caller
 		m.Etcd = cluster.NewClient(m.PKI.ClientTLS, m.dial)
 	}
 	if !reflect.DeepEqual(old.Backup, c.Backup) {
@@ -148,23 +158,6 @@ func (m *Member) equip(setup Setup) {
 		}
 	}
 	m.Setup, m.Dir = setup, datadir.Of(m.root, *c)
-}
-
-// pinWhereEtcdRuns keeps a live edit from pointing the agent away from a running etcd,
-// which would then look like a lost disk.
-func (m *Member) pinWhereEtcdRuns(c *config.Cluster) {
-	old := m.Cluster
-	moved := old.DataDir != c.DataDir || old.Etcd.Runtime != c.Etcd.Runtime || old.Etcd.Manifest != c.Etcd.Manifest
-	switch {
-	case !moved:
-		m.warn("moved", "")
-	case !m.View().Facts.Self.Record.Launched():
-		_ = m.Runtime.Close()
-		m.Runtime = newRuntime(m.root, *c, m.log)
-	default:
-		m.warn("moved", "a change of dataDir, etcd.runtime or etcd.manifest waits until the agent is restarted; stop the old etcd then, one member at a time")
-		c.DataDir, c.Volume, c.Etcd, c.Membership = old.DataDir, old.Volume, old.Etcd, old.Membership
-	}
 }
 
 func newRuntime(root hostfs.Root, c config.Cluster, log *slog.Logger) runtime.Runtime {

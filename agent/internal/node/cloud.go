@@ -15,19 +15,17 @@ import (
 )
 
 // prepareCloud holds this node's member in the cloud, and reports whether that changes the members' setup.
+// Beside an error, it may still return clusters that can run.
 func (a *Agent) prepareCloud(ctx context.Context, s settings.Settings) (prepared aws.Prepared, news bool, err error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	if a.maintaining && a.namedPeerIsSilent() {
 		a.cloud.Refresh()
 	}
-	if prepared, err = a.cloud.Prepare(ctx, s.Config, s.Identity); err != nil {
-		a.prepared = aws.Prepared{}
-		return prepared, false, err
-	}
+	prepared, err = a.cloud.Prepare(ctx, s.Config, s.Identity)
 	news = !reflect.DeepEqual(prepared, a.prepared)
 	a.prepared = prepared
-	return prepared, news, nil
+	return prepared, news, err
 }
 
 // namedPeerIsSilent reports whether a peer may have moved to another instance, and so to another address.

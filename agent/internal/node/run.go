@@ -62,6 +62,10 @@ type Agent struct {
 type running struct {
 	*member.Member
 	cluster string
+	// life lasts until end is called, and ended is closed once the loop has let go of everything.
+	life  context.Context
+	end   context.CancelFunc
+	ended chan struct{}
 }
 
 // Settings returns what the agent last loaded, valid or not.
@@ -153,7 +157,7 @@ func (a *Agent) accept(s settings.Settings, loadErr error) error {
 	case err != nil && len(a.members) > 0 && (hasRun || !errors.Is(err, ErrOtherRole)):
 		a.Log.Error("keeping the configuration that the members run on", "error", err)
 		return nil
-	case s.MetadataErr != nil && a.settings.Config != nil && a.settings.MetadataErr == nil:
+	case s.MetadataErr != nil && a.settings.Config != nil && a.settings.MetadataErr == nil && s.Config != nil && s.Config.Platform == a.settings.Config.Platform:
 		// A role that was read once does not become unknown again.
 		s.Identity, s.MetadataErr = a.settings.Identity, nil
 	}
@@ -209,7 +213,7 @@ func (a *Agent) wantsMetadata() bool {
 // startMembers starts a loop for each cluster that has none, and passes new settings to the others.
 func (a *Agent) startMembers(ctx context.Context, fresh bool) error {
 	s := a.Settings()
-	if s.Config == nil {
+	if s.Config == nil || ctx.Err() != nil {
 		return nil
 	}
 	if fresh {
@@ -218,31 +222,72 @@ func (a *Agent) startMembers(ctx context.Context, fresh bool) error {
 		}
 	}
 	a.startSidecars(ctx, s)
+	a.endUnlisted(s.Config)
 	prepared, news, err := a.prepareCloud(ctx, s)
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if a.wait(err); err != nil || !fresh && !news {
+	if a.wait(err); prepared.Config == nil || !fresh && !news {
 		return nil
 	}
-	setups, err := a.setups(s, prepared)
-	if err != nil && len(a.members) == 0 {
-		return err
+	setups, setupErr := a.setups(s, prepared)
+	if setupErr != nil && err == nil && len(a.members) == 0 {
+		return setupErr
 	}
 	for _, setup := range setups {
-		if i := slices.IndexFunc(a.members, func(m running) bool { return m.cluster == setup.Cluster.Name }); i >= 0 {
+		name := setup.Cluster.Name
+		i := slices.IndexFunc(a.members, func(m running) bool { return m.cluster == name })
+		if i >= 0 {
 			a.members[i].Reconfigure(setup)
-			continue
+		} else {
+			i, a.members = len(a.members), append(a.members, a.start(ctx, setup))
 		}
-		m := running{member.New(a.Root, setup, a.Log), setup.Cluster.Name}
-		a.members = append(a.members, m)
-		a.workers.Go(func() {
-			m.Run(ctx, a.server, a.noteChange)
-			if err := m.Close(); err != nil {
-				a.Log.Warn("cannot close", "cluster", m.cluster, "error", err)
-			}
-		})
+		warning := ""
+		if slices.Contains(s.Dropped, name) {
+			warning = fmt.Sprintf("cluster %s is no longer in the configuration, and runs on its last settings because this machine is a member; "+
+				"put it back, run 'etcdboot leave --cluster %[1]s', or retire it as docs/configuration.md shows", name)
+			a.Log.Warn(warning)
+		}
+		a.members[i].Relay("dropped", warning)
 	}
 	return nil
+}
+
+func (a *Agent) start(ctx context.Context, setup member.Setup) running {
+	ctx, end := context.WithCancel(ctx)
+	m := running{member.New(a.Root, setup, a.Log), setup.Cluster.Name, ctx, end, make(chan struct{})}
+	a.workers.Go(func() {
+		defer close(m.ended)
+		m.Run(ctx, a.server, a.noteChange)
+		if err := m.Close(); err != nil {
+			a.Log.Warn("cannot close", "cluster", m.cluster, "error", err)
+		}
+	})
+	return m
+}
+
+// endUnlisted ends the loops of clusters that are no longer configured, and have no member here.
+func (a *Agent) endUnlisted(cfg *config.Config) {
+	for _, m := range slices.Clone(a.members) {
+		listed := slices.ContainsFunc(cfg.Clusters, func(c config.Cluster) bool { return c.Name == m.cluster })
+		if rec := m.View().Facts.Self.Record; !listed && (!rec.Launched() || rec.Left) {
+			m.end()
+		}
+		if m.life.Err() == nil {
+			continue
+		}
+		select {
+		case <-m.ended:
+		case <-time.After(tick):
+			// Its disk may hang. The next tick looks again.
+			continue
+		}
+		a.Log.Info("the cluster is no longer configured, and has no member here", "cluster", m.cluster)
+		a.mu.Lock()
+		a.members = slices.DeleteFunc(a.members, func(other running) bool { return other.cluster == m.cluster })
+		a.mu.Unlock()
+		// It may have been put back meanwhile, and then needs a new loop.
+		a.prepared = aws.Prepared{}
+	}
 }
 
 func (a *Agent) noteChange() {

@@ -2,14 +2,19 @@ package node
 
 import (
 	"context"
+	"reflect"
 
+	"github.com/etcdboot/etcdboot/agent/internal/config"
 	"github.com/etcdboot/etcdboot/agent/internal/kube"
 	"github.com/etcdboot/etcdboot/agent/internal/settings"
 )
 
 // sidecars remembers which of the jobs beside the members have been started.
 type sidecars struct {
-	maintaining, keepingNode bool
+	maintaining bool
+	// keeping is what the Node is kept with, until stopKeeping is called. That is nil while it is not.
+	keeping     config.Kubernetes
+	stopKeeping func()
 	// signalling is closed once the signal has been delivered.
 	signalling chan struct{}
 	// checkMetrics makes the metrics endpoint look at the configuration.
@@ -19,13 +24,19 @@ type sidecars struct {
 func (a *Agent) startSidecars(ctx context.Context, s settings.Settings) {
 	a.startCloud(ctx, s)
 	a.keepMetrics(ctx)
-	if a.keepingNode || s.Config.Kubernetes.Kubeconfig == "" {
+	k := s.Config.Kubernetes
+	if a.stopKeeping != nil && !reflect.DeepEqual(k, a.keeping) {
+		a.stopKeeping()
+		a.stopKeeping = nil
+	}
+	if a.stopKeeping != nil || k.Kubeconfig == "" {
 		return
 	}
 	for _, m := range a.members {
 		if v := m.View(); v.Voting() {
-			a.keepingNode = true
-			a.workers.Go(func() { kube.Keep(ctx, a.Root, s.Config.Kubernetes, v.Facts.Self.Name, a.Log) })
+			ctx, cancel := context.WithCancel(ctx)
+			a.keeping, a.stopKeeping = k, cancel
+			a.workers.Go(func() { kube.Keep(ctx, a.Root, k, v.Facts.Self.Name, a.Log) })
 			return
 		}
 	}

@@ -8,9 +8,11 @@ type Place struct {
 	// Mount is the mount point of the filesystem that held DataDir.
 	Mount  string `json:"mount,omitempty"`
 	Device Device `json:"volume,omitzero"`
-	// UUID is that of the volume's filesystem. Empty is unknown.
-	UUID   string `json:"uuid,omitempty"`
-	Runner Runner `json:"etcd"`
+	// UUID is that of the volume's filesystem, when it held Disk. Empty is unknown.
+	UUID string `json:"uuid,omitempty"`
+	Disk DiskID `json:"disk"`
+	// Runner is zero until etcd has answered under it.
+	Runner Runner `json:"etcd,omitzero"`
 	// Platform is the configuration's, which says where the machine's instance ID came from.
 	Platform string `json:"platform,omitempty"`
 }

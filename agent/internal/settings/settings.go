@@ -33,6 +33,8 @@ type Settings struct {
 	MetadataErr error
 	// ConfigErr is set when the current configuration is bad. Config is then the last good one.
 	ConfigErr error
+	// Dropped are the clusters in Config that are no longer configured, and of which this machine is still a member.
+	Dropped []string
 	// Documents are the layers as they were read, in order, valid or not.
 	Documents [][]byte
 
@@ -87,6 +89,9 @@ func load(ctx context.Context, root hostfs.Root, file string, patience time.Dura
 	faultyFiles := configErr != nil
 	if configErr = cmp.Or(readErr, userDataErr); configErr == nil {
 		good.Config, configErr = config.Build(root, layers)
+	}
+	if configErr == nil && last != nil {
+		s.Dropped, configErr = keepMembers(root, last.Config, good.Config)
 	}
 	switch {
 	case configErr == nil:

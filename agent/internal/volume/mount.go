@@ -19,6 +19,9 @@ const (
 	atimeFlags   = unix.MS_NOATIME | unix.MS_RELATIME | unix.MS_STRICTATIME
 )
 
+// ErrOptions is wrapped by the error for a mount that other options may allow.
+var ErrOptions = errors.New("check volume.mountOptions")
+
 // flagOptions are the options that mount(2) takes as flags. The rest are the filesystem's own.
 var flagOptions = map[string]struct{ set, clear uintptr }{
 	"noatime":     {unix.MS_NOATIME, atimeFlags},
@@ -46,7 +49,7 @@ func parseOptions(options []string) (flags uintptr, data string, err error) {
 	var own []string
 	for option := range strings.SplitSeq(strings.Join(options, ","), ",") {
 		if option == "ro" {
-			return 0, "", errors.New("volume.mountOptions has ro, but etcd must write; remove it")
+			return 0, "", fmt.Errorf("etcd must write, so remove ro; %w", ErrOptions)
 		}
 		if f, ok := flagOptions[option]; ok {
 			flags = flags&^f.clear | f.set
@@ -72,7 +75,7 @@ func mount(root hostfs.Root, d device, filesystem string, v config.Volume) error
 	case errors.Is(err, unix.EPERM):
 		return fmt.Errorf("%w; run the agent as root, or in a privileged container", err)
 	case err != nil:
-		return fmt.Errorf("%w; check volume.mountOptions, and see 'dmesg' for the kernel's reason", err)
+		return fmt.Errorf("%w; %w, and see 'dmesg' for the kernel's reason", err, ErrOptions)
 	}
 	crashpoint.Pass("mounting the volume")
 	table, err := readMounts(root, v.MountPoint)

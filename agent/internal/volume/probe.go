@@ -14,6 +14,7 @@ import (
 type content struct {
 	blank      bool
 	filesystem string
+	uuid       string
 }
 
 // probe returns an error for a device that holds anything else, or that cannot be read.
@@ -48,7 +49,7 @@ func readContent(ctx context.Context, root hostfs.Root, d device) (content, erro
 		}
 		return content{}, fmt.Errorf("it has a %s partition table, expected a filesystem or nothing; select one of its partitions from 'lsblk -p %s', %s", tags["PTTYPE"], d.hostPath, advice)
 	case isExt(kind) || kind == "xfs":
-		return content{filesystem: kind}, nil
+		return content{filesystem: kind, uuid: tags["UUID"]}, nil
 	case kind != "":
 		return content{}, fmt.Errorf("it holds %s, expected ext4, xfs or nothing; select another device, or open and mount this one yourself", kind)
 	default:

@@ -21,6 +21,10 @@ type State struct {
 	Device string
 	// Serial is the serial number or WWN, which is the same on every boot and machine; "" if there is none.
 	Serial string
+	// UUID is that of a filesystem that was found unmounted.
+	UUID string
+	// JustMounted is true if this very call has mounted the device.
+	JustMounted bool
 }
 
 // survey is everything that is found out before anything is changed.
@@ -31,7 +35,7 @@ type survey struct {
 }
 
 func (s survey) state() State {
-	return State{Mounted: s.mounted, Blank: s.content.blank, Device: s.device.hostPath, Serial: s.device.identity()}
+	return State{Mounted: s.mounted, Blank: s.content.blank, Device: s.device.hostPath, Serial: s.device.identity(), UUID: s.content.uuid}
 }
 
 // Inspect reports on a volume and changes nothing. It returns the error that would stop Ensure,
@@ -47,7 +51,8 @@ func Ensure(ctx context.Context, root hostfs.Root, v config.Volume, log *slog.Lo
 	if err != nil {
 		return s.state(), err
 	}
-	if !s.mounted {
+	wasMounted := s.mounted
+	if !wasMounted {
 		if err := s.bringUp(ctx, root, v, log); err != nil {
 			return s.state(), err
 		}
@@ -56,7 +61,19 @@ func Ensure(ctx context.Context, root hostfs.Root, v config.Volume, log *slog.Lo
 	if err := grow(ctx, root, s.device, v.MountPoint, log); err != nil {
 		log.Warn("could not grow the filesystem to fill its device", "device", s.device.hostPath, "error", err)
 	}
-	return s.state(), nil
+	state := s.state()
+	state.JustMounted = !wasMounted
+	return state, nil
+}
+
+// UUID reads that of a volume's filesystem, which tells it from others whatever selects it.
+func UUID(ctx context.Context, root hostfs.Root, v config.Volume) (string, error) {
+	s, err := look(ctx, root, v)
+	if err != nil {
+		return "", err
+	}
+	tags, err := signatures(ctx, root, s.device)
+	return tags["UUID"], err
 }
 
 func look(ctx context.Context, root hostfs.Root, v config.Volume) (s survey, err error) {
