@@ -315,6 +315,7 @@ func TestAClusterTakenOutOfTheFileRunsOnUntilItIsRetired(t *testing.T) {
 	}
 	a.Start()
 	before := c.WaitHealthy()
+	c.WriteKeys(5)
 	c.Layer("20-events", eventsCluster(c, ""))
 	expectClusters(2, "main restart", "events restart")
 
