@@ -146,7 +146,7 @@ func (m *Member) equip(setup Setup) {
 			m.agents.Close()
 			m.Etcd.Close()
 		}
-		m.PKI = pki.New(m.root, c.PKI, setup.Fetch)
+		m.PKI = pki.ForCluster(m.root, *c, setup.Fetch)
 		m.agents = peers.NewClient(c.Name, m.PKI.PeerTLS, m.dial)
 		m.agents.Caller = m.caller
 		m.Etcd = cluster.NewClient(m.PKI.ClientTLS, m.dial)
