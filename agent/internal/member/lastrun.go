@@ -100,8 +100,8 @@ func listensOn(s etcd.Spec, port uint16) bool {
 	})
 }
 
-// databaseSize is the largest that is known, since the members hold the same data.
-func (v View) databaseSize() (size int64) {
+// largestDatabase is the largest that is known, since the members hold the same data.
+func (v View) largestDatabase() (size int64) {
 	for _, probe := range v.Probes {
 		size = max(size, probe.Size)
 	}
@@ -128,7 +128,7 @@ func (m *Member) vet(ctx context.Context, v *View, to etcd.Spec) upgrade.Verdict
 		}
 		_ = listener.Close()
 	}
-	if size, quota := v.databaseSize(), upkeep.Quota(to.Program.Flags); !decide.QuotaFits(size, upkeep.Quota(v.choice.etcd.Flags), quota) {
+	if size, quota := v.largestDatabase(), upkeep.Quota(to.Program.Flags); !decide.QuotaFits(size, upkeep.Quota(v.choice.etcd.Flags), quota) {
 		return upgrade.Verdict{
 			State: upgrade.Refused, Reason: fmt.Sprintf("a quota of %s leaves the database of %s no room, and would stop the cluster's writes", text.Bytes(quota), text.Bytes(size)),
 			Next: "raise quota-backend-bytes in etcd.flags, or compact and defragment first" + stays,

@@ -82,7 +82,7 @@ func (p *programs) judgeTrial(ctx context.Context, m *Member, v *View) (ended bo
 
 // patience is how long a start may take.
 func (v View) patience() time.Duration {
-	return trialPatience * time.Duration(1+v.databaseSize()>>30)
+	return trialPatience * time.Duration(1+v.largestDatabase()>>30)
 }
 
 // trialFault says why the trial has failed, or "".
