@@ -195,19 +195,23 @@ func (p *programs) saveSnapshot(ctx context.Context, m *Member, v *View) (ready 
 func (m *Member) snapshotBeforeChange(ctx context.Context, v View, file string) error {
 	ctx, cancel := context.WithTimeout(ctx, snapshotTimeout)
 	defer cancel()
+	hashes := v.CompareHashes(ctx)
+	source, err := v.SnapshotSource(hashes)
+	if err != nil {
+		return err
+	}
 	if v.Store != nil {
-		s, err := v.SaveSnapshot(ctx, "upgrade")
+		s, err := v.SaveSnapshotAfter(ctx, hashes, "upgrade")
 		if err == nil {
 			m.log.Info("saved a snapshot", "name", s.Name, "revision", s.Revision)
 			return nil
 		}
 		m.log.Warn("the backup store took no snapshot; trying the data volume", "error", err)
 	}
-	me, _ := v.Probe(v.memberID())
-	if me.Size > v.spareRoom() {
-		return fmt.Errorf("the data volume cannot spare %s; enlarge it, or give the cluster a backup.store that works", text.Bytes(me.Size))
+	if source.Size > v.spareRoom() {
+		return fmt.Errorf("the data volume cannot spare %s; enlarge it, or give the cluster a backup.store that works", text.Bytes(source.Size))
 	}
-	conn, err := v.Etcd.Dial(me.Address)
+	conn, err := v.Etcd.Dial(source.Address)
 	if err != nil {
 		return err
 	}
