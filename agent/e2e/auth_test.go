@@ -15,9 +15,18 @@ import (
 func TestEtcdsOwnAuthenticationWorksOnceTheAgentHasTheRootRole(t *testing.T) {
 	t.Parallel()
 	c, before := upWithKeys(t, lab.Options{Members: 3, Loopback: true, Config: `clusters: [{name: main, backup: {store: "file:///backup", every: 24h}}]`})
+	enableAuthentication(c, "etcdboot")
+	b := c.Node("b")
+	b.Wipe()
+	b.Start()
+	expectHealed(t, c, before, b)
+	b.MustRun("snapshot", "save")
+}
+
+func enableAuthentication(c *lab.Cluster, admins ...string) {
 	client := c.Client()
 	// etcd takes a certificate's common name as the user; the test's own is "lab".
-	for _, user := range []string{"root", "etcdboot", "lab"} {
+	for _, user := range append(admins, "root", "lab") {
 		c.Try(user+" has the root role", func(ctx context.Context) error {
 			_, err := client.UserAddWithOptions(ctx, user, "", &clientv3.UserAddOptions{NoPassword: true})
 			if err == nil || errors.Is(err, rpctypes.ErrUserAlreadyExist) {
@@ -34,10 +43,4 @@ func TestEtcdsOwnAuthenticationWorksOnceTheAgentHasTheRootRole(t *testing.T) {
 		}
 		return err
 	})
-
-	b := c.Node("b")
-	b.Wipe()
-	b.Start()
-	expectHealed(t, c, before, b)
-	b.MustRun("snapshot", "save")
 }

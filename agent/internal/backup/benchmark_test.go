@@ -50,7 +50,10 @@ func BenchmarkSnapshot(b *testing.B) {
 	}
 	directory := newDirectorySite(b)
 	measure("save to a directory", save(directory))
-	measure("fetch from a directory", func() error { return directory.Fetch(b.Context(), saved, file) })
+	measure("fetch from a directory", func() error {
+		_, err := directory.Fetch(b.Context(), saved, file)
+		return err
+	})
 
 	identity, err := age.GenerateX25519Identity()
 	must(b, err)

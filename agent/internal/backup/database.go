@@ -2,6 +2,7 @@ package backup
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/sha256"
 	"encoding/binary"
 	"encoding/hex"
@@ -77,7 +78,7 @@ func InspectFile(path string) (Snapshot, error) {
 	}
 	s := Snapshot{Name: filepath.Base(path), Taken: info.ModTime().UTC(), Size: check.size, DatabaseSize: check.size}
 	if _, err = check.sum(); err == nil {
-		s.Revision, s.Version, err = walkDatabase(f)
+		s, err = describe(f, s)
 	}
 	if err != nil {
 		return Snapshot{}, fmt.Errorf("snapshot %s: %w", path, err)
@@ -85,9 +86,52 @@ func InspectFile(path string) (Snapshot, error) {
 	return s, nil
 }
 
+// CheckDatabase visits every key of the database in a data directory. One that etcd has yet to write is sound.
+func CheckDatabase(path string) error {
+	f, err := os.Open(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer func() { _ = f.Close() }()
+	if info, err := f.Stat(); err != nil || info.Size() == 0 {
+		return err
+	}
+	return viewDatabase(f, func(tx *bolt.Tx) error { return tx.ForEach(checkOrder) })
+}
+
 // walkDatabase visits every key, which catches a database that was already bad when etcd checksummed it.
 // bbolt's own Check is not used: it runs in a goroutine of its own, where a bad page kills the process.
 func walkDatabase(f *os.File) (revision int64, version etcd.Version, err error) {
+	err = viewDatabase(f, func(tx *bolt.Tx) error {
+		if tx.Bucket(schema.Key.Name()) == nil || tx.Bucket(schema.Meta.Name()) == nil {
+			return fmt.Errorf("%w: its database is not etcd's", ErrDamaged)
+		}
+		if err := tx.ForEach(checkOrder); err != nil {
+			return err
+		}
+		revision, version = revisionOf(tx), versionOf(tx)
+		return nil
+	})
+	return revision, version, err
+}
+
+// describe completes s with what its database says.
+func describe(f *os.File, s Snapshot) (Snapshot, error) {
+	revision, version, err := walkDatabase(f)
+	if err != nil {
+		return s, err
+	}
+	s.Revision, s.Version = revision, cmp.Or(version, s.Version)
+	err = viewDatabase(f, func(tx *bolt.Tx) (err error) {
+		s.Access, err = accessOf(tx)
+		return err
+	})
+	return s, err
+}
+
+func viewDatabase(f *os.File, view func(*bolt.Tx) error) (err error) {
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() {
 		if fault := recover(); fault != nil {
@@ -103,22 +147,12 @@ func walkDatabase(f *os.File) (revision int64, version etcd.Version, err error) 
 		return os.NewFile(fd, name), nil
 	}})
 	if _, isSystem := errors.AsType[syscall.Errno](err); isSystem {
-		return 0, version, err
+		return err
 	} else if err != nil {
-		return 0, version, fmt.Errorf("%w: it holds no etcd database: %w", ErrDamaged, err)
+		return fmt.Errorf("%w: it holds no etcd database: %w", ErrDamaged, err)
 	}
 	defer func() { _ = db.Close() }()
-	err = db.View(func(tx *bolt.Tx) error {
-		if tx.Bucket(schema.Key.Name()) == nil || tx.Bucket(schema.Meta.Name()) == nil {
-			return fmt.Errorf("%w: its database is not etcd's", ErrDamaged)
-		}
-		if err := tx.ForEach(checkOrder); err != nil {
-			return err
-		}
-		revision, version = revisionOf(tx), versionOf(tx)
-		return nil
-	})
-	return revision, version, err
+	return db.View(view)
 }
 
 func checkOrder(name []byte, bucket *bolt.Bucket) error {
@@ -150,6 +184,9 @@ func versionOf(tx *bolt.Tx) etcd.Version {
 	if cluster := tx.Bucket(schema.Cluster.Name()); text == nil && cluster != nil {
 		text = cluster.Get(schema.ClusterClusterVersionKeyName)
 	}
-	version, _ := etcd.ParseVersion(string(text))
-	return version
+	// A new cluster starts at 3.0, which only says that its members have yet to compare versions.
+	if version, _ := etcd.ParseVersion(string(text)); version.Minor > 0 {
+		return version
+	}
+	return etcd.Version{}
 }

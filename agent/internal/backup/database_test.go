@@ -30,7 +30,8 @@ func TestEveryEtcdGivesASnapshotThatEtcdutlRestores(t *testing.T) {
 			must(t, err)
 
 			fetched, streamed := filepath.Join(dir, "fetched"), filepath.Join(dir, "streamed")
-			must(t, s.Fetch(t.Context(), s.save(etcd.maintenance, 0), fetched))
+			_, fetchErr := s.Fetch(t.Context(), s.save(etcd.maintenance, 0), fetched)
+			must(t, fetchErr)
 			must(t, Stream(t.Context(), etcd.maintenance, streamed))
 			for _, file := range []string{fetched, streamed} {
 				got, err := InspectFile(file)

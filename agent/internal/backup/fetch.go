@@ -22,14 +22,15 @@ var ErrNoIdentity = errors.New("it is encrypted; set backup.ageIdentity to the f
 const maxWindow = 32 << 20
 
 // Fetch writes s, which List or Save returned, to dst as a verified plain `etcdctl snapshot save` file.
-func (r *Repository) Fetch(ctx context.Context, s Snapshot, dst string) error {
-	return about(s, writeVerified(dst, func(f *os.File) error {
-		if err := r.unpack(ctx, s, f); err != nil {
-			return err
+// It returns s with what the database itself says.
+func (r *Repository) Fetch(ctx context.Context, s Snapshot, dst string) (Snapshot, error) {
+	err := writeVerified(dst, func(f *os.File) (err error) {
+		if err = r.unpack(ctx, s, f); err == nil {
+			s, err = describe(f, s)
 		}
-		_, _, err := walkDatabase(f)
 		return err
-	}))
+	})
+	return s, about(s, err)
 }
 
 // Verify checks all that Fetch does and keeps nothing. It returns s with what the database itself says.
@@ -47,7 +48,7 @@ func (r *Repository) Verify(ctx context.Context, s Snapshot) (Snapshot, error) {
 	defer func() { _ = scratch.Close() }()
 	err := r.unpack(ctx, s, scratch)
 	if err == nil {
-		s.Revision, s.Version, err = walkDatabase(scratch)
+		s, err = describe(scratch, s)
 	}
 	return s, about(s, err)
 }

@@ -112,6 +112,8 @@ type site struct {
 	*Repository
 	t     testing.TB
 	clock time.Time
+	// clusterID is that of the last snapshot saved.
+	clusterID uint64
 }
 
 func newSite(t testing.TB, root hostfs.Root, cluster string, c config.Backup) *site {
@@ -132,6 +134,7 @@ func (s *site) save(client pb.MaintenanceClient, generation int) Snapshot {
 	s.clock = s.clock.Add(time.Minute)
 	snapshot, err := s.Save(s.t.Context(), client, Origin{Generation: generation}, "test")
 	must(s.t, err)
+	s.clusterID = snapshot.ClusterID
 	return snapshot
 }
 
@@ -166,7 +169,7 @@ func (s *site) trace() Trace {
 func (s *site) fetch(snapshot Snapshot) ([]byte, error) {
 	s.t.Helper()
 	dir := s.t.TempDir()
-	if err := s.Fetch(s.t.Context(), snapshot, filepath.Join(dir, "db")); err != nil {
+	if _, err := s.Fetch(s.t.Context(), snapshot, filepath.Join(dir, "db")); err != nil {
 		if left, _ := os.ReadDir(dir); len(left) > 0 {
 			s.t.Errorf("a failed fetch left %v", left)
 		}

@@ -14,14 +14,16 @@ import (
 // leftoverAge is how much older than a published snapshot an unpublished one must be to count as abandoned.
 const leftoverAge = 24 * time.Hour
 
-// Prune deletes the snapshots that retention does not keep. Before it deletes any, it reads the
-// best one back from the store, so that what stays is known to be good. If it met damage on the way,
-// it prunes around it and returns an error that wraps ErrDamaged.
-func (r *Repository) Prune(ctx context.Context) error {
+// PruneCluster deletes those snapshots of one cluster that retention does not keep. It leaves all others alone,
+// even an ancestor's: a restore drill cannot tell that the cluster which it copied goes on.
+// Before it deletes any, it reads the best one back from the store, so that what stays is known to be good.
+// If it met damage on the way, it prunes around it and returns an error that wraps ErrDamaged.
+func (r *Repository) PruneCluster(ctx context.Context, clusterID uint64) error {
 	all, leftovers, err := r.listOwn(ctx)
 	if err != nil {
 		return err
 	}
+	all = slices.DeleteFunc(all, func(s Snapshot) bool { return s.ClusterID != clusterID })
 	good := slices.DeleteFunc(slices.Clone(all), func(s Snapshot) bool { return s.Damage != "" || s.format != formatVersion })
 	var damage []error
 	for len(retain(good, r.config.Keep)) < len(good) {
@@ -71,7 +73,6 @@ func (r *Repository) delete(ctx context.Context, s Snapshot) error {
 
 // retain picks from snapshots that are sorted best first. It counts only the hours, days and weeks
 // that have a snapshot and reads no clock, so neither an outage nor a wrong clock can empty the store.
-// The best of every generation stays: it is the state before a recovery.
 func retain(good []Snapshot, keep config.Retention) []Snapshot {
 	const day = 24 * time.Hour
 	tiers := []struct {
@@ -84,10 +85,8 @@ func retain(good []Snapshot, keep config.Retention) []Snapshot {
 		{7 * day, keep.Weekly, map[time.Time]bool{}}, // Truncate counts from a Monday
 	}
 	var kept []Snapshot
-	clusters := map[uint64]bool{}
 	for i, s := range good {
-		wanted := i < keep.Last || i == 0 || s.Generation != good[i-1].Generation || !clusters[s.ClusterID]
-		clusters[s.ClusterID] = true
+		wanted := i < keep.Last || i == 0
 		for _, tier := range tiers {
 			if period := s.Taken.UTC().Truncate(tier.period); !tier.seen[period] && len(tier.seen) < tier.count {
 				tier.seen[period], wanted = true, true
@@ -98,4 +97,13 @@ func retain(good []Snapshot, keep config.Retention) []Snapshot {
 		}
 	}
 	return kept
+}
+
+// Prune is PruneCluster for the cluster that took the newest snapshot.
+func (r *Repository) Prune(ctx context.Context) error {
+	all, _, err := r.listOwn(ctx)
+	if len(all) == 0 {
+		return err
+	}
+	return r.PruneCluster(ctx, slices.MaxFunc(all, func(a, b Snapshot) int { return a.Taken.Compare(b.Taken) }).ClusterID)
 }

@@ -26,6 +26,7 @@ import (
 	"github.com/etcdboot/etcdboot/agent/internal/config"
 	"github.com/etcdboot/etcdboot/agent/internal/etcd"
 	"github.com/etcdboot/etcdboot/agent/internal/hostfs"
+	"github.com/etcdboot/etcdboot/agent/internal/record"
 	"github.com/etcdboot/etcdboot/agent/internal/room"
 )
 
@@ -47,13 +48,16 @@ type Origin struct {
 	// Floor is the revision that this generation began at.
 	Floor     int64    `json:"floor"`
 	Ancestors []uint64 `json:"ancestors,omitempty"`
+	// Start and PeerURLs tell a cluster from a copy of it. Either may be unknown.
+	Start    record.Start `json:"start,omitzero"`
+	PeerURLs []string     `json:"peerURLs,omitempty"`
 }
 
 // Snapshot describes one snapshot in a store, or a plain file.
 type Snapshot struct {
 	Name string `json:"name"`
 	Origin
-	// Revision is 0 for a foreign backup: Fetch it, then call InspectFile.
+	// Revision is 0 for a foreign backup, until it is fetched or verified.
 	Revision int64 `json:"revision"`
 	// Version is the minor version of etcd that the data is written for.
 	Version etcd.Version `json:"version"`
@@ -72,6 +76,8 @@ type Snapshot struct {
 	Tool    string `json:"-"`
 	// Damage is what a listing alone shows to be wrong. Fetch fails such a snapshot with ErrDamaged.
 	Damage string `json:"-"`
+	// Access is known only once the database has been opened.
+	Access Access `json:"-"`
 
 	key    string
 	format int

@@ -29,7 +29,7 @@ var suite = map[string]func(*testing.T, *site, member){
 	"damage in the store is found":                 damageInTheStore,
 	"an encrypted snapshot needs its identity":     encryption,
 	"markers and snapshots are traces":             traces,
-	"a later generation beats a higher revision":   generations,
+	"retention touches one cluster's snapshots":    generations,
 	"failures do not count towards retention":      retentionAfterFailures,
 	"the newest good snapshot outlives newer rot":  retentionAfterRot,
 	"pruning touches nothing that is not ours":     othersFiles,
@@ -184,7 +184,7 @@ func traces(t *testing.T, s *site, etcd member) {
 	for _, neighbour := range []string{"events", "main-2"} {
 		other := newSite(t, s.root, neighbour, s.config)
 		other.save(etcd.maintenance, 9)
-		if trace := other.trace(); !trace.Found || trace.Snapshots != 1 || trace.Origin.Generation != 9 {
+		if trace := other.trace(); !trace.Found || len(trace.Snapshots) != 1 || trace.Snapshots[0].Generation != 9 {
 			t.Errorf("a snapshot with no marker: %+v", trace)
 		}
 		must(t, other.Mark(t.Context(), Origin{ClusterID: 9, Generation: 9}))
@@ -192,31 +192,35 @@ func traces(t *testing.T, s *site, etcd member) {
 	if trace := s.trace(); trace.Found {
 		t.Fatalf("a bundle or another cluster is a trace: %+v", trace)
 	}
-	recovered := Origin{ClusterID: 1<<63 + 2, Generation: 10, Floor: 1 << 40, Ancestors: []uint64{1}}
+	recovered := Origin{ClusterID: 1<<63 + 2, Generation: 10, Floor: 1 << 40, Ancestors: []uint64{1}, PeerURLs: []string{"https://a:2380"}}
 	for _, o := range []Origin{recovered, {ClusterID: 1, Generation: 2}, recovered} {
 		must(t, s.Mark(t.Context(), o))
 	}
-	if trace := s.trace(); !trace.Found || !reflect.DeepEqual(trace.Origin, recovered) || !strings.Contains(trace.What, "8000000000000002") {
+	if trace := s.trace(); !trace.Found || len(trace.Markers) != 2 || !reflect.DeepEqual(newest(trace.Markers), recovered) || !strings.Contains(trace.What, "8000000000000002") {
 		t.Errorf("after a late marker of an old generation: %+v", trace)
 	}
 	s.put("main/generation-10-8000000000000002.json", []byte("garbage"))
-	if trace := s.trace(); trace.Origin.Generation != 10 {
+	if trace := s.trace(); newest(trace.Markers).Generation != 10 {
 		t.Errorf("with a damaged marker: %+v", trace)
 	}
 }
 
 func generations(t *testing.T, s *site, etcd member) {
 	s.config.Keep.Last = 1
-	recovered := s.save(etcd.maintenance, 1)
-	describe := func(x Snapshot, revision int64) Snapshot {
-		x.Revision = revision
+	describe := func(o Origin, revision int64) Snapshot {
+		x := s.save(etcd.maintenance, 0)
+		x.Origin, x.Revision = o, revision
 		must(t, writeJSON(t.Context(), s.store, s.metadataKey(x.Name), metadata{formatVersion, x, x.sums}))
 		return x
 	}
-	high, lateButLow := describe(s.save(etcd.maintenance, 0), 9000), describe(s.save(etcd.maintenance, 0), 8000)
-	s.wantListed(recovered, high, lateButLow)
-	must(t, s.Prune(t.Context()))
-	s.wantListed(recovered, high)
+	production, drill := Origin{ClusterID: 1}, Origin{ClusterID: 2, Generation: 1, Ancestors: []uint64{1}}
+	high, lateButLow := describe(production, 9000), describe(production, 8000)
+	early, late := describe(drill, 60), describe(drill, 70)
+	s.wantListed(late, early, high, lateButLow)
+	must(t, s.PruneCluster(t.Context(), drill.ClusterID))
+	s.wantListed(late, high, lateButLow)
+	must(t, s.PruneCluster(t.Context(), production.ClusterID))
+	s.wantListed(late, high)
 }
 
 func retentionAfterFailures(t *testing.T, s *site, etcd member) {
@@ -224,11 +228,11 @@ func retentionAfterFailures(t *testing.T, s *site, etcd member) {
 	for range 2 {
 		_, err := s.Save(t.Context(), etcd.sending(etcd.plain(t)[:4096], io.EOF), Origin{}, "")
 		wantError(t, err, "cut short")
-		must(t, s.Prune(t.Context()))
+		must(t, s.PruneCluster(t.Context(), s.clusterID))
 	}
 	s.wantListed(first)
 	second, third := s.save(etcd.maintenance, 0), s.save(etcd.maintenance, 0)
-	must(t, s.Prune(t.Context()))
+	must(t, s.PruneCluster(t.Context(), s.clusterID))
 	s.wantListed(third, second)
 	if n := s.objects(s.snapshotDir()); n != 4 {
 		t.Errorf("%d objects for two snapshots", n)
@@ -239,12 +243,12 @@ func retentionAfterRot(t *testing.T, s *site, etcd member) {
 	good, second, third := s.save(etcd.maintenance, 0), s.save(etcd.maintenance, 0), s.save(etcd.maintenance, 0)
 	s.flipByte(second.key)
 	s.flipByte(third.key)
-	if err := s.Prune(t.Context()); !errors.Is(err, ErrDamaged) {
+	if err := s.PruneCluster(t.Context(), s.clusterID); !errors.Is(err, ErrDamaged) {
 		t.Errorf("Prune kept quiet about the damage: %v", err)
 	}
 	s.wantListed(third, second, good)
 	fourth, fifth := s.save(etcd.maintenance, 0), s.save(etcd.maintenance, 0)
-	must(t, s.Prune(t.Context()))
+	must(t, s.PruneCluster(t.Context(), s.clusterID))
 	s.wantListed(fifth, fourth)
 }
 
@@ -261,7 +265,7 @@ func othersFiles(t *testing.T, s *site, etcd member) {
 	for range 3 {
 		s.save(etcd.maintenance, 0)
 	}
-	must(t, s.Prune(t.Context()))
+	must(t, s.PruneCluster(t.Context(), s.clusterID))
 	for _, key := range others {
 		s.get(key)
 	}
@@ -298,7 +302,7 @@ func foreignBackups(t *testing.T, s *site, etcd member) {
 	s.put("snapshot.db", plain)
 	s.save(etcd.maintenance, 0)
 	second, third := s.save(etcd.maintenance, 0), s.save(etcd.maintenance, 0)
-	must(t, s.Prune(t.Context()))
+	must(t, s.PruneCluster(t.Context(), s.clusterID))
 	s.wantListed(third, second, Snapshot{Name: "snapshot.db"}, whole, cut)
 
 	listed := s.list()

@@ -28,10 +28,10 @@ type Trace struct {
 	Found bool
 	// What describes the trace for a person.
 	What string
-	// Origin is that of the newest generation; it is zero if only other tools left traces.
-	Origin Origin
-	// Snapshots counts those that may be restorable, foreign ones too.
-	Snapshots int
+	// Markers are those of every cluster that has written to the store under this name.
+	Markers []Origin
+	// Snapshots are those that may be restorable, as List orders them. Another tool's have only a name and a time.
+	Snapshots []Snapshot
 }
 
 // Mark records that a cluster exists. It writes nothing if the store knows already.
@@ -63,18 +63,11 @@ func (r *Repository) Trace(ctx context.Context) (Trace, error) {
 		return Trace{}, err
 	}
 
-	trace := Trace{Snapshots: len(foreign)}
+	slices.SortFunc(foreign, bestFirst)
+	trace := Trace{Markers: origins, Snapshots: slices.DeleteFunc(slices.Concat(own, foreign), func(s Snapshot) bool { return s.Damage != "" })}
 	var signs []string
 	if len(origins) > 0 {
 		signs = append(signs, fmt.Sprintf("the marker of cluster %x", newest(origins).ClusterID))
-	}
-	for _, s := range own {
-		if s.format != 0 {
-			origins = append(origins, s.Origin)
-		}
-		if s.Damage == "" {
-			trace.Snapshots++
-		}
 	}
 	if len(own) > 0 {
 		signs = append(signs, count(len(own), "snapshot"))
@@ -85,9 +78,6 @@ func (r *Repository) Trace(ctx context.Context) (Trace, error) {
 		signs = append(signs, count(len(foreign), foreign[0].Tool+" backup"))
 	} else if created {
 		signs = append(signs, "etcd-manager's "+etcdManagerCreated)
-	}
-	if len(origins) > 0 {
-		trace.Origin = newest(origins)
 	}
 	if trace.Found = len(signs) > 0; trace.Found {
 		trace.What = strings.Join(signs, " and ") + " in " + r.URL()

@@ -2,16 +2,20 @@ package cli
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"strings"
 	"sync"
 	"time"
 
+	"github.com/gofrs/flock"
 	"github.com/spf13/cobra"
 
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
+	"github.com/etcdboot/etcdboot/agent/internal/hostfs"
 	"github.com/etcdboot/etcdboot/agent/internal/member"
 	"github.com/etcdboot/etcdboot/agent/internal/node"
 	"github.com/etcdboot/etcdboot/agent/internal/record"
@@ -49,10 +53,35 @@ func actionable(ctx context.Context, m *member.Member) (member.View, error) {
 // submit has the agent carry out a request, and then waits until done says so.
 // Where no agent runs, this process stands in for it meanwhile.
 func (f requestFlags) submit(ctx context.Context, g *globals, m *member.Member, v member.View, request record.Request, done func(member.View) bool) error {
+	if done == nil {
+		return f.submitAndCheck(ctx, g, m, v, request, nil)
+	}
+	return f.submitAndCheck(ctx, g, m, v, request, func(now member.View) (bool, error) { return done(now), nil })
+}
+
+// place stores a request, unless another command's is open. The volume has room for one.
+func place(g *globals, v member.View, request record.Request) (release func() error, err error) {
+	file := g.root.Path(hostfs.RunDir, v.Cluster.Name+".request")
+	if err := hostfs.MkdirAll(filepath.Dir(file), 0o755); err != nil {
+		return nil, err
+	}
+	lock := flock.New(file)
+	if held, err := lock.TryLock(); !held {
+		return nil, cmp.Or(err, errors.New("another command is being carried out on this node, so nothing was changed; run 'etcdboot status'"))
+	}
+	if err := v.Dir.SaveRequest(request); err != nil {
+		return nil, errors.Join(err, lock.Close())
+	}
+	return lock.Close, nil
+}
+
+// submitAndCheck is submit for a request that can still fail once the agent has taken it.
+func (f requestFlags) submitAndCheck(ctx context.Context, g *globals, m *member.Member, v member.View, request record.Request, done func(member.View) (bool, error)) error {
 	ctx, cancel := withTimeout(ctx, f.timeout)
 	defer cancel()
-	request.Token, request.Made = member.FreshToken(), time.Now()
-	if err := v.Dir.SaveRequest(request); err != nil {
+	request.Token, request.Made = cmp.Or(request.Token, member.FreshToken()), time.Now()
+	release, err := place(g, v, request)
+	if err != nil {
 		return err
 	}
 	if node.IsRunning(g.root) {
@@ -61,7 +90,7 @@ func (f requestFlags) submit(ctx context.Context, g *globals, m *member.Member, 
 		defer standIn(ctx, g, v.Cluster.Name)()
 	}
 
-	err := poll(ctx, func() (bool, string, error) {
+	err = poll(ctx, func() (bool, string, error) {
 		answer, err := v.Dir.Request()
 		switch {
 		case err != nil:
@@ -76,9 +105,9 @@ func (f requestFlags) submit(ctx context.Context, g *globals, m *member.Member, 
 	if err != nil && ctx.Err() != nil {
 		// A request that lay about could be carried out long after its reason had passed.
 		request.Closed, request.Refusal = true, "withdrawn"
-		return errors.Join(err, v.Dir.SaveRequest(request))
+		err = errors.Join(err, v.Dir.SaveRequest(request))
 	}
-	if err != nil || f.noWait || done == nil {
+	if err = errors.Join(err, release()); err != nil || f.noWait || done == nil {
 		return err
 	}
 	said := ""
@@ -86,6 +115,9 @@ func (f requestFlags) submit(ctx context.Context, g *globals, m *member.Member, 
 		now := m.Observe(ctx)
 		own := now.Messages[now.Facts.Self.Name].Status
 		state := fmt.Sprintf("%s: %s", now.Plan.Action, now.Plan.Reason)
+		if finished, err := done(now); finished || err != nil {
+			return finished, "", err
+		}
 		for name, message := range now.Messages {
 			if s := message.Status; s.Action == decide.Recover && s.Failure != "" && time.Since(request.Made) > failurePatience {
 				return false, "", fmt.Errorf("%s keeps trying, but %s", name, s.Failure)
@@ -98,7 +130,7 @@ func (f requestFlags) submit(ctx context.Context, g *globals, m *member.Member, 
 			said = state
 			g.log.Info("waiting", "for", state)
 		}
-		return done(now), state + "; the agent goes on", nil
+		return false, state + "; the agent goes on", nil
 	})
 }
 

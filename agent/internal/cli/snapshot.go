@@ -12,6 +12,10 @@ import (
 	"golang.org/x/term"
 
 	"github.com/etcdboot/etcdboot/agent/internal/backup"
+	"github.com/etcdboot/etcdboot/agent/internal/config"
+	"github.com/etcdboot/etcdboot/agent/internal/datadir"
+	"github.com/etcdboot/etcdboot/agent/internal/decide"
+	"github.com/etcdboot/etcdboot/agent/internal/member"
 	"github.com/etcdboot/etcdboot/agent/internal/settings"
 )
 
@@ -30,6 +34,8 @@ type storedSnapshot struct {
 	backup.Snapshot
 	cluster    string
 	repository *backup.Repository
+	// history is empty on a machine that has never been a member, and for another tool's backup.
+	history decide.Kinship
 }
 
 // listStored needs only the configuration, so it also works on a machine that is no member.
@@ -57,11 +63,27 @@ func listStored(ctx context.Context, g *globals) (all []storedSnapshot, err erro
 		if err != nil {
 			return nil, fmt.Errorf("cluster %s: %w", c.Name, err)
 		}
-		for _, snapshot := range snapshots {
-			all = append(all, storedSnapshot{snapshot, c.Name, repository})
-		}
+		all = append(all, ownFirst(g, c, repository, snapshots)...)
 	}
 	return all, err
+}
+
+// ownFirst keeps a drill's snapshots, and a stranger's, from heading the list.
+func ownFirst(g *globals, c config.Cluster, repository *backup.Repository, snapshots []backup.Snapshot) (all []storedSnapshot) {
+	machine, _ := datadir.Of(g.root, c).Machine()
+	var others []storedSnapshot
+	for _, snapshot := range snapshots {
+		s := storedSnapshot{Snapshot: snapshot, cluster: c.Name, repository: repository}
+		if machine != nil && machine.Volume.Launched() && s.ClusterID != 0 {
+			s.history = decide.Store{}.ClusterOf(machine.Volume).KinshipOf(member.StoredCluster(s.Origin))
+		}
+		if s.history == decide.Branch || s.history == decide.Unrelated {
+			others = append(others, s)
+		} else {
+			all = append(all, s)
+		}
+	}
+	return append(all, others...)
 }
 
 // showProgress draws the repository's transfers on a terminal until finish is called.

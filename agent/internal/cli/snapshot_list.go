@@ -11,7 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/etcdboot/etcdboot/agent/internal/backup"
+	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/record"
 	"github.com/etcdboot/etcdboot/agent/internal/text"
 )
@@ -22,25 +22,26 @@ type snapshotListOutput struct {
 
 // listedSnapshot is one entry of `snapshot list --json`. What another tool did not record is left out.
 type listedSnapshot struct {
-	Cluster      string    `json:"cluster"`
-	Name         string    `json:"name"`
-	Taken        time.Time `json:"taken"`
-	ClusterID    record.ID `json:"clusterID,omitempty"`
-	Generation   int       `json:"generation"`
-	Revision     int64     `json:"revision,omitempty"`
-	Version      string    `json:"version,omitempty"`
-	Size         int64     `json:"size"`
-	Reason       string    `json:"reason,omitempty"`
-	Encrypted    bool      `json:"encrypted"`
-	ChecksumOnly bool      `json:"checksumOnly,omitempty"`
-	Tool         string    `json:"tool,omitempty"`
-	Damage       string    `json:"damage,omitempty"`
+	Cluster      string         `json:"cluster"`
+	Name         string         `json:"name"`
+	Taken        time.Time      `json:"taken"`
+	ClusterID    record.ID      `json:"clusterID,omitempty"`
+	Generation   int            `json:"generation"`
+	Revision     int64          `json:"revision,omitempty"`
+	Version      string         `json:"version,omitempty"`
+	Size         int64          `json:"size"`
+	Reason       string         `json:"reason,omitempty"`
+	Encrypted    bool           `json:"encrypted"`
+	ChecksumOnly bool           `json:"checksumOnly,omitempty"`
+	Tool         string         `json:"tool,omitempty"`
+	Damage       string         `json:"damage,omitempty"`
+	History      decide.Kinship `json:"history,omitempty"`
 }
 
-func newListedSnapshot(cluster string, s backup.Snapshot) listedSnapshot {
+func newListedSnapshot(s storedSnapshot) listedSnapshot {
 	l := listedSnapshot{
-		Cluster: cluster, Name: s.Name, Taken: s.Taken, ClusterID: record.ID(s.ClusterID), Generation: s.Generation, Revision: s.Revision,
-		Size: s.Size, Reason: s.Reason, Encrypted: s.Encrypted, ChecksumOnly: s.ChecksumOnly, Tool: s.Tool, Damage: s.Damage,
+		Cluster: s.cluster, Name: s.Name, Taken: s.Taken, ClusterID: record.ID(s.ClusterID), Generation: s.Generation, Revision: s.Revision,
+		Size: s.Size, Reason: s.Reason, Encrypted: s.Encrypted, ChecksumOnly: s.ChecksumOnly, Tool: s.Tool, Damage: s.Damage, History: s.history,
 	}
 	if !s.Version.IsZero() {
 		l.Version = s.Version.Series()
@@ -63,7 +64,7 @@ func snapshotListCommand(g *globals) *cobra.Command {
 			}
 			all := []listedSnapshot{}
 			for _, s := range stored {
-				all = append(all, newListedSnapshot(s.cluster, s.Snapshot))
+				all = append(all, newListedSnapshot(s))
 			}
 			if asJSON {
 				return jsonEncoder(cmd.OutOrStdout()).Encode(snapshotListOutput{all})
@@ -89,6 +90,10 @@ func writeSnapshotTable(out io.Writer, all []listedSnapshot) error {
 		switch {
 		case s.Damage != "":
 			note = "DAMAGED: " + s.Damage
+		case s.History == decide.Branch:
+			note = "of another branch, cluster " + s.ClusterID.String()
+		case s.History == decide.Unrelated:
+			note = "of the unrelated cluster " + s.ClusterID.String()
 		case s.Tool != "":
 			note = "made by " + s.Tool
 		case s.Encrypted:

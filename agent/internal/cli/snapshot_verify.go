@@ -100,5 +100,8 @@ func snapshotVerdict(s backup.Snapshot) string {
 	if s.ChecksumOnly {
 		return "ok " + s.Name + ": by its checksum alone, for want of scratch space in /var/lib/etcdboot"
 	}
+	if s.Version.IsZero() {
+		return fmt.Sprintf("ok %s: revision %d", s.Name, s.Revision)
+	}
 	return fmt.Sprintf("ok %s: revision %d, etcd %s", s.Name, s.Revision, s.Version.Series())
 }

@@ -7,12 +7,14 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"syscall"
 
 	"go.etcd.io/etcd/server/v3/storage/wal"
 	"go.etcd.io/etcd/server/v3/storage/wal/walpb"
 	"go.uber.org/zap"
 
 	"github.com/etcdboot/etcdboot/agent/internal/hostfs"
+	"github.com/etcdboot/etcdboot/agent/internal/record"
 )
 
 // Scratch empties the directory for a recovery's copies, and returns its host path.
@@ -27,6 +29,15 @@ func (d Dir) Scratch() (string, error) {
 // DropScratch deletes a recovery's copies. The originals are elsewhere.
 func (d Dir) DropScratch() error { return os.RemoveAll(d.root.Path(d.state, "scratch")) }
 
+// ImportPath is the host path for a copy of the file that a recovery is to restore. It differs for
+// every request, so that a second command cannot swap the first one's file.
+func (d Dir) ImportPath(request record.Token) string {
+	return path.Join(d.state, "imported", string(request)+".db")
+}
+
+// DropImported deletes those copies.
+func (d Dir) DropImported() error { return os.RemoveAll(d.root.Path(d.state, "imported")) }
+
 // SizeOfCopies is what a recovery from this member writes: all of etcd's files, and then its database again.
 func (d Dir) SizeOfCopies() (int64, error) {
 	all, err := diskUsage(d.member())
@@ -36,6 +47,9 @@ func (d Dir) SizeOfCopies() (int64, error) {
 	database, _ := diskUsage(filepath.Join(d.member(), "snap", "db"))
 	return all + database, nil
 }
+
+// ErrBadWAL means that a WAL was read, and that etcd's own code rejects it.
+var ErrBadWAL = errors.New("the WAL is damaged")
 
 // CopyCommitted copies etcd's files to the data directory at a host path, and marks every
 // entry of the copy's WAL committed. After a kill the WAL holds acknowledged writes beyond
@@ -53,7 +67,9 @@ func (d Dir) CopyCommitted(dataDir string) error {
 	if errors.Is(err, io.ErrUnexpectedEOF) && wal.Repair(zap.NewNop(), dir) {
 		err = commitAll(dir)
 	}
-	if err == nil {
+	if _, isSystem := errors.AsType[syscall.Errno](err); err != nil && !isSystem {
+		return fmt.Errorf("%w: %w", ErrBadWAL, err)
+	} else if err == nil {
 		_, err = installReceived(target)
 	}
 	return err

@@ -40,7 +40,7 @@ func WriteEmptyDatabase(file string) error {
 // etcdutl restores an empty database, and what it wrote there is then grafted onto the real one.
 // Given the real one it would copy it once more, and count its bump from the last key, which
 // after a compaction is not the revision.
-func (d Dir) StageSeed(file string, seat record.Seat, token record.Token, floor int64) error {
+func (d Dir) StageSeed(file string, seat record.Seat, token record.Token, floor int64, edit KeyEdit) error {
 	empty := file + ".empty"
 	if err := errors.Join(d.clearStage(), WriteEmptyDatabase(empty)); err != nil {
 		return err
@@ -53,7 +53,7 @@ func (d Dir) StageSeed(file string, seat record.Seat, token record.Token, floor 
 	})
 	restored := filepath.Join(d.staged(), "member", "snap", "db")
 	if err == nil {
-		err = graft(restored, file)
+		err = graft(restored, file, func(tx *bbolt.Tx) error { return edit.apply(tx, floor-1) })
 	}
 	if err != nil {
 		return fmt.Errorf("restore: %w", err)
@@ -71,7 +71,7 @@ func (d Dir) StageSeed(file string, seat record.Seat, token record.Token, floor 
 }
 
 // graft replaces the members in file by those in restored, and copies all else that restored holds.
-func graft(restored, file string) error {
+func graft(restored, file string, edit func(*bbolt.Tx) error) error {
 	info, err := os.Stat(file)
 	if err != nil {
 		return err
@@ -89,13 +89,17 @@ func graft(restored, file string) error {
 					return err
 				}
 			}
-			return from.ForEach(func(name []byte, source *bbolt.Bucket) error {
+			err := from.ForEach(func(name []byte, source *bbolt.Bucket) error {
 				target, err := to.CreateBucketIfNotExists(name)
 				if err != nil {
 					return err
 				}
 				return source.ForEach(target.Put)
 			})
+			if err != nil {
+				return err
+			}
+			return edit(to)
 		})
 	})
 }

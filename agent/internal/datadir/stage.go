@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"os"
+	"path"
 	"path/filepath"
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -74,6 +75,9 @@ func (d Dir) clearStage() error {
 	}
 	return d.DropStaged()
 }
+
+// StagedDataDir is the host path at which etcd can be tried on a staged seed.
+func (d Dir) StagedDataDir() string { return path.Join(d.state, "staged") }
 
 // DropStaged deletes a staged member. The record must not name it.
 func (d Dir) DropStaged() error { return os.RemoveAll(d.staged()) }

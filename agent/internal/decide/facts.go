@@ -96,17 +96,6 @@ type Member struct {
 	Answers bool `json:"answers"`
 }
 
-// Store is what the backup store holds. A cluster without one has the trace No.
-type Store struct {
-	Trace Answer `json:"trace"`
-	// Detail names the trace, or why it is unknown.
-	Detail    string `json:"detail,omitempty"`
-	Snapshots int    `json:"snapshots"`
-	// ClusterID and Lineage are those of the latest cluster that wrote to the store.
-	ClusterID record.ID      `json:"clusterID,omitempty"`
-	Lineage   record.Lineage `json:"lineage,omitzero"`
-}
-
 // Facts are all that a decision depends on.
 type Facts struct {
 	Self Report `json:"self"`
@@ -132,6 +121,8 @@ type Facts struct {
 	// EtcdSeen are the peer URLs at which some etcd answered, with or without quorum.
 	EtcdSeen []string `json:"etcdSeen,omitempty"`
 	Store    Store    `json:"store"`
+	// SeedFailure is how this agent's last attempt to build a recovered cluster failed.
+	SeedFailure SeedFailure `json:"seedFailure,omitzero"`
 
 	AutoRecover bool `json:"autoRecover,omitempty"`
 	// External is true when another tool owns the members and the manifest.

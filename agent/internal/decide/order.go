@@ -10,12 +10,11 @@ import (
 
 // order draws up a recovery among the members present. Like a charter it must be
 // unanimous, so two seeds can be built only if someone was wrongly declared lost.
-func (a Assessment) order(f Facts, token record.Token, source record.Source, acceptLoss bool) record.Order {
-	o := record.Order{Token: token, Proposer: f.Self.Name, Source: source, AcceptLoss: acceptLoss}
-	o.Lineage = f.Store.Lineage.Next(f.Store.ClusterID)
+func (a Assessment) order(f Facts, token record.Token) record.Order {
+	o := record.Order{Token: token, Proposer: f.Self.Name, Lineage: a.history.successor(f.Store), Left: f.leftNames()}
 	for _, r := range a.present {
 		o.Seats = append(o.Seats, record.Seat{Name: r.Name, PeerURL: r.PeerURL, Disk: r.Record.Disk})
-		o.Sequence = max(o.Sequence, r.Record.Order.Sequence+1)
+		o.Sequence = max(o.Sequence, r.Record.Order.Sequence+1, r.Record.Withdrawn.Sequence+1)
 		// Even a learner may be the seed, if its WAL turns out to hold its promotion.
 		if r.readable() {
 			o.Holders = append(o.Holders, r.Record.Disk)
@@ -36,6 +35,20 @@ func (a Assessment) order(f Facts, token record.Token, source record.Source, acc
 		o.Lineage = o.Lineage.Merge(record.Lineage{Ancestors: []record.ID{q.ClusterID}})
 	}
 	return o
+}
+
+// leftNames are those with a tombstone on their disk, or in a cluster that has quorum.
+func (f Facts) leftNames() (names []string) {
+	for _, q := range f.liveQuorums() {
+		names = append(names, q.Left...)
+	}
+	for _, r := range f.reports() {
+		if r.Record.Left {
+			names = append(names, r.Name)
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
 }
 
 // successor is a lineage later than every cluster that a record tells of, even those that only
@@ -60,12 +73,17 @@ func (f Facts) spent(o record.Order) bool {
 	return slices.ContainsFunc(f.reports(), func(r Report) bool { return r.Record.Lineage.Generation >= o.Lineage.Generation })
 }
 
+// pending reports whether an order has been neither carried out nor withdrawn.
+func (f Facts) pending(o record.Order) bool {
+	return o.Exists() && !f.spent(o) && !slices.ContainsFunc(f.reports(), func(r Report) bool { return r.Record.Withdrawn.Token == o.Token })
+}
+
 // followOrder takes part in a recovery that names this disk.
 func followOrder(f Facts) (Plan, bool) {
 	held := f.Self.Record.Order
 	best := held
 	for _, r := range f.reports() {
-		if o := r.Record.Order; o.Names(f.Self.Record.Disk) && o.Outranks(best) && !f.spent(o) {
+		if o := r.Record.Order; o.Names(f.Self.Record.Disk) && o.Outranks(best) && o.Outranks(f.Self.Record.Withdrawn.Order()) && f.pending(o) {
 			best = o
 		}
 	}
@@ -75,6 +93,9 @@ func followOrder(f Facts) (Plan, bool) {
 	why := fmt.Sprintf("%s has ordered recovery %s", best.Proposer, best.Token)
 	if best.Token != held.Token {
 		return act(Recover, RuleRecovering, why, promise(f, best)...), true
+	}
+	if r, ok := find(f.reports(), func(r Report) bool { return r.Record.Withdrawn.Token == held.Token }); ok {
+		return withdraw(f, r.Record.Withdrawn), true
 	}
 	if f.spent(held) || f.Self.Record.Superseded && len(f.liveQuorums()) > 0 {
 		if f.Self.Disk == Intact {
@@ -111,38 +132,13 @@ func awaitSeed(f Facts, o record.Order, why string) Plan {
 		return wait(RuleRecovering, why+", which needs every member's promise: "+strings.Join(pending, "; "),
 			"bring those members back, or run 'etcdboot recover --lost NAME' to go on without them")
 	}
-
-	seed, fromSurvivor := o.Proposer, false
-	if survivors := slices.DeleteFunc(present, func(r Report) bool { return !r.holdsData() }); len(survivors) > 0 && o.Source == (record.Source{}) {
-		seed, fromSurvivor = slices.MaxFunc(survivors, byKnowledge).Name, true
-	}
-	if !o.AcceptLoss && (!fromSurvivor || !Assess(f, nil).Lossless) {
-		return wait(RuleQuorumGone, why+" as lossless, but the stopped survivors cannot show that they hold every write",
-			"run 'etcdboot recover', which shows its source and asks first")
-	}
-	if seed != f.Self.Name {
-		return act(Recover, RuleRecovering, fmt.Sprintf("%s; %s is building the new cluster's first member", why, seed))
-	}
-	if obstacle := f.installObstacle(); obstacle.Exists() {
-		return blocked(obstacle)
-	}
-	rec := reborn(f.Self.Record)
-	rec.Launch.Token, rec.Lineage = o.Token, o.Lineage
-	from := sourceText(o.Source, fromSurvivor)
-	stage := Step{Effect: StageSeed, Record: rec, Order: o, FromSurvivor: fromSurvivor, Text: "build the new cluster's first member from " + from}
-	return act(Recover, RuleRecovering, fmt.Sprintf("%s, and every member has promised; the source is %s", why, from), launch(f, stage)...)
+	return buildSeed(f, o, present, why)
 }
 
-func sourceText(s record.Source, fromSurvivor bool) string {
-	switch {
-	case fromSurvivor:
-		return "this member's data, the latest that survives"
-	case s.Empty:
-		return "nothing: the cluster starts empty"
-	case s.File != "":
-		return "the file " + s.File
-	case s.Snapshot != "":
-		return "snapshot " + s.Snapshot
-	}
-	return "the newest good snapshot"
+// withdraw takes back a promise whose seed will never be built. The ordinary rules then start etcd on the old data.
+func withdraw(f Facts, w record.Withdrawal) Plan {
+	rec := f.Self.Record
+	rec.Order, rec.Withdrawn = record.Order{}, w
+	return act(Recover, RuleRecovering, fmt.Sprintf("recovery %s has failed, and the members go back to their data: %s", w.Token, w.Reason),
+		append(stopIfRunning(f), save(rec, "take back the promise for recovery "+string(w.Token)))...)
 }

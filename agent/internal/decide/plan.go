@@ -101,10 +101,8 @@ type Step struct {
 	Record    record.Volume `json:"-"`
 	ClusterID record.ID     `json:"-"`
 	Member    record.Member `json:"-"`
-	// Order is what a seed is built under; FromSurvivor, that this disk's data is its source.
-	Order        record.Order `json:"-"`
-	FromSurvivor bool         `json:"-"`
-	Refusal      string       `json:"-"`
+	Seed      Seed          `json:"-"`
+	Refusal   string        `json:"-"`
 }
 
 var (

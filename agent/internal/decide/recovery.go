@@ -20,7 +20,8 @@ type Assessment struct {
 
 	present []Report
 	// latest is the report that knows most about the newest cluster.
-	latest Report
+	latest  Report
+	history history
 }
 
 // Assess takes stock of the members for a recovery, counting those named as gone.
@@ -68,7 +69,8 @@ func Assess(f Facts, lost []string) Assessment {
 			a.Missing = append(a.Missing, name)
 		}
 	}
-	a.Lossless = a.lossless(f)
+	a.history = a.readHistory(f)
+	a.Lossless = a.lossless(f) && len(a.history.branches) == 0 && a.history.own.ClusterID == a.latest.Record.Launch.ClusterID
 	return a
 }
 
@@ -119,7 +121,7 @@ func (a Assessment) voters() []record.ID {
 
 // lossless reports whether the intact survivors meet every quorum of the newest cluster.
 func (a Assessment) lossless(f Facts) bool {
-	if f.Store.Lineage.Generation > a.latest.Record.Lineage.Generation || f.superseded(a.latest.Record.Launch.ClusterID) {
+	if f.superseded(a.latest.Record.Launch.ClusterID) {
 		return false
 	}
 	voters, survivors := a.voters(), 0
@@ -128,7 +130,7 @@ func (a Assessment) lossless(f Facts) bool {
 			return false
 		}
 		// A holder that has vanished may have become the seed, and acknowledged writes.
-		if order := r.Record.Order; !f.spent(order) && slices.ContainsFunc(order.Holders, func(d record.DiskID) bool { return !a.has(d) }) {
+		if order := r.Record.Order; f.pending(order) && slices.ContainsFunc(order.Holders, func(d record.DiskID) bool { return !a.has(d) }) {
 			return false
 		}
 		if r.Disk == Intact && r.holdsData() && slices.Contains(voters, r.Record.Launch.MemberID) {
@@ -142,12 +144,17 @@ func (a Assessment) has(disk record.DiskID) bool {
 	return slices.ContainsFunc(a.present, func(r Report) bool { return r.Record.Disk == disk })
 }
 
+// begun reports whether a member holds an order that has yet to be carried out.
+func (a Assessment) begun(f Facts) bool {
+	return slices.ContainsFunc(a.present, func(r Report) bool { return f.pending(r.Record.Order) })
+}
+
 // goneForGood says why quorum can never return, if that is certain.
 func (a Assessment) goneForGood(f Facts) (why string, gone bool) {
 	if len(a.Missing) > 0 || len(f.liveQuorums()) > 0 {
 		return "", false
 	}
-	if slices.ContainsFunc(a.present, func(r Report) bool { return r.Record.Order.Exists() && !f.spent(r.Record.Order) }) {
+	if a.begun(f) {
 		return "a recovery was begun, and a disk that took part in it is gone", true
 	}
 	voters := votersOf(a.latest.Record)
@@ -221,40 +228,4 @@ func (f Facts) fixedAddress(name string) bool {
 		return f.FixedAddress
 	}
 	return slices.ContainsFunc(f.Peers, func(p Peer) bool { return p.Name == name && p.FixedAddress })
-}
-
-// recoverIfGone proposes a recovery if quorum is gone for good and the policy allows one.
-func recoverIfGone(f Facts) (Plan, bool) {
-	a := Assess(f, nil)
-	why, gone := a.goneForGood(f)
-	if !gone {
-		return Plan{}, false
-	}
-	why = "quorum is gone for good: " + why
-	switch {
-	case len(a.Survivors) == 0 && f.Store.Trace == Unknown:
-		return wait(RuleQuorumGone, why+"; no data survives here, and the backup store cannot be read: "+f.Store.Detail,
-			"make the store reachable; 'etcdboot snapshot list' tries it"), true
-	case len(a.Survivors) == 0 && f.Store.Snapshots == 0:
-		return wait(RuleQuorumGone, why+"; neither data nor a snapshot survives",
-			"attach an old disk, run 'etcdboot recover --snapshot FILE', or start over with 'etcdboot recover --empty'"), true
-	case !a.Lossless && !f.AutoRecover:
-		return wait(RuleQuorumGone, why+"; a recovery may lose the latest writes",
-			"attach the old disks again, or run 'etcdboot recover', which shows its source and asks first"), true
-	case a.Lossless:
-		why += "; the survivors hold every acknowledged write"
-	default:
-		why += "; 'recovery: auto' accepts that writes may be lost"
-	}
-	proposer := a.present[0].Name
-	if len(a.Survivors) > 0 {
-		proposer = a.Survivors[0]
-	}
-	if proposer != f.Self.Name {
-		return act(Recover, RuleQuorumGone, why+"; "+proposer+" leads"), true
-	}
-	if o := f.installObstacle(); o.Exists() {
-		return blocked(o), true
-	}
-	return act(Recover, RuleQuorumGone, why, promise(f, a.order(f, f.Fresh, record.Source{}, f.AutoRecover))...), true
 }

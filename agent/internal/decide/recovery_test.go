@@ -125,7 +125,7 @@ func TestRecoveryOnRequest(t *testing.T) {
 	best, file := record.Source{}, record.Source{File: "/old.db"}
 	a, b, c := founder("a"), founder("b"), founder("c")
 	check(t, []decision{
-		{"from the survivor", among(a, wiped("b"), wiped("c")).and(recovering(best)), ordered, "best that survives"},
+		{"from the survivor", among(a, wiped("b"), wiped("c")).and(recovering(best)), ordered, "the latest data on a"},
 		{"silent members must be named", among(a, silent("b"), silent("c")).and(recovering(best, "b")), turnedDown, "--lost c"},
 		{"and then are left out", among(a, silent("b"), silent("c")).and(recovering(best, "b", "c")), ordered, ""},
 		{"an intact member is not lost", among(a, b, silent("c")).and(recovering(best, "b", "c")), turnedDown, "b is not lost"},

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/etcdboot/etcdboot/agent/internal/record"
 )
@@ -118,61 +117,4 @@ func reclone(f Facts) (Plan, error) {
 	}
 	steps = append(steps, stopIfRunning(f)...)
 	return act(Replace, RuleRequest, why, append(steps, save(rec, "give up this disk's data"))...), nil
-}
-
-// CanRecover says why the operator's recovery cannot begin, or nil.
-func CanRecover(f Facts, source record.Source, lost []string) error {
-	if f.Self.Disk == Unavailable || f.Self.Disk == Foreign || f.Self.Record.Left {
-		return errors.New("this member has left, or its disk is not usable; run it on another member")
-	}
-	for _, name := range lost {
-		r, answers := f.report(name)
-		switch {
-		case answers && r.Disk == Intact:
-			return fmt.Errorf("%s is not lost: its agent answers, and its disk is intact", name)
-		case !answers && !slices.Contains(Assess(f, nil).Missing, name):
-			return fmt.Errorf("--lost names %q, which is not a member", name)
-		}
-	}
-	a := Assess(f, lost)
-	best := source == record.Source{}
-	switch live := f.liveQuorums(); {
-	case best && len(live) > 0:
-		return fmt.Errorf("cluster %s has quorum, so there is nothing to recover; to take it back on purpose, name a --snapshot", live[0].ClusterID)
-	case len(a.Missing) > 0:
-		var silent []string
-		for _, name := range a.Missing {
-			silent = append(silent, f.silence(name))
-		}
-		return fmt.Errorf("%s, and may hold later data; bring them back, or add --lost %s if they are gone for good",
-			strings.Join(silent, "; "), strings.Join(a.Missing, ","))
-	case best && len(a.Survivors) == 0 && f.Store.Trace == Unknown:
-		return fmt.Errorf("no member holds data, and the backup store cannot be read: %s", f.Store.Detail)
-	case best && len(a.Survivors) == 0 && f.Store.Snapshots == 0:
-		return errors.New("neither data nor a snapshot survives; name a --snapshot file, or start over with --empty")
-	case f.Store.Trace == Unknown && !a.latest.Record.Launched():
-		return fmt.Errorf("only the backup store knows which revisions were handed out, and it cannot be read: %s; "+
-			"make it reachable, or take 'backup' out of the configuration if it is gone for good", f.Store.Detail)
-	}
-	if o := f.installObstacle(); o.Exists() {
-		return errors.New(o.Reason)
-	}
-	return nil
-}
-
-func recoverOnRequest(f Facts) (Plan, error) {
-	req := f.Request
-	plan := act(Recover, RuleRequest, "the operator ordered a recovery from "+sourceText(req.Source, false))
-	if req.Source == (record.Source{}) {
-		plan.Reason = "the operator ordered a recovery from the best that survives"
-	}
-	// The order carries the request's token, so a request that outlives a kill is not ordered twice.
-	if slices.ContainsFunc(f.reports(), func(r Report) bool { return r.Record.Order.Token == req.Token || r.Record.Launch.Token == req.Token }) {
-		return plan, nil
-	}
-	if err := CanRecover(f, req.Source, req.Lost); err != nil {
-		return Plan{}, err
-	}
-	plan.Steps = promise(f, Assess(f, req.Lost).order(f, req.Token, req.Source, true))
-	return plan, nil
 }

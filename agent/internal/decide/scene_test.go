@@ -193,7 +193,7 @@ func auto(f *Facts)         { f.AutoRecover = true }
 func staged(f *Facts)       { f.Staged = true }
 func storeUnknown(f *Facts) { f.Store = Store{Detail: "403 Forbidden"} }
 func snapshots(f *Facts) {
-	f.Store = Store{Trace: Yes, Detail: "2 snapshots", Snapshots: 2, ClusterID: charter.ClusterID()}
+	f.Store = Store{Trace: Yes, Detail: "2 snapshots", Snapshots: 2, Clusters: []StoredCluster{inStore(charter.ClusterID(), record.Lineage{}, "a", 20, 10)}}
 }
 
 func byDNS(f *Facts) {

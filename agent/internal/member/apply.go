@@ -81,7 +81,7 @@ func (m *Member) applyStep(ctx context.Context, v *View, step decide.Step) error
 	case decide.StageLearner:
 		return m.stage(v, step.Record, nil)
 	case decide.StageSeed:
-		return explainNoRoom(m.stageSeed(ctx, v, step))
+		return m.noteSeedFailure(ctx, step.Seed, explainNoRoom(m.stageSeed(ctx, v, step)))
 	case decide.SetAside:
 		where, err := m.Dir.SetAside(time.Now())
 		if where != "" && err == nil {

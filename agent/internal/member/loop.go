@@ -109,6 +109,10 @@ func (m *Member) act(ctx context.Context, v *View, pace *pacing) (pause time.Dur
 	if err == nil && len(plan.Steps) == 0 && plan.Rule == decide.RuleIntact && self.Running {
 		step, err = decide.Step{Text: "bring etcd to its current settings"}, m.programs.converge(ctx, m, v)
 	}
+	if step.Effect == decide.StageSeed && !step.Seed.Retried(m.seed) {
+		m.log.Warn(fmt.Sprintf("cannot %s: %v", step.Text, err))
+		return 0, true
+	}
 	failure := ""
 	if err != nil && ctx.Err() == nil {
 		failure = fmt.Sprintf("cannot %s: %v", step.Text, err)

@@ -79,6 +79,7 @@ func (v View) Voting() bool {
 // memory is what one turn hands to the next. None of it needs to survive the agent.
 type memory struct {
 	store  storeMemory
+	seed   decide.SeedFailure
 	health healthMemory
 	certs  certMemory
 	// request is the open one, made when this agent first saw it.
@@ -125,7 +126,7 @@ func (m *Member) Observe(ctx context.Context) View {
 	m.programs.choose(ctx, m, &v)
 	m.judgeHealth(ctx, &v)
 	m.readRequest(&v)
-	f.Store = m.readStore(ctx, v)
+	f.Store, f.SeedFailure = m.readStore(ctx, v), m.seed
 	m.findObstacles(ctx, &v)
 	f.Settled = m.health.votedFor(settleTime)
 	v.Plan = decide.Decide(*f)

@@ -16,6 +16,8 @@ type op struct {
 	member    record.Member
 	// These describe a seed.
 	fromSurvivor, named, acceptLoss bool
+	order                           record.Token
+	snapshot                        string
 	// risky is set if this op or a later one could cost quorum.
 	risky bool
 	next  ref
@@ -43,12 +45,15 @@ func (c *checker) decide(v view) decision {
 	}
 	f := c.facts(v)
 	plan := decide.Decide(f)
+	if c.Tamper != nil {
+		c.Tamper(f, &plan)
+	}
 	if (plan.Action == decide.Wait || plan.Action == decide.Refuse) && (plan.Reason == "" || plan.Next == "") {
 		c.breaks("law 10: rule %s does not say why, or what to do next", plan.Rule)
 	}
 	var ops []op
 	for _, s := range plan.Steps {
-		ops = append(ops, c.split(s, int(v.self), v.agents[v.self].volumes)...)
+		ops = append(ops, c.split(s, v, f)...)
 	}
 	d := decision{unrecorded: f.Unrecorded, rule: plan.Rule}
 	d.orders = slices.ContainsFunc(plan.Steps, func(s decide.Step) bool { return s.Record.Order.Token == f.Fresh })
@@ -72,7 +77,8 @@ func (o op) spendsQuorum() bool {
 }
 
 // split turns a step into the effects that the agent's loop makes of it.
-func (c *checker) split(s decide.Step, i int, volume uint8) []op {
+func (c *checker) split(s decide.Step, v view, f decide.Facts) []op {
+	i := int(v.self)
 	o := op{effect: s.Effect, text: s.Text, clusterID: s.ClusterID, member: s.Member}
 	rec := s.Record
 	switch s.Effect {
@@ -83,16 +89,27 @@ func (c *checker) split(s decide.Step, i int, volume uint8) []op {
 		o.effect, o.record = writeVolume, c.records.add(rec)
 		return []op{o, {effect: writeRoot, text: "copy the record to the root disk"}}
 	case decide.StageSeed:
-		seed := record.Charter{Token: s.Order.Token, Seats: []record.Seat{{Name: name(i), PeerURL: c.seatOf(s.Order, i)}}}
+		order := s.Seed.Order
+		seed := record.Charter{Token: order.Token, Seats: []record.Seat{{Name: name(i), PeerURL: c.seatOf(order, i)}}}
 		rec.Launch.ClusterID, rec.Launch.MemberID, rec.Members = seed.ClusterID(), seed.MemberID(name(i)), seed.Members()
-		o.fromSurvivor, o.named, o.acceptLoss = s.FromSurvivor, s.Order.Source != record.Source{}, s.Order.AcceptLoss
+		o.order, o.named, o.acceptLoss, o.snapshot = order.Token, order.Source.File != "", order.AcceptLoss, s.Seed.Source.Snapshot
+		rec.Lineage.Start = record.Start{Order: order.Token}
+		if own := f.Self.Record; s.Seed.FromSurvivor {
+			rec.Lineage.Start.ClusterID, rec.Lineage.Start.Revision = own.Launch.ClusterID, revision(own.Lineage.Generation, v.snapshots)
+			o.snapshot = s.Seed.Instead(rec.Lineage.Start.Revision)
+			o.fromSurvivor = o.snapshot == ""
+		}
+		if from, ok := findSnapshot(c.stores.get(v.store), o.snapshot); ok {
+			rec.Lineage = rec.Lineage.Merge(from.Lineage.Next(from.ClusterID))
+			rec.Lineage.Start.ClusterID, rec.Lineage.Start.Revision = from.ClusterID, from.Snapshots[0].Revision
+		}
 	case decide.StageFounder, decide.StageLearner:
 	default:
 		return []op{o}
 	}
-	rec.Launch.Home = home(i, volume)
+	rec.Launch.Home = home(i, v.agents[i].volumes)
 	o.record = c.records.add(rec)
-	return append([]op{o}, c.split(decide.Step{Effect: decide.SaveRecord, Record: rec, Text: "record the new member"}, i, volume)...)
+	return append([]op{o}, c.split(decide.Step{Effect: decide.SaveRecord, Record: rec, Text: "record the new member"}, v, f)...)
 }
 
 func (c *checker) seatOf(o record.Order, i int) string {
@@ -207,7 +224,7 @@ func (c *checker) apply(w *world, i int, o op) bool {
 // noteUnseated covers a known gap. If the cluster grows while the operator's restore is on its
 // way to being stored, the order leaves the new members out just as if they were declared lost.
 func (c *checker) noteUnseated(w *world, o record.Order) {
-	for i := c.Nodes - c.Spare; i < c.Nodes && o.Source != (record.Source{}); i++ {
+	for i := c.Nodes - c.Spare; i < c.Nodes && o.Source.File != ""; i++ {
 		if rec := w.nodes[i].volume.record; rec != 0 && !o.Names(c.records.get(rec).Disk) {
 			w.misled = true
 		}
@@ -270,11 +287,11 @@ func (c *checker) sow(w *world, i int, o op, seed *cluster) bool {
 	o.acceptLoss = o.acceptLoss && (c.AutoRecover || w.lossAccepted)
 	seed.seed, seed.acceptLoss, seed.lossy, seed.source = true, o.acceptLoss, true, 0
 	log := w.nodes[i].volume.wal
-	if !o.named {
-		c.checkBestSource(w, i, o.fromSurvivor)
+	if c.checkSource(w, i, o); !o.named {
+		c.checkBestSource(w, i, o)
 	}
 	if !o.fromSurvivor {
-		return o.named || w.store.snapshot
+		return true
 	}
 	if from := w.clusters[log.cluster]; from.seed && !from.served {
 		seed.source, seed.lossy, seed.acceptLoss = from.source, from.lossy, from.acceptLoss || o.acceptLoss

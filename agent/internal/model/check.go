@@ -26,6 +26,8 @@ type Scenario struct {
 	Budget int
 	// Doctor changes the facts before Decide sees them, to show that the check can fail.
 	Doctor func(*decide.Facts)
+	// Tamper does the same to the plan.
+	Tamper func(decide.Facts, *decide.Plan)
 	// Seek, if set, has Explore pass over broken laws whose text does not begin with it.
 	Seek string
 }
@@ -50,6 +52,8 @@ type checker struct {
 	records  documents[record.Volume]
 	requests documents[record.Request]
 	lists    documents[[]record.Member]
+	stores   documents[decide.Store]
+	failures set[decide.SeedFailure]
 	ids      set[record.ID]
 	ops      set[op]
 	readings set[reading]

@@ -129,7 +129,7 @@ func (c *checker) replicate(w *world, k clusterRef, followers nodeSet) {
 			switch {
 			case log.cluster != k:
 			case followers.has(i) && log == &w.nodes[i].volume.wal:
-				log.behind, log.list = 0, w.clusters[k].list
+				log.behind, log.list, log.snapshots = 0, w.clusters[k].list, w.clusters[k].snapshots
 			case log.behind != unfilled:
 				log.behind = uint8(1 + bits.OnesCount64(ranks&(1<<log.behind-1)))
 			}

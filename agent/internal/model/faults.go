@@ -1,6 +1,7 @@
 package model
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
@@ -44,6 +45,12 @@ const (
 	Leave
 	Reclone
 	Recover
+	// Snapshot saves one now. Drill and Neighbour have another cluster save one to the same store.
+	Snapshot
+	Drill
+	Neighbour
+	// SeedFails fails the building of a seed, for no known reason or because a survivor's data is ruined.
+	SeedFails
 	// ScaleOut boots the remaining machines. The others learn of them one by one.
 	ScaleOut
 )
@@ -51,10 +58,13 @@ const (
 // withoutPosition is the kind of StaleReport that is new but for the end of the WAL.
 const withoutPosition = 1
 
+// ruined is the kind of SeedFails that the survivor is to blame for.
+const ruined = 1
+
 // faults lists the faults that may strike now. Some turn out to be impossible when played.
 func (c *checker) faults(w *world, moves []move) []move {
 	for _, fault := range c.Faults {
-		if fault == Blackout || fault == MoveAll || fault == ScaleOut {
+		if slices.Contains([]Fault{Blackout, MoveAll, ScaleOut, Snapshot, Drill, Neighbour}, fault) {
 			moves = append(moves, move{fault: fault})
 			continue
 		}
@@ -82,6 +92,9 @@ func (c *checker) faults(w *world, moves []move) []move {
 			case StaleReport:
 				add(0)
 				add(withoutPosition)
+			case SeedFails:
+				add(0)
+				add(ruined)
 			case Reclone:
 				add(askReclone)
 			case Recover:
@@ -156,6 +169,19 @@ func (c *checker) strike(w *world, m move) bool {
 		o.next, o.risky = 0, false
 		n.plan, n.late = 0, c.ops.add(o)
 		c.tell("FAULT: the request of %s to %s times out", name(i), o.text)
+	case Snapshot:
+		return c.snapshot(w)
+	case Drill, Neighbour:
+		return c.share(w, m.fault)
+	case SeedFails:
+		o := c.ops.get(n.plan)
+		failure := decide.SeedFailure{Order: o.order, Reason: "it failed", Times: 2}
+		if m.arg == ruined {
+			failure.Blame, w.ruined = decide.BlameSurvivor, true
+		}
+		n.plan, n.failure = 0, c.failures.add(failure)
+		c.tell("FAULT: %s fails to %s, and blames: %s", name(i), o.text, cmp.Or(failure.Blame, "nothing"))
+		return o.effect == decide.StageSeed && (m.arg != ruined || o.fromSurvivor)
 	case Removal:
 		return c.remove(w, i)
 	case Leave, Reclone, Recover:
@@ -174,7 +200,7 @@ func (c *checker) strike(w *world, m move) bool {
 // hit does harm to one machine. Its agent starts again with its next turn.
 func (c *checker) hit(w *world, i int, fault Fault) bool {
 	n := &w.nodes[i]
-	n.up, n.plan, n.early, n.stale = false, 0, 0, 0
+	n.up, n.plan, n.early, n.stale, n.failure = false, 0, 0, 0, 0
 	n.running = n.running && fault == Kill
 	switch fault {
 	case Kill:
@@ -197,7 +223,7 @@ func (c *checker) hit(w *world, i int, fault Fault) bool {
 		n.volumes++
 		for _, log := range n.volume.logs() {
 			if log.started && log.behind != unfilled {
-				log.behind++
+				log.behind, log.snapshots = log.behind+1, 0
 			}
 			log.started = false
 		}

@@ -63,7 +63,7 @@ func (c *checker) checkSeed(w *world, i int, seed *cluster) {
 // traceOf names something that still tells of a cluster.
 func (c *checker) traceOf(w *world, k clusterRef) string {
 	id := c.ids.get(w.clusters[k].id)
-	if c.records.get(w.store.marker).Launch.ClusterID == id {
+	if _, marked := c.stored(w, id); marked {
 		return "the backup store"
 	}
 	for i := range c.Nodes {
@@ -134,11 +134,12 @@ func (c *checker) informed(w *world, k clusterRef) (nodes nodeSet) {
 }
 
 // checkBestSource holds a recovery to the latest voter's data, even where loss is accepted.
-func (c *checker) checkBestSource(w *world, seed int, fromSurvivor bool) {
+func (c *checker) checkBestSource(w *world, seed int, o op) {
 	if w.misled || w.current == 0 {
 		return
 	}
-	chosen := w.nodes[seed].volume.wal
+	chosen, fromSurvivor := w.nodes[seed].volume.wal, o.fromSurvivor
+	stored, _ := findSnapshot(c.stores.get(w.store), o.snapshot)
 	if from := w.clusters[chosen.cluster]; fromSurvivor && from.seed && !from.served {
 		return
 	}
@@ -146,8 +147,12 @@ func (c *checker) checkBestSource(w *world, seed int, fromSurvivor bool) {
 		log := w.nodes[i].volume.wal
 		rec := c.records.get(w.nodes[i].volume.record)
 		_, listed := c.listing(w, i, w.current)
-		if !listed || log.behind == unfilled || rec.Left || c.ids.get(log.member) != rec.Launch.MemberID ||
+		if !listed || log.behind == unfilled || rec.Left || rec.Condemned.Reason != "" && !rec.Condemned.Readable && w.ruined || c.ids.get(log.member) != rec.Launch.MemberID ||
 			!slices.Contains(voterIDs(c.lists.get(log.list)), c.ids.get(log.member)) {
+			continue
+		}
+		if k := w.clusters[w.current]; stored.ClusterID == c.ids.get(k.id) && log.snapshots < k.snapshots {
+			// The snapshot is the later.
 			continue
 		}
 		if !fromSurvivor || chosen.cluster != w.current || log.behind < chosen.behind {
@@ -206,7 +211,10 @@ func (c *checker) mayWait(w *world) bool {
 		ordered = ordered || rec.Order.Exists()
 		doubt = doubt || ordered || (n.address > 0 && n.volume.wal.cluster != k)
 	}
+	snapshot, undisputed := c.onlyOwnHistory(w)
 	switch {
+	case !undisputed && (ordered || copies <= len(voters)/2 || w.moved()):
+		return true
 	case k == 0:
 		// Nothing was ever launched, but a charter whose disks are gone might have been.
 		return slices.ContainsFunc(w.nodes[:], func(n node) bool { return n.disks > 1 })
@@ -215,7 +223,8 @@ func (c *checker) mayWait(w *world) bool {
 	case c.informed(w, k).size() < c.Nodes && !ordered:
 		return true
 	case c.AutoRecover && !c.DNS && !w.moved():
-		return copies == 0 && !w.store.snapshot
+		// No snapshot holds the data of a cluster that the operator restored from a file, and that never served.
+		return copies == 0 && (!snapshot || k != w.current && w.lossAccepted)
 	}
 	return doubt || copies <= len(voters)-(len(voters)/2+1)
 }

@@ -17,7 +17,8 @@ var (
 	staleness = []Fault{Partition, Silence, EarlyRead, StaleReport, LostReply, Slowness}
 	changes   = []Fault{Removal, Move, MoveAll}
 	commands  = []Fault{Leave, Reclone, Recover}
-	unasked   = slices.Concat(crashes, losses, staleness, changes)
+	backups   = []Fault{Snapshot, Drill, Neighbour, SeedFails}
+	unasked   = slices.Concat(crashes, losses, staleness, changes, backups)
 	all       = slices.Concat(unasked, commands)
 )
 
@@ -36,6 +37,7 @@ var quickRuns = []run{
 	{"3 running, any 1", Scenario{Nodes: 3, Running: true, Store: true, Faults: all, Budget: 1}},
 	{"3 running, 2 losses or kills", Scenario{Nodes: 3, Running: true, Faults: []Fault{LoseMachine, Kill}, Budget: 2}},
 	{"3 running, auto, 2 losses", Scenario{Nodes: 3, Running: true, Store: true, AutoRecover: true, Faults: []Fault{LoseVolume}, Budget: 2}},
+	{"2 running, auto, a shared store", Scenario{Nodes: 2, Running: true, Store: true, AutoRecover: true, Faults: slices.Concat(backups, []Fault{PowerCut, LoseMachine}), Budget: 3}},
 	{"1 grows to 3, 1 more fault", Scenario{Nodes: 3, Spare: 2, Running: true, Faults: []Fault{ScaleOut, Kill, LostReply}, Budget: 2}},
 }
 
@@ -110,6 +112,8 @@ func TestTheCheckCanFail(t *testing.T) {
 		{"a copy counts as intact", Scenario{Nodes: 3, Running: true, Faults: []Fault{CopyVolume}, Budget: 1}, trustACopy, "law 3"},
 		{"every member counts as answering", Scenario{Nodes: 3, Running: true, Faults: []Fault{PowerCut, Leave}, Budget: 2}, assumeAnswers, "law 5"},
 		{"loss is accepted unasked", Scenario{Nodes: 1, Running: true, Store: true, Faults: replaced, Budget: 1}, assumeAuto, "lost writes"},
+		{"an unread store counts as empty", Scenario{Nodes: 1, Running: true, Store: true, AutoRecover: true, Faults: []Fault{CopyVolume, Silence}, Budget: 2},
+			takeAnUnreadStoreForEmpty, "lost writes"},
 		{"a learner never looks ready", Scenario{Nodes: 3, Running: true, Faults: replaced, Budget: 1}, hideLearnerNames, "convergence"},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
@@ -121,6 +125,50 @@ func TestTheCheckCanFail(t *testing.T) {
 			}
 			t.Log(err)
 		})
+	}
+}
+
+// The source was once chosen after the order, by ranking all that the store held.
+func TestRankingTheStoreAfterTheOrderIsCaught(t *testing.T) {
+	for law, scenario := range map[string]Scenario{
+		"law 12":      {Nodes: 2, Running: true, Store: true, Faults: []Fault{Drill, LoseVolume}, Budget: 2},
+		"own history": {Nodes: 1, Running: true, Store: true, AutoRecover: true, Faults: []Fault{Neighbour, LoseVolume}, Budget: 2},
+	} {
+		t.Run(law, func(t *testing.T) {
+			if _, err := Explore(scenario); err != nil {
+				t.Fatal(err)
+			}
+			scenario.Tamper = rankTheStore
+			_, err := Explore(scenario)
+			if found, ok := errors.AsType[*Counterexample](err); !ok || !strings.HasPrefix(found.Law, law) {
+				t.Fatalf("want a story that breaks %s, got: %v", law, err)
+			}
+			t.Log(err)
+		})
+	}
+}
+
+func rankTheStore(f decide.Facts, plan *decide.Plan) {
+	for i := range plan.Steps {
+		seed := &plan.Steps[i].Seed
+		if plan.Steps[i].Effect != decide.StageSeed || seed.Order.Source != (record.Source{}) || !seed.Order.AcceptLoss {
+			continue
+		}
+		for _, c := range f.Store.Clusters {
+			related := c.ClusterID == f.Self.Record.Launch.ClusterID || c.Lineage.Generation > f.Self.Record.Lineage.Generation
+			if len(c.Snapshots) > 0 && (related || !seed.FromSurvivor) && c.Snapshots[0].Revision > seed.Order.Fallback.Revision {
+				seed.Order.Fallback = record.Fallback{Name: c.Snapshots[0].Name, Revision: c.Snapshots[0].Revision}
+			}
+		}
+		if !seed.FromSurvivor {
+			seed.Source.Snapshot = seed.Order.Fallback.Name
+		}
+	}
+}
+
+func takeAnUnreadStoreForEmpty(f *decide.Facts) {
+	if f.Store.Trace == decide.Unknown {
+		f.Store = decide.Store{Trace: decide.No}
 	}
 }
 

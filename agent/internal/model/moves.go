@@ -67,18 +67,6 @@ func (c *checker) ordinary(w *world, moves []move) []move {
 	return moves
 }
 
-func (c *checker) mayMark(w *world, i int) bool {
-	n := &w.nodes[i]
-	if !c.Store || !n.up || !n.running {
-		return false
-	}
-	if w.store.marker != 0 && c.records.values[w.store.marker].Lineage.Generation >= c.records.values[n.volume.record].Lineage.Generation {
-		return false
-	}
-	m, listed := c.listing(w, i, n.volume.wal.cluster)
-	return listed && !m.Learner && c.following(w, n.volume.wal.cluster).has(i)
-}
-
 // lastResort is for a world that no ordinary move changes for good. It returns the next
 // move, if the world is not at rest in health.
 func (c *checker) lastResort(w *world) (next move, needed bool) {
@@ -89,7 +77,7 @@ func (c *checker) lastResort(w *world) (next move, needed bool) {
 	}
 	problem := c.unhealthy(w)
 	if problem == "" {
-		return move{kind: takeSnapshot}, w.store.marker != 0 && !w.store.snapshot
+		return move{kind: takeSnapshot}, c.Store && w.clusters[w.current].snapshots == 0
 	}
 	for i := range uint8(c.Nodes) {
 		if w.nodes[i].seats == 0 {
@@ -125,7 +113,7 @@ func (c *checker) changes(w *world, m move) bool {
 	c.play(&after, m)
 	if m.kind == callOperator {
 		c.turn(&after, int(m.node), true, fromNothing)
-		after.nodes[m.node].tokens, after.licence = w.nodes[m.node].tokens, w.licence
+		after.nodes[m.node].tokens, after.nodes[m.node].shown, after.licence = w.nodes[m.node].tokens, w.nodes[m.node].shown, w.licence
 	}
 	for after.nodes[m.node].plan != 0 {
 		c.play(&after, move{kind: takeStep, node: m.node})
@@ -181,12 +169,9 @@ func (c *checker) play(w *world, m move) bool {
 		n.seats = m.arg
 		c.tell("%s reads a configuration of %d members", name(i), m.arg)
 	case markStore:
-		rec := c.records.get(n.volume.record)
-		w.store.marker = c.records.add(record.Volume{Launch: record.Launch{ClusterID: rec.Launch.ClusterID}, Lineage: rec.Lineage})
-		c.tell("%s writes the marker to the backup store", name(i))
+		c.mark(w, i)
 	case takeSnapshot:
-		w.store.snapshot = true
-		c.tell("a snapshot is saved")
+		return c.snapshot(w)
 	case callOperator:
 		return c.ask(w, i, m.arg)
 	default:
@@ -232,11 +217,16 @@ func (c *checker) ask(w *world, i int, command uint8) bool {
 		if command == askRestore {
 			req.Source.File, flags = "old.db", " --snapshot old.db"
 		}
-		f := c.facts(c.look(w, i, false, fromNothing))
+		v := c.look(w, i, false, fromNothing)
+		v.command = true
+		f := c.facts(v)
 		req.Lost = decide.Assess(f, nil).Missing
-		if decide.CanRecover(f, req.Source, req.Lost) != nil {
+		plan, err := decide.PlanRecovery(f, req.Source, req.Lost)
+		if err != nil {
 			return false
 		}
+		req.Source, req.Shown = plan.Source, &plan.Shown
+		c.tell("the prompt names as the source %s", plan)
 		for _, lost := range req.Lost {
 			flags += " --lost " + lost
 			// Any record may be a promise, and any machine that is merely cut off may go on without us.
@@ -249,7 +239,9 @@ func (c *checker) ask(w *world, i int, command uint8) bool {
 		req.Target = name(int(command - askDismiss))
 		flags = " " + req.Target
 	}
-	n.volume.request = c.requests.add(req)
+	if n.volume.request = c.requests.add(req); req.Shown != nil {
+		n.shown = n.volume.request
+	}
 	c.tell("the operator runs 'etcdboot %s%s' on %s", req.Command, flags, name(i))
 	return true
 }

@@ -8,19 +8,23 @@ import (
 // view is all that an agent has read in one turn. The facts follow from it alone, so a
 // decision is made once for each view and then remembered.
 type view struct {
-	self      uint8
-	agents    [maxNodes]agentView
-	addresses [maxNodes]uint8
-	quorums   [2]quorumView
-	etcdSeen  nodeSet
-	store     store
-	request   ref
+	self             uint8
+	agents           [maxNodes]agentView
+	addresses        [maxNodes]uint8
+	quorums          [2]quorumView
+	etcdSeen         nodeSet
+	store            ref
+	request, failure ref
+	// snapshots is that of its own log.
+	snapshots uint8
 	local     ref
 	// disks and tokens are the node's counts.
 	disks, tokens uint8
 	storeUnknown  bool
 	// patient is set if every grace period has run out.
 	patient bool
+	// command is set for a command's view, which always asks the store.
+	command bool
 }
 
 // agentView is what one agent's report follows from. It is zero for a silent one.
@@ -49,7 +53,7 @@ type reading struct {
 	of      source
 	agent   agentView
 	quorums [2]quorumView
-	store   store
+	store   ref
 }
 
 // source is a peer's index, or one of the constants.
@@ -75,6 +79,7 @@ func (s source) String() string {
 func (c *checker) look(w *world, i int, patient bool, silent source) view {
 	n := &w.nodes[i]
 	v := view{self: uint8(i), request: n.volume.request, disks: n.disks, tokens: n.tokens, store: w.store, patient: patient}
+	v.failure, v.snapshots = n.failure, n.volume.wal.snapshots
 	var followers [maxClusters + 1]nodeSet
 	for k := clusterRef(1); k <= maxClusters && w.clusters[k].id != 0; k++ {
 		followers[k] = c.following(w, k)
@@ -232,14 +237,11 @@ func (c *checker) facts(v view) decide.Facts {
 			f.Quorums = append(f.Quorums, c.quorum(q))
 		}
 	}
-	if v.storeUnknown {
-		f.Store = decide.Store{Detail: "it timed out"}
-	} else if v.store.marker != 0 {
-		marker := c.records.get(v.store.marker)
-		f.Store = decide.Store{Trace: decide.Yes, Detail: "a marker", ClusterID: marker.Launch.ClusterID, Lineage: marker.Lineage}
-		if v.store.snapshot {
-			f.Store.Snapshots = 1
-		}
+	f.SeedFailure = c.failures.get(v.failure)
+	if v.storeUnknown || c.Store && !v.command && !decide.NeedsStore(f) {
+		f.Store = decide.Store{Detail: "it timed out, or was not asked"}
+	} else if v.store != 0 {
+		f.Store = c.stores.get(v.store)
 	}
 	if c.Doctor != nil {
 		c.Doctor(&f)

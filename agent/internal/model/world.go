@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/record"
 )
 
@@ -22,7 +23,8 @@ type ref uint32
 type world struct {
 	nodes    [maxNodes]node
 	clusters [maxClusters + 1]cluster
-	store    store
+	// store is what the backup store holds.
+	store ref
 	// current is the cluster that most recently began to acknowledge writes.
 	current clusterRef
 	licence
@@ -36,6 +38,8 @@ type licence struct {
 	lossAccepted bool
 	// misled is set once the operator has declared a member lost whose disks still existed.
 	misled bool
+	// ruined is set once a survivor's data has proved unreadable.
+	ruined bool
 }
 
 // clusterRef is an index into world.clusters. Zero is none.
@@ -51,6 +55,8 @@ type node struct {
 	// early holds facts that the agent has read ahead of the others; stale, the report it
 	// still serves although its record has moved on.
 	early, stale ref
+	// shown is the last recovery that the operator agreed to here; failure, how the agent's last seed failed.
+	shown, failure ref
 
 	// seats is the number of members in its configuration; zero for a machine not yet bought.
 	seats   uint8
@@ -78,6 +84,8 @@ type wal struct {
 	cluster clusterRef
 	// behind is zero for a log with every acknowledged write, and higher the more it lacks.
 	behind uint8
+	// snapshots counts those of its cluster that hold nothing which it lacks.
+	snapshots uint8
 	// home is the volume on which it was written.
 	home    uint8
 	started bool
@@ -96,17 +104,12 @@ type cluster struct {
 	// left has a bit for each node with a tombstone.
 	left       uint8
 	generation uint8
+	snapshots  uint8
 	served     bool
 
 	// A seed was made from source's data, and lacks acknowledged writes if lossy.
 	seed, lossy, acceptLoss bool
 	source                  clusterRef
-}
-
-type store struct {
-	// marker is the record of the voter that wrote the marker.
-	marker   ref
-	snapshot bool
 }
 
 // table gives equal values the same ref.
@@ -135,7 +138,7 @@ func (t *table[K, V]) get(r ref) (value V) {
 }
 
 // documents is a table of values that are equal when they are stored alike.
-type documents[V record.Volume | record.Request | []record.Member] struct{ table[string, V] }
+type documents[V record.Volume | record.Request | decide.Store | []record.Member] struct{ table[string, V] }
 
 func (d *documents[V]) add(value V) ref {
 	text, err := json.Marshal(value)

@@ -68,11 +68,33 @@ type Order struct {
 	// Proposer builds the seed unless a survivor does.
 	Proposer string `json:"proposer"`
 	Source   Source `json:"source,omitzero"`
+	// Fallback is used if no Source is named, and no survivor's data is as late.
+	Fallback Fallback `json:"fallback,omitzero"`
+	// Left are the names that had left on purpose, which older data may not know.
+	Left []string `json:"left,omitempty"`
+	// Revocable is set if the members may go back to their data, should the named Source fail.
+	Revocable bool `json:"revocable,omitempty"`
 	// AcceptLoss is set by an operator's word, or by `recovery: auto`.
 	AcceptLoss bool `json:"acceptLoss,omitempty"`
 }
 
-// Source says what to recover from. The zero value means the best there is.
+// Fallback is a snapshot of the cluster's own history.
+type Fallback struct {
+	Name     string `json:"name"`
+	Revision int64  `json:"revision"`
+}
+
+// Withdrawal is the word of an order's proposer that it has not built the seed, and never will.
+type Withdrawal struct {
+	Token    Token  `json:"token"`
+	Sequence int    `json:"sequence"`
+	Reason   string `json:"reason"`
+}
+
+// Order has the rank of the order that was withdrawn.
+func (w Withdrawal) Order() Order { return Order{Token: w.Token, Sequence: w.Sequence} }
+
+// Source says what to recover from. The zero value means the latest survivor, or else the order's Fallback.
 type Source struct {
 	// Snapshot is a name in the store, and File a path on the proposer.
 	Snapshot string `json:"snapshot,omitempty"`

@@ -2,6 +2,7 @@
 package record
 
 import (
+	"cmp"
 	"slices"
 	"strconv"
 )
@@ -55,6 +56,8 @@ type Volume struct {
 	Condemned Damage `json:"condemned,omitzero"`
 	// Order is a recovery for whose sake this member promises not to start etcd.
 	Order Order `json:"order,omitzero"`
+	// Withdrawn is the last order that failed and was taken back. No order up to it is followed again.
+	Withdrawn Withdrawal `json:"withdrawn,omitzero"`
 	// Superseded is set once a cluster recovered from this one has been seen.
 	Superseded bool `json:"superseded,omitempty"`
 	// SplitBrain is set if this cluster still had quorum then.
@@ -111,15 +114,29 @@ type Launch struct {
 type Lineage struct {
 	Generation int `json:"generation"`
 	// Floor is the revision at which this generation began.
-	Floor     int64 `json:"floor"`
-	Ancestors []ID  `json:"ancestors,omitempty"`
+	Floor int64 `json:"floor"`
+	// Ancestors are the clusters that this one replaces. Its data may come from any of them, or from none.
+	Ancestors []ID `json:"ancestors,omitempty"`
+	// Start is zero for a founded cluster, and where it is not known.
+	Start Start `json:"start,omitzero"`
+}
+
+// Start is what a recovered cluster began with.
+type Start struct {
+	// Order is the recovery's token.
+	Order Token `json:"order"`
+	// Source names the data for a person.
+	Source string `json:"source"`
+	// ClusterID is whose data it was, or zero if that is not known; Revision is how far it went.
+	ClusterID ID    `json:"clusterID,omitempty"`
+	Revision  int64 `json:"revision"`
 }
 
 // Merge returns a lineage that is at least as late as both.
 func (l Lineage) Merge(o Lineage) Lineage {
 	ancestors := slices.Concat(l.Ancestors, o.Ancestors)
 	slices.Sort(ancestors)
-	return Lineage{max(l.Generation, o.Generation), max(l.Floor, o.Floor), slices.Compact(ancestors)}
+	return Lineage{max(l.Generation, o.Generation), max(l.Floor, o.Floor), slices.Compact(ancestors), cmp.Or(l.Start, o.Start)}
 }
 
 // Next is the lineage of a cluster recovered from the given one, which has this lineage.
@@ -128,6 +145,7 @@ func (l Lineage) Next(clusterID ID) Lineage {
 	if clusterID != 0 {
 		next.Ancestors = []ID{clusterID}
 	}
+	l.Start = Start{}
 	return l.Merge(next)
 }
 

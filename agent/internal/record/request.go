@@ -24,8 +24,23 @@ type Request struct {
 	Source Source `json:"source,omitzero"`
 	// Lost are members that the operator declares gone for good.
 	Lost []string `json:"lost,omitempty"`
+	// Shown is the recovery that the operator agreed to.
+	Shown *Shown `json:"shown,omitempty"`
 
 	// Closed is set by the agent, with Refusal if it turned the request down.
 	Closed  bool   `json:"closed,omitempty"`
 	Refusal string `json:"refusal,omitempty"`
+}
+
+// Shown is what the prompt of a recovery said. The agent carries out that, or nothing.
+type Shown struct {
+	// ClusterID is the cluster to be replaced, and Quorum whether it was serving.
+	ClusterID ID   `json:"clusterID,omitempty"`
+	Quorum    bool `json:"quorum,omitempty"`
+	// Pending is the unfinished recovery that this one overrides.
+	Pending Token `json:"pending,omitempty"`
+	// Holders are the members whose data may be used.
+	Holders  []string `json:"holders,omitempty"`
+	Fallback Fallback `json:"fallback,omitzero"`
+	Lossless bool     `json:"lossless,omitempty"`
 }

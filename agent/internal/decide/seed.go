@@ -1,0 +1,134 @@
+package decide
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/etcdboot/etcdboot/agent/internal/record"
+)
+
+// Seed says how to build the first member of a recovered cluster.
+type Seed struct {
+	Order record.Order
+	// FromSurvivor is true if this disk's data is read. Without it, Source is used.
+	FromSurvivor bool
+	Source       record.Source
+	// Staying are members, whatever tombstones the source holds for them.
+	Staying []string
+	// Prove asks for etcd to be tried on the seed, while the members can still go back to their data.
+	Prove bool
+}
+
+// Instead is the snapshot to use in place of a survivor whose data ends at this revision, or "".
+// A survivor that was cut off long ago can be older than a snapshot of its own history.
+func (s Seed) Instead(revision int64) (snapshot string) {
+	if s.Order.Fallback.Revision > revision {
+		return s.Order.Fallback.Name
+	}
+	return ""
+}
+
+// Blame is what a failure to build a seed says about its source.
+type Blame string
+
+// What can be to blame. Most failures, such as a time-out or a full disk, say nothing of the source.
+const (
+	BlameUnknown  Blame = ""
+	BlameSurvivor Blame = "survivor"
+	BlameSnapshot Blame = "snapshot"
+)
+
+// SeedFailure is a failed attempt to build the seed of an order.
+type SeedFailure struct {
+	Order  record.Token `json:"order"`
+	Reason string       `json:"reason"`
+	Blame  Blame        `json:"blame,omitempty"`
+	// Times counts the attempts in a row that had this blame.
+	Times int `json:"times"`
+}
+
+// Retried reports whether the same step will be tried for as long as it fails in this way.
+func (s Seed) Retried(failure SeedFailure) bool {
+	return failure.Blame == BlameUnknown && !s.Order.Revocable
+}
+
+// ruinedAfter is how often a survivor's data must fail before it is given up. Once may be chance.
+const ruinedAfter = 2
+
+// buildSeed chooses among the sources that the order names, once every member has promised.
+func buildSeed(f Facts, o record.Order, present []Report, why string) Plan {
+	builder, seed := o.Proposer, Seed{Order: o, Source: o.Source, Prove: o.Revocable && f.Self.Disk == Intact}
+	named := o.Source != record.Source{}
+	for _, r := range present {
+		if !named && r.Record.Condemned.Reason != "" && !r.readable() && slices.Contains(o.Holders, r.Record.Disk) {
+			why += fmt.Sprintf("; %s is passed over, because %s", r.Name, r.Record.Condemned.Reason)
+		}
+	}
+	if survivors := slices.DeleteFunc(present, func(r Report) bool { return !r.holdsData() }); len(survivors) > 0 && !named {
+		builder, seed.FromSurvivor = slices.MaxFunc(survivors, byKnowledge).Name, true
+	} else if !named {
+		seed.Source.Snapshot = o.Fallback.Name
+	}
+	var failure SeedFailure
+	if f.SeedFailure.Order == o.Token {
+		failure = f.SeedFailure
+	}
+
+	switch {
+	case !o.AcceptLoss && (!seed.FromSurvivor || !Assess(f, nil).Lossless):
+		return replan(f, why+" as lossless, but the stopped survivors cannot show that they hold every write", builder)
+	case builder != f.Self.Name:
+		return act(Recover, RuleRecovering, fmt.Sprintf("%s; %s is building the new cluster's first member", why, builder))
+	case o.Revocable && failure.Order != "":
+		return withdraw(f, record.Withdrawal{Token: o.Token, Sequence: o.Sequence, Reason: failure.Reason})
+	case o.Revocable && f.installObstacle().Permanent:
+		return withdraw(f, record.Withdrawal{Token: o.Token, Sequence: o.Sequence, Reason: f.installObstacle().Reason})
+	case failure.Blame == BlameSnapshot:
+		return replan(f, why+", but "+failure.Reason, builder)
+	case !seed.FromSurvivor && seed.Source == record.Source{}:
+		return replan(f, why+", but none of its sources is left", builder)
+	case seed.FromSurvivor && !slices.Contains(o.Holders, f.Self.Record.Disk):
+		return replan(f, why+", which did not count on this member's data", builder)
+	case seed.FromSurvivor && failure.Blame == BlameSurvivor && failure.Times >= ruinedAfter:
+		rec := f.Self.Record
+		rec.Condemned = record.Damage{Reason: failure.Reason}
+		return act(Recover, RuleRecovering, fmt.Sprintf("%s, and goes on to its next source: %s", why, failure.Reason), save(rec, "give up this disk's data"))
+	}
+	if obstacle := f.installObstacle(); obstacle.Exists() {
+		return blocked(obstacle)
+	}
+	seed.Staying = staying(o, f.Self.Record)
+	rec := reborn(f.Self.Record)
+	rec.Launch.Token, rec.Lineage = o.Token, o.Lineage
+	stage := Step{Effect: StageSeed, Record: rec, Seed: seed, Text: "build the new cluster's first member from " + seed.String()}
+	return act(Recover, RuleRecovering, fmt.Sprintf("%s, and every member has promised; the source is %s", why, seed), launch(f, stage)...)
+}
+
+// String names the source.
+func (s Seed) String() string {
+	switch {
+	case !s.FromSurvivor:
+		return sourceText(s.Source)
+	case s.Order.Fallback.Name == "":
+		return "this member's data, the latest that survives"
+	}
+	return "this member's data, the latest that survives, or snapshot " + s.Order.Fallback.Name + " if that proves later"
+}
+
+// replan is for an order that cannot be carried out as it stands. Another source needs another order.
+func replan(f Facts, why, builder string) Plan {
+	if a := Assess(f, nil); f.AutoRecover && len(a.Missing) == 0 && len(f.liveQuorums()) == 0 {
+		return a.recoverUnasked(f, why, builder)
+	}
+	return wait(RuleQuorumGone, why, "run 'etcdboot recover', which shows its source and asks first")
+}
+
+func staying(o record.Order, rec record.Volume) (names []string) {
+	for _, seat := range o.Seats {
+		names = append(names, seat.Name)
+	}
+	for _, m := range rec.Members {
+		names = append(names, m.Name)
+	}
+	return slices.DeleteFunc(names, func(name string) bool { return slices.Contains(o.Left, name) })
+}

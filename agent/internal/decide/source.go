@@ -1,0 +1,301 @@
+package decide
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/etcdboot/etcdboot/agent/internal/record"
+)
+
+// Recovery is the plan of a recovery. The prompt shows it, and the order is made from it.
+type Recovery struct {
+	record.Shown
+	// Source is zero if the latest of the Holders is used, or else the Fallback.
+	Source record.Source
+	// Survivors are the Holders that are known to have been voters.
+	Survivors []string
+	// Branches are other clusters that the operator could have meant, and Doubts what else speaks against the source.
+	Branches []StoredCluster
+	Doubts   []string
+}
+
+// plan is the best that survives of the cluster's own history.
+func (a Assessment) plan(f Facts) Recovery {
+	h := a.history
+	r := Recovery{Survivors: a.Survivors, Branches: h.branches}
+	r.ClusterID, r.Quorum, r.Lossless = a.latest.Record.Launch.ClusterID, len(f.liveQuorums()) > 0, a.Lossless
+	var pending record.Order
+	for _, report := range a.present {
+		if o := report.Record.Order; f.pending(o) && o.Outranks(pending) {
+			pending, r.Pending = o, o.Token
+		}
+		// Even a learner may be the source, if its WAL turns out to hold its promotion.
+		if report.readable() {
+			r.Holders = append(r.Holders, report.Name)
+		}
+	}
+	if len(h.snapshots) > 0 {
+		r.Fallback = record.Fallback{Name: h.snapshots[0].Name, Revision: h.snapshots[0].Revision}
+	}
+	if f.Store.Trace == Unknown {
+		r.Doubts = append(r.Doubts, "the backup store may hold later data, and cannot be read: "+f.Store.Detail)
+	}
+	if h.elsewhere {
+		r.Doubts = append(r.Doubts, fmt.Sprintf("the backup store holds only a cluster that ran on other machines, and may still run (%s)", h.own))
+	}
+	for _, s := range a.strangers() {
+		r.Doubts = append(r.Doubts, fmt.Sprintf("the disk of %s belongs to cluster %s, not %s", s.Name, s.Record.Launch.ClusterID, h.own.ClusterID))
+	}
+	return r
+}
+
+// String names the source.
+func (r Recovery) String() string {
+	snapshot := "snapshot " + r.Fallback.Name
+	switch {
+	case r.Source != record.Source{}:
+		return sourceText(r.Source)
+	case len(r.Survivors) == 0 && len(r.Holders) == 0:
+		return snapshot
+	case len(r.Survivors) == 0:
+		return fmt.Sprintf("%s, or the data on %s if that proves later", snapshot, strings.Join(r.Holders, ", "))
+	case r.Fallback.Name == "":
+		return "the latest data on " + strings.Join(r.Holders, ", ")
+	}
+	return fmt.Sprintf("the latest data on %s, or %s if that proves later", strings.Join(r.Holders, ", "), snapshot)
+}
+
+func sourceText(s record.Source) string {
+	switch {
+	case s.Empty:
+		return "nothing: the cluster starts empty"
+	case s.File != "":
+		return "the file " + s.File
+	}
+	return "snapshot " + s.Snapshot
+}
+
+func listClusters(clusters []StoredCluster) string {
+	var all []string
+	for _, c := range clusters {
+		all = append(all, c.String())
+	}
+	return strings.Join(all, "; and ")
+}
+
+// lacksSource says why nothing can be recovered unless the operator names it.
+func (a Assessment) lacksSource(f Facts) Obstacle {
+	const name = "'etcdboot snapshot list' shows them; choose one with 'etcdboot recover --snapshot NAME'"
+	h := a.history
+	if s, ok := find(a.strangers(), Report.readable); ok {
+		return Obstacle{
+			Reason: fmt.Sprintf("%s holds the data of cluster %s, and %s was a member of cluster %s", s.Name, s.Record.Launch.ClusterID, a.latest.Name, a.latest.Record.Launch.ClusterID),
+			Next:   "shut down the machine whose data is not wanted, and name it in 'etcdboot recover --lost NAME'",
+		}
+	}
+	switch {
+	case len(a.Survivors) > 0:
+		return Obstacle{}
+	case f.Store.Trace == Unknown:
+		return Obstacle{Reason: "no member holds data, and the backup store cannot be read: " + f.Store.Detail, Next: "make the store reachable; 'etcdboot snapshot list' tries it"}
+	case len(h.branches) > 0:
+		return Obstacle{Reason: "no member holds data, and the backup store holds more than one history: " + listClusters(append([]StoredCluster{h.own}, h.branches...)), Next: name}
+	case len(h.snapshots) == 0 && f.Store.Snapshots > 0:
+		return Obstacle{Reason: fmt.Sprintf("no member holds data, and no snapshot in the backup store is known to hold that of cluster %s", h.own.ClusterID), Next: name}
+	case len(h.snapshots) == 0:
+		return Obstacle{Reason: "neither data nor a snapshot survives", Next: "attach an old disk, run 'etcdboot recover --snapshot FILE', or start over with 'etcdboot recover --empty'"}
+	}
+	return Obstacle{}
+}
+
+// recoverIfGone proposes a recovery if quorum is gone for good and the policy allows one.
+func recoverIfGone(f Facts) (Plan, bool) {
+	a := Assess(f, nil)
+	why, gone := a.goneForGood(f)
+	if !gone {
+		return Plan{}, false
+	}
+	proposer := a.present[0].Name
+	for _, r := range a.present {
+		// It may be building a seed this moment, which another member's order would stop again.
+		if r.Record.Order.Proposer == r.Name && f.pending(r.Record.Order) {
+			proposer = r.Name
+		}
+	}
+	if len(a.Survivors) > 0 {
+		proposer = a.Survivors[0]
+	}
+	return a.recoverUnasked(f, "quorum is gone for good: "+why, proposer), true
+}
+
+// recoverUnasked orders a recovery that needs no operator, or says what the operator must decide.
+func (a Assessment) recoverUnasked(f Facts, why, proposer string) Plan {
+	const ask = "run 'etcdboot recover', which shows its source and asks first"
+	r := a.plan(f)
+	acceptLoss := f.AutoRecover && len(r.Doubts) == 0
+	if !acceptLoss {
+		r.Fallback = record.Fallback{}
+	}
+	switch o := a.lacksSource(f); {
+	case o.Exists():
+		return wait(RuleQuorumGone, why+"; "+o.Reason, o.Next)
+	case len(r.Branches) > 0:
+		return wait(RuleQuorumGone, why+"; the backup store holds another branch of this cluster's history: "+listClusters(r.Branches), ask)
+	case a.Lossless:
+		why += "; the survivors hold every acknowledged write"
+	case !f.AutoRecover:
+		return wait(RuleQuorumGone, why+"; a recovery may lose the latest writes", "attach the old disks again, or "+ask)
+	case !acceptLoss:
+		return wait(RuleQuorumGone, why+"; "+strings.Join(r.Doubts, "; "), "mend that and the agent goes on, or "+ask)
+	default:
+		why += "; 'recovery: auto' accepts that writes may be lost"
+	}
+	why += "; the source is " + r.String()
+	if proposer != f.Self.Name {
+		return act(Recover, RuleQuorumGone, why+"; "+proposer+" leads")
+	}
+	if o := f.installObstacle(); o.Exists() {
+		return blocked(o)
+	}
+	o := a.order(f, f.Fresh)
+	o.Fallback, o.AcceptLoss = r.Fallback, acceptLoss
+	return act(Recover, RuleQuorumGone, why, promise(f, o)...)
+}
+
+// PlanRecovery is the recovery that the operator's command would bring about, or why there is none.
+func PlanRecovery(f Facts, source record.Source, lost []string) (Recovery, error) {
+	a := Assess(f, lost)
+	if err := a.canBegin(f, source, lost); err != nil {
+		return Recovery{}, err
+	}
+	r := a.plan(f)
+	if source == (record.Source{}) {
+		if o := a.lacksSource(f); o.Exists() {
+			return Recovery{}, errors.New(o.Reason + "; " + o.Next)
+		}
+		if len(r.Holders) > 0 {
+			return r, nil
+		}
+		source.Snapshot = r.Fallback.Name
+	}
+	r.Source, r.Shown, r.Survivors = source, record.Shown{ClusterID: r.ClusterID, Quorum: r.Quorum, Pending: r.Pending}, nil
+	return r, nil
+}
+
+// KinshipOf places a cluster of the store. While no member remembers its own, the operator's choice is as good as any.
+func KinshipOf(f Facts, clusterID record.ID) Kinship {
+	h := Assess(f, nil).history
+	if c, stored := f.Store.cluster(clusterID); stored && h.remembered {
+		return h.own.KinshipOf(c)
+	}
+	return Own
+}
+
+func (a Assessment) canBegin(f Facts, source record.Source, lost []string) error {
+	if f.Self.Disk == Unavailable || f.Self.Disk == Foreign || f.Self.Record.Left {
+		return errors.New("this member has left, or its disk is not usable; run it on another member")
+	}
+	for _, name := range lost {
+		r, answers := f.report(name)
+		switch {
+		case answers && r.Disk == Intact:
+			return fmt.Errorf("%s is not lost: its agent answers, and its disk is intact", name)
+		case !answers && !slices.Contains(Assess(f, nil).Missing, name):
+			return fmt.Errorf("--lost names %q, which is not a member", name)
+		}
+	}
+	switch live := f.liveQuorums(); {
+	case source == record.Source{} && len(live) > 0:
+		return fmt.Errorf("cluster %s has quorum, so there is nothing to recover; to take it back on purpose, name a --snapshot", live[0].ClusterID)
+	case len(a.Missing) > 0:
+		var silent []string
+		for _, name := range a.Missing {
+			silent = append(silent, f.silence(name))
+		}
+		return fmt.Errorf("%s, and may hold later data; bring them back, or add --lost %s if they are gone for good",
+			strings.Join(silent, "; "), strings.Join(a.Missing, ","))
+	case f.Store.Trace == Unknown && !a.latest.Record.Launched():
+		return fmt.Errorf("only the backup store knows which revisions were handed out, and it cannot be read: %s; "+
+			"make it reachable, or take 'backup' out of the configuration if it is gone for good", f.Store.Detail)
+	}
+	if o := f.installObstacle(); o.Exists() {
+		return errors.New(o.Reason)
+	}
+	return nil
+}
+
+func recoverOnRequest(f Facts) (Plan, error) {
+	req := f.Request
+	// The order carries the request's token, so a request that outlives a kill is not ordered twice.
+	if slices.ContainsFunc(f.reports(), func(r Report) bool {
+		return r.Record.Order.Token == req.Token || r.Record.Launch.Token == req.Token || r.Record.Withdrawn.Token == req.Token
+	}) {
+		return act(Recover, RuleRequest, "the operator's recovery has been ordered"), nil
+	}
+	r, err := PlanRecovery(f, req.Source, req.Lost)
+	if err != nil {
+		return Plan{}, err
+	}
+	if shown := req.Shown; shown != nil {
+		if change := r.changeSince(*shown); change != "" {
+			return Plan{}, errors.New("since the plan was shown, " + change)
+		}
+		r.Fallback = shown.Fallback
+	}
+	a := Assess(f, req.Lost)
+	o := a.order(f, req.Token)
+	o.Source, o.Fallback, o.AcceptLoss = r.Source, r.Fallback, true
+	// The seed of an earlier order may have served, and then the old data must never run again.
+	o.Revocable = r.Source != record.Source{} && !a.begun(f)
+	return act(Recover, RuleRequest, "the operator ordered a recovery from "+r.String(), promise(f, o)...), nil
+}
+
+// changeSince says how the recovery differs from the one that the operator agreed to, or "".
+func (r Recovery) changeSince(shown record.Shown) string {
+	switch {
+	case r.ClusterID != shown.ClusterID:
+		return fmt.Sprintf("the members have moved on to cluster %s", r.ClusterID)
+	case r.Pending != shown.Pending && r.Pending != "":
+		return "another recovery has been ordered"
+	case r.Quorum && !shown.Quorum:
+		return "the cluster has regained its quorum"
+	case !slices.Equal(r.Holders, shown.Holders):
+		return "other members have come to hold data"
+	case shown.Lossless && !r.Lossless:
+		return "it has become doubtful that the survivors hold every write"
+	case r.Fallback.Revision > shown.Fallback.Revision && shown.Fallback.Name == "":
+		return "snapshot " + r.Fallback.Name + " has turned up in the backup store"
+	}
+	return ""
+}
+
+// RecoveryOutcome is the cluster that the recovery of this token has built, once a member in sight holds it.
+// An error means that it never will, or not without the operator.
+func RecoveryOutcome(f Facts, token record.Token, before record.ID) (built record.Volume, ok bool, err error) {
+	for _, r := range f.reports() {
+		if r.Record.Launch.Token == token {
+			return r.Record, true, nil
+		}
+		if w := r.Record.Withdrawn; w.Token == token {
+			return built, false, fmt.Errorf("the recovery has failed, and the members go back to their data: %s", w.Reason)
+		}
+	}
+	switch own := f.Self.Record; {
+	case own.Order.Exists() && own.Order.Token != token:
+		return built, false, fmt.Errorf("recovery %s, which %s ordered, has taken this one's place; run 'etcdboot status'", own.Order.Token, own.Order.Proposer)
+	case own.Order.Exists(), f.Self.Disk == Unavailable:
+		return built, false, nil
+	case own.Launch.ClusterID == before:
+		return built, false, errors.New("another recovery took this one's place, and has failed; run 'etcdboot status'")
+	}
+	switch start := f.lineageOf(f.Self.Record.Launch.ClusterID).Start; start.Order {
+	case "":
+		return built, false, nil
+	case token:
+		return f.Self.Record, true, nil
+	default:
+		return built, false, fmt.Errorf("another recovery was carried out in this one's place, from %s; run 'etcdboot status'", start.Source)
+	}
+}

@@ -1,0 +1,128 @@
+package member
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"path"
+	"time"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+
+	"github.com/etcdboot/etcdboot/agent/internal/backup"
+	"github.com/etcdboot/etcdboot/agent/internal/config"
+	"github.com/etcdboot/etcdboot/agent/internal/datadir"
+	"github.com/etcdboot/etcdboot/agent/internal/decide"
+	"github.com/etcdboot/etcdboot/agent/internal/etcd"
+)
+
+// privateTimeout bounds how long a private etcd may take to read its data.
+const privateTimeout = 10 * time.Minute
+
+// errDied means that etcd ended by itself, with room on its disk.
+var errDied = errors.New("etcd exited")
+
+// snapshotSurvivor has the member's own etcd apply a copy of its whole log, and takes a snapshot of that. The original is not touched.
+func (m *Member) snapshotSurvivor(ctx context.Context, v *View, scratch, file string) (s backup.Snapshot, err error) {
+	spec := v.Spec
+	spec.DataDir, spec.ForceNewCluster = path.Join(scratch, "copy"), true
+	switch err = m.snapshotCopy(ctx, v, spec, file); {
+	case lacksRoom(err):
+		return s, err
+	// An etcd that dies on the copy and runs on no data at all has shown what is at fault.
+	case errors.Is(err, backup.ErrDamaged), errors.Is(err, datadir.ErrBadWAL), errors.Is(err, errDied) && m.Runtime.Prove(ctx, v.Spec) == nil:
+		return s, blamedError{fmt.Errorf("its data cannot be read: %w", err), decide.BlameSurvivor}
+	case err != nil:
+		return s, fmt.Errorf("cannot read the surviving data: %w; 'etcdboot recover --snapshot NAME' recovers without it", err)
+	}
+	s, err = backup.InspectFile(file)
+	s.Name, s.Origin = "the data on "+v.Facts.Self.Name, Origin(v.Facts.Self.Record)
+	return s, err
+}
+
+func (m *Member) snapshotCopy(ctx context.Context, v *View, spec etcd.Spec, file string) error {
+	size, err := m.Dir.SizeOfCopies()
+	if err != nil {
+		return err
+	}
+	if err := m.fitsNow("recovering from this member's data", size); err != nil {
+		return err
+	}
+	if err := m.Dir.CopyCommitted(spec.DataDir); err != nil {
+		return err
+	}
+	// The kubelet reports no exits, so under it only this finds a ruined database before the time-out.
+	if err := backup.CheckDatabase(m.root.Path(spec.DataDir, "member", "snap", "db")); err != nil {
+		return err
+	}
+	err = m.withPrivateEtcd(ctx, v, spec, func(ctx context.Context, address string) error {
+		conn, err := m.Etcd.Dial(address)
+		if err != nil {
+			return err
+		}
+		defer func() { _ = conn.Close() }()
+		return backup.Stream(ctx, pb.NewMaintenanceClient(conn), file)
+	})
+	if err != nil {
+		return err
+	}
+	// The copy's room is needed for what follows.
+	return os.RemoveAll(m.root.Path(spec.DataDir))
+}
+
+// proveSeed has the new member's etcd serve the staged seed, before any disk is committed to it.
+func (m *Member) proveSeed(ctx context.Context, v *View) error {
+	spec := v.Spec
+	spec.DataDir = m.Dir.StagedDataDir()
+	spec.Program, _ = m.programs.shelf.Locate(v.choice.newcomer)
+	return m.withPrivateEtcd(ctx, v, spec, func(context.Context, string) error { return nil })
+}
+
+// withPrivateEtcd runs an etcd alone and on loopback, and calls use once it has answered a linearizable read.
+func (m *Member) withPrivateEtcd(ctx context.Context, v *View, spec etcd.Spec, use func(ctx context.Context, address string) error) (err error) {
+	addresses, err := freeLoopbackAddresses(2)
+	if err != nil {
+		return err
+	}
+	spec.ClientURL, spec.PeerURL = "https://"+addresses[0], "https://"+addresses[1]
+	spec.ListenClientURLs, spec.ListenPeerURLs = []string{spec.ClientURL}, []string{spec.PeerURL}
+	if m.Cluster.Etcd.Runtime != config.RuntimeStaticPod {
+		// Only the kubelet needs this port, and one that is taken must not pass for bad data.
+		spec.MetricsURL = ""
+	}
+
+	ctx, cancel := context.WithTimeout(ctx, privateTimeout)
+	defer cancel()
+	defer func() { err = errors.Join(err, m.Runtime.Stop(context.WithoutCancel(ctx))) }()
+	if err := m.Runtime.Start(ctx, spec); err != nil {
+		return err
+	}
+	for {
+		if probe, err := m.Etcd.Probe(ctx, addresses[0]); err == nil && probe.Members != nil {
+			return use(ctx, addresses[0])
+		}
+		if state, err := m.Runtime.State(ctx); err == nil && state.Exits > v.Process.Exits {
+			if space, _ := m.Dir.Space(); state.Killed || space.Free < roomToStart {
+				return errors.New("etcd was killed, or ran out of room: " + state.LastOutput)
+			}
+			return fmt.Errorf("%w: %s", errDied, state.LastOutput)
+		}
+		if err := sleep(ctx, 20*time.Millisecond); err != nil {
+			return err
+		}
+	}
+}
+
+func freeLoopbackAddresses(n int) (addresses []string, err error) {
+	for range n {
+		listener, err := net.Listen("tcp", "127.0.0.1:0")
+		if err != nil {
+			return nil, err
+		}
+		defer func() { _ = listener.Close() }()
+		addresses = append(addresses, listener.Addr().String())
+	}
+	return addresses, nil
+}
