@@ -46,6 +46,8 @@ type View struct {
 
 	// tombstonesErr is set if a quorum's tombstones are unknown.
 	tombstonesErr error
+	// borrowed is true if this member's database may be a copy of another's, and has not been compared since.
+	borrowed bool
 
 	place
 	disk   diskView
