@@ -46,7 +46,7 @@ func (r *Repository) Verify(ctx context.Context, s Snapshot) (Snapshot, error) {
 		return s, about(s, r.unpack(ctx, s, io.Discard))
 	}
 	defer func() { _ = scratch.Close() }()
-	err := r.unpack(ctx, s, scratch)
+	err := r.unpack(ctx, s, r.limitScratch(scratch))
 	if err == nil {
 		s, err = describe(scratch, s)
 	}

@@ -87,6 +87,10 @@ var ErrNoStore = errors.New("no backup.store is configured to upload to; run 'et
 
 // Upload puts the bundle in the first of the clusters' stores that takes it, and returns its URL.
 func (s Source) Upload(ctx context.Context, clusters []config.Cluster) (string, error) {
+	beside := clusters
+	if s.Config != nil {
+		beside = s.Config.Clusters
+	}
 	clusters = slices.DeleteFunc(slices.Clone(clusters), func(c config.Cluster) bool { return c.Backup == nil })
 	if len(clusters) == 0 {
 		return "", ErrNoStore
@@ -100,7 +104,7 @@ func (s Source) Upload(ctx context.Context, clusters []config.Cluster) (string, 
 		// A bundle is not encrypted, so a bad recipient must not keep it from the store.
 		store := *c.Backup
 		store.AgeRecipients = nil
-		repository, err := backup.Open(ctx, s.Root, c.Name, store)
+		repository, err := backup.Open(ctx, s.Root, c.Name, store, backup.On(s.Identity.Platform), backup.Beside(beside))
 		if err == nil {
 			var url string
 			if url, err = repository.PutBundle(ctx, s.Name(), bytes.NewReader(archive.Bytes())); err == nil {

@@ -56,7 +56,7 @@ func listStored(ctx context.Context, g *globals) (all []storedSnapshot, err erro
 			continue
 		}
 		var repository *backup.Repository
-		if repository, err = backup.Open(ctx, g.root, c.Name, *c.Backup); err != nil {
+		if repository, err = backup.Open(ctx, g.root, c.Name, *c.Backup, backup.On(s.Identity.Platform), backup.Beside(s.Config.Clusters)); err != nil {
 			return nil, usageError{err}
 		}
 		snapshots, err := repository.List(ctx)
