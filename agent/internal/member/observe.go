@@ -125,6 +125,7 @@ func (m *Member) Observe(ctx context.Context) View {
 		m.announceEarly(v)
 	}
 	m.askAround(ctx, &v)
+	m.guardPeerPorts(ctx, &v)
 	m.programs.choose(ctx, m, &v)
 	m.judgeHealth(ctx, &v)
 	m.readRequest(&v)
