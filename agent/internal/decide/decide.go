@@ -64,7 +64,8 @@ func unrequested(f Facts) Plan {
 	case self.Disk == Intact:
 		return intact(f)
 	}
-	return withoutData(f).after(retire(f)...)
+	plan = withoutData(f)
+	return plan.after(slices.Concat(retire(f), stopCondemned(f, plan))...)
 }
 
 func leftOnPurpose(f Facts) Plan {

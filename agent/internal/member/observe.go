@@ -133,6 +133,7 @@ func (m *Member) Observe(ctx context.Context) View {
 	m.findObstacles(ctx, &v)
 	f.Settled = m.health.votedFor(settleTime)
 	v.Plan = decide.Decide(*f)
+	m.vetJoin(ctx, &v)
 	if m.daemon() && has(v.Plan, decide.CloseRequest) {
 		// Time spent on its steps, which etcd may turn down for a while, is not time held up.
 		m.request.Made = time.Now()
