@@ -89,7 +89,7 @@ func (a adoptee) prove(ctx context.Context, o Options) (err error) {
 	}
 	files, peerURL := a.pki.Files(), a.cluster.PeerURL(own.host)
 	return r.Prove(ctx, etcd.Spec{
-		Cluster: a.Cluster, Name: a.Member, DataDir: a.DataDir, Program: program, ClientTLS: files.Server, PeerTLS: files.Peer,
+		Cluster: a.Cluster, Name: a.Member, DataDir: a.DataDir, Program: program, ClientTLS: files.Server, PeerTLS: files.Peer, Proof: etcd.Proof{Client: files.Client},
 		PeerURL: peerURL, ListenPeerURLs: []string{peerURL}, ClientURL: a.ClientURL, ListenClientURLs: []string{a.ClientURL},
 	})
 }

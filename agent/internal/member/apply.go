@@ -108,8 +108,7 @@ func (m *Member) applyStep(ctx context.Context, v *View, step decide.Step) error
 		return voters.Promote(ctx, step.Member.ID)
 	case decide.RemoveMember:
 		if live, _ := v.Probe(step.Member.ID); live.Members != nil {
-			q, _ := v.Facts.QuorumOf(step.ClusterID)
-			return voters.RemoveAlone(ctx, step.Member.ID, q.List())
+			return m.removeLive(ctx, v, step)
 		}
 		return voters.Remove(ctx, step.Member.ID)
 	case decide.UpdatePeerURL:

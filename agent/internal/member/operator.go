@@ -36,7 +36,8 @@ func (m *Member) Relay(topic, warning string) {
 // It asks no peer, so it is quick during an outage too.
 func (m *Member) Endpoints(ctx context.Context) (urls []string) {
 	if v := (View{tools: m.tools}); m.locate(ctx, &v) == nil {
-		return []string{m.Cluster.ClientURL(v.clientHost())}
+		m.programs.stayPut(ctx, m, &v)
+		return []string{"https://" + v.clientAddress()}
 	}
 	for _, member := range m.Cluster.Members {
 		urls = append(urls, m.Cluster.ClientURL(member.Address))
