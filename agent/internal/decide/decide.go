@@ -265,6 +265,9 @@ func withoutData(f Facts) Plan {
 			fmt.Sprintf("%s, and the configured members have quorum in unrelated clusters, %s and %s", state, live[0].ClusterID, live[1].ClusterID),
 			"run 'etcdboot status', and stop the members of the wrong cluster")
 	}
+	if plan, ok := traced(f); ok {
+		return plan
+	}
 	if plan, gone := recoverIfGone(f); gone {
 		return plan
 	}

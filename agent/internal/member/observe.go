@@ -127,6 +127,7 @@ func (m *Member) Observe(ctx context.Context) View {
 	m.askAround(ctx, &v)
 	m.guardPeerPorts(ctx, &v)
 	m.programs.choose(ctx, m, &v)
+	m.lookAround(ctx, &v)
 	m.judgeHealth(ctx, &v)
 	m.readRequest(&v)
 	f.Store, f.SeedFailure = m.readStore(ctx, v), m.seed
