@@ -17,13 +17,20 @@ const KeyPrefix = "/lab/"
 func (c *Cluster) WriteKeys(count int, through ...*Node) {
 	c.t.Helper()
 	for range count {
-		key, value := fmt.Sprintf("%skey/%06d", KeyPrefix, len(c.written)), time.Now().String()
-		c.Try("a write is acknowledged", func(ctx context.Context) error {
-			_, err := c.Client(through...).Put(ctx, key, value)
-			return err
-		})
-		c.written[key] = value
+		c.WriteValue(time.Now().String(), through...)
 	}
+}
+
+// WriteValue is WriteKeys for one value. It returns the key.
+func (c *Cluster) WriteValue(value string, through ...*Node) string {
+	c.t.Helper()
+	key := fmt.Sprintf("%skey/%06d", KeyPrefix, len(c.written))
+	c.Try("a write is acknowledged", func(ctx context.Context) error {
+		_, err := c.Client(through...).Put(ctx, key, value)
+		return err
+	})
+	c.written[key] = value
+	return key
 }
 
 // CheckKeys fails the test unless each of these nodes, or each member, serves every acknowledged write.
@@ -105,6 +112,13 @@ func (l *Load) Acknowledged() int {
 func (l *Load) Stop() {
 	l.cancel()
 	l.writers.Wait()
+	l.Remember()
+}
+
+// Remember adds the writes acknowledged so far to those that CheckKeys checks.
+func (l *Load) Remember() {
+	l.mutex.Lock()
+	defer l.mutex.Unlock()
 	maps.Copy(l.cluster.written, l.acknowledged)
 }
 

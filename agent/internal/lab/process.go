@@ -216,6 +216,15 @@ func (n *Node) Shell(script string, arguments ...string) string {
 	return strings.TrimSpace(result.Stdout)
 }
 
+// TryShell is Shell for a script that may fail.
+func (n *Node) TryShell(script string, arguments ...string) error {
+	n.cluster.t.Helper()
+	if result := n.Exec(shell(script, arguments)); result.Code != 0 {
+		return fmt.Errorf("%s: %s: %s", n.Name, script, result)
+	}
+	return nil
+}
+
 // Plan is one cluster's entry in `etcdboot plan --json`.
 type Plan struct {
 	Name, Member, Action, Reason, Next string
