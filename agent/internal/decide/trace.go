@@ -90,7 +90,7 @@ func FindTrace(s Surroundings) (trace Obstacle, remember bool) {
 	case Lone(s.Seats) && unsure >= 0:
 		return Obstacle{Reason: s.Callers[unsure].From + " keeps calling with a peer's certificate, and does not say whether it has a cluster", Next: "add it to 'members', or stop its agent"}, false
 	case Lone(s.Seats) && !s.Listened:
-		return Obstacle{Reason: "a lone founder first listens for members that it does not know of", Next: "none needed: it takes a few seconds once the agent's port is open"}, false
+		return Obstacle{Reason: "it is the only member listed, and first listens for others", Next: "none needed: it takes a few seconds once the agent's port is open"}, false
 	}
 	return Obstacle{}, false
 }
@@ -109,7 +109,7 @@ func traced(f Facts) (Plan, bool) {
 	if r.Name != f.Self.Name {
 		o = Obstacle{Reason: fmt.Sprintf("on %s %s", r.Name, o.Reason), Next: "run 'etcdboot plan' on " + r.Name}
 	}
-	if o.Reason = "the disk is blank, and no cluster is made because " + o.Reason; o.Permanent {
+	if o.Reason = "the disk is blank, and no cluster is made yet, because " + o.Reason; o.Permanent {
 		return blocked(o), true
 	}
 	// With no address or no certificates, nobody could call.

@@ -41,8 +41,8 @@ type Setup struct {
 	// Platform and Region are the configuration's. Fetch reads from that region.
 	Platform config.Platform
 	Region   string
-	// Neighbours are the node's other clusters.
-	Neighbours []config.Cluster
+	// Clusters are all of the node's: the backup store must not fill their disks, and their data is no trace of this one.
+	Clusters []config.Cluster
 }
 
 // Member is this node's part in one cluster.
@@ -140,6 +140,7 @@ func (m *Member) equip(setup Setup) {
 	} else {
 		// Only a look at the disks may move the member.
 		*c = inPlace(*c, placeOf(old))
+		c.Etcd.Runtime, c.Etcd.Manifest = old.Etcd.Runtime, old.Etcd.Manifest
 	}
 	if m.PKI == nil || !reflect.DeepEqual(old.PKI, c.PKI) || m.Region != setup.Region {
 		if m.PKI != nil {
@@ -151,10 +152,10 @@ func (m *Member) equip(setup Setup) {
 		m.agents.Caller = m.caller
 		m.Etcd = cluster.NewClient(m.PKI.ClientTLS, m.dial)
 	}
-	if !reflect.DeepEqual(old.Backup, c.Backup) {
+	if !reflect.DeepEqual(old.Backup, c.Backup) || m.Identity.Platform != setup.Identity.Platform || !reflect.DeepEqual(m.Clusters, setup.Clusters) {
 		m.Store, m.StoreErr, m.store = nil, nil, storeMemory{}
 		if c.Backup != nil {
-			m.Store, m.StoreErr = backup.Open(context.Background(), m.root, c.Name, *c.Backup)
+			m.Store, m.StoreErr = backup.Open(context.Background(), m.root, c.Name, *c.Backup, backup.On(setup.Identity.Platform), backup.Beside(setup.Clusters))
 		}
 	}
 	m.Setup, m.Dir = setup, datadir.Of(m.root, *c)

@@ -73,8 +73,10 @@ func (m *Member) lookAround(ctx context.Context, v *View) {
 func (m *Member) findTrace(ctx context.Context, v *View, calls []peers.Call) decide.Obstacle {
 	c := m.Cluster
 	s := decide.Surroundings{Seats: v.Facts.Self.Seats, File: datadir.TracePath(c.Name), Listened: !m.daemon()}
-	for _, other := range m.Neighbours {
-		s.Neighbours = append(s.Neighbours, other.Name)
+	for _, other := range m.Clusters {
+		if other.Name != c.Name {
+			s.Neighbours = append(s.Neighbours, other.Name)
+		}
 	}
 	var remainsErr, noteErr error
 	s.Remains, remainsErr = m.findRemains()
@@ -127,8 +129,8 @@ func (m *Member) findRemains() (remains []decide.Remains, err error) {
 		// Without a record that can be read, the data is simply some etcd's.
 		if rec, _ := datadir.Of(m.root, config.Cluster{DataDir: dir}).Record(); rec != nil {
 			found.Cluster, found.Left = rec.Cluster, rec.Left
-		} else if i := slices.IndexFunc(m.Neighbours, func(n config.Cluster) bool { return m.root.Path(n.DataDir) == m.root.Path(dir) }); i >= 0 {
-			found.Cluster = m.Neighbours[i].Name
+		} else if i := slices.IndexFunc(m.Clusters, func(n config.Cluster) bool { return m.root.Path(n.DataDir) == m.root.Path(dir) }); i >= 0 {
+			found.Cluster = m.Clusters[i].Name
 		}
 		remains = append(remains, found)
 	}

@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"slices"
 
 	"github.com/etcdboot/etcdboot/agent/internal/aws"
 	"github.com/etcdboot/etcdboot/agent/internal/config"
@@ -94,7 +93,7 @@ func (o Options) setups(s settings.Settings, prepared aws.Prepared) ([]member.Se
 		setups = append(setups, member.Setup{
 			Cluster: c, Identity: s.Identity, Name: name, Unsure: unsure(s, name),
 			ConfigErr: s.ConfigErr, Fetch: aws.Fetch(o.Root, s.Config.AWS), Platform: s.Config.Platform, Region: s.Config.AWS.Region,
-			Neighbours: slices.DeleteFunc(slices.Clone(prepared.Config.Clusters), func(other config.Cluster) bool { return other.Name == c.Name }),
+			Clusters: prepared.Config.Clusters,
 		})
 	}
 	return setups, nil
