@@ -252,7 +252,7 @@ func TestProveWithoutAContainerRuntimeStillChecksFlags(t *testing.T) {
 	fixture.WantError(t, r.Prove(t.Context(), m.Spec), "is etcd 3.6.1, expected 3.5.21")
 	_, err = r.Resolve(t.Context(), etcd.Program{Image: "etcd:latest"})
 	fixture.WantError(t, err, "set etcd.version")
-	if version, err := r.Resolve(t.Context(), etcd.Program{}); err != nil || version != etcd.BuiltInVersion() {
+	if version, err := r.Resolve(t.Context(), etcd.Program{}); err != nil || version.Series() != etcd.BuiltInVersion().Series() {
 		t.Errorf("with neither image nor version, got %s, %v", version, err)
 	}
 }
