@@ -55,7 +55,7 @@ func historyOfBlankDisks(f Facts) (h history) {
 	for _, seat := range f.Self.Seats {
 		here = append(here, seat.PeerURL)
 	}
-	candidates := slices.DeleteFunc(slices.Clone(f.Store.Clusters), func(c StoredCluster) bool { return !overlap(c.PeerURLs, here) })
+	candidates := slices.DeleteFunc(slices.Clone(f.Store.Clusters), func(c StoredCluster) bool { return !sharesAddress(c.PeerURLs, here) })
 	ranHere := len(candidates) > 0
 	if !ranHere {
 		candidates = f.Store.Clusters
@@ -68,10 +68,10 @@ func historyOfBlankDisks(f Facts) (h history) {
 		case Branch:
 			rival = true
 		case Unrelated:
-			rival = !ranHere || overlap(c.PeerURLs, here)
+			rival = !ranHere || sharesAddress(c.PeerURLs, here)
 		case Own:
 			// Restored onto other machines, a cluster may be a copy of one that goes on.
-			copied := h.elsewhere && len(c.PeerURLs) > 0 && !overlap(c.PeerURLs, h.own.PeerURLs)
+			copied := h.elsewhere && len(c.PeerURLs) > 0 && !sharesAddress(c.PeerURLs, h.own.PeerURLs)
 			rival = c.ClusterID != h.own.ClusterID && (copied || c.outlived(h.own))
 		}
 		if rival {
@@ -81,7 +81,7 @@ func historyOfBlankDisks(f Facts) (h history) {
 	return h
 }
 
-func overlap(a, b []string) bool {
+func sharesAddress(a, b []string) bool {
 	return slices.ContainsFunc(a, func(url string) bool { return slices.Contains(b, url) })
 }
 
