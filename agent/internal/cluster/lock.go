@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"slices"
 
@@ -96,24 +95,3 @@ func putLock(ctx context.Context, conn *grpc.ClientConn, key string, revision in
 func overLimit(err error) bool { return is(err, rpctypes.ErrTooManyOps, rpctypes.ErrRequestTooLarge) }
 
 func takesNoKey(err error) bool { return is(err, rpctypes.ErrNoSpace) || denied(err) || overLimit(err) }
-
-// RemoveAlone removes a live voter, unless another is being removed or paused, or the list is no longer the one that was seen.
-func (v Voters) RemoveAlone(ctx context.Context, id record.ID, seen []record.Member) error {
-	rest := v.Except(id)
-	guard, err := rest.Guard(ctx, 0)
-	if err != nil {
-		return err
-	}
-	defer guard.Release(ctx)
-	err = rest.call(ctx, func(ctx context.Context, conn *grpc.ClientConn) (err error) {
-		now := linearizableMembers(ctx, conn, rest.probes[0].Version)
-		if !slices.EqualFunc(now, seen, func(a, b record.Member) bool { return a.ID == b.ID && a.Learner == b.Learner }) {
-			return errors.New("the members have just changed")
-		}
-		return nil
-	})
-	if err != nil {
-		return err
-	}
-	return v.Remove(ctx, id)
-}

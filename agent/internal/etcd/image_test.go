@@ -35,3 +35,23 @@ func TestImageVersion(t *testing.T) {
 		}
 	}
 }
+
+func TestAMinorAloneNamesASoundPublishedImage(t *testing.T) {
+	for _, c := range []struct {
+		image, pin string
+		want       Version
+	}{
+		{"", "3.5", Version{3, 5, 32}},
+		{"quay.io/coreos/etcd", "3.6", Version{3, 6, 16}},
+		{"", "", Version{3, 7, 3}},
+		{"", "3.5.21", Version{3, 5, 21}},
+		// The reference is whole, so only the minor is known.
+		{"etcd:latest", "3.5", Version{3, 5, 0}},
+		{"", "3.4", Version{}},
+		{"etcd:latest", "", Version{}},
+	} {
+		if got, err := ImageRelease(c.image, c.pin); got != c.want || (err != nil) != c.want.IsZero() {
+			t.Errorf("ImageRelease(%q, %q) = %v, %v; want %v", c.image, c.pin, got, err, c.want)
+		}
+	}
+}

@@ -190,7 +190,10 @@ func (p *programs) prove(ctx context.Context, m *Member, v *View, j *job, target
 }
 
 // spareRoom is what the agent may use of the volume without crowding etcd.
-func (v View) spareRoom() int64 { return v.Space.Free - 2*roomToStart }
+func (v View) spareRoom() int64 {
+	me, _ := v.Probe(v.memberID())
+	return decide.Room{Free: v.Space.Free, Total: v.Space.Total, Tenants: []decide.Tenant{{Database: me.Size}}}.Spare(decide.Replaced)
+}
 
 // checkMinor holds a change of minor version against the other members and the data.
 func (p *programs) checkMinor(ctx context.Context, m *Member, v *View, to etcd.Version) (downgrade bool, verdict upgrade.Verdict) {

@@ -11,9 +11,11 @@ import (
 
 	"github.com/etcdboot/etcdboot/agent/internal/backup"
 	"github.com/etcdboot/etcdboot/agent/internal/cluster"
+	"github.com/etcdboot/etcdboot/agent/internal/config"
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/peers"
 	"github.com/etcdboot/etcdboot/agent/internal/record"
+	"github.com/etcdboot/etcdboot/agent/internal/room"
 	"github.com/etcdboot/etcdboot/agent/internal/text"
 	"github.com/etcdboot/etcdboot/agent/internal/upgrade"
 )
@@ -216,7 +218,8 @@ func (m *Member) snapshotBeforeChange(ctx context.Context, v View, file string) 
 		return err
 	}
 	defer func() { _ = conn.Close() }()
-	if err = backup.Stream(ctx, pb.NewMaintenanceClient(conn), m.root.Path(file)); err == nil {
+	guard := room.Guard{Root: m.root, Clusters: []config.Cluster{v.Cluster}}
+	if err = backup.StreamBeside(ctx, pb.NewMaintenanceClient(conn), m.root.Path(file), guard); err == nil {
 		m.log.Info("saved a snapshot", "path", file)
 	}
 	return err

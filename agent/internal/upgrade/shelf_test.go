@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 
 	"go.etcd.io/bbolt"
@@ -143,4 +144,12 @@ func TestDataVersion(t *testing.T) {
 	}
 	must(t, os.WriteFile(file, data, 0o600))
 	expect("damaged", "", nil)
+	must(t, os.WriteFile(file, nil, 0o600))
+	expect("empty", "", nil)
+	must(t, errors.Join(os.Remove(file), os.Symlink("db", file)))
+	expect("not to be opened", "", syscall.ELOOP)
+	must(t, errors.Join(os.Remove(file), os.Mkdir(file, 0o700)))
+	if _, err := DataVersion(dir); err == nil {
+		t.Error("a database that cannot be read passes for one without a version")
+	}
 }

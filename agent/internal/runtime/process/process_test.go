@@ -13,6 +13,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/etcdboot/etcdboot/agent/internal/etcd"
 	"github.com/etcdboot/etcdboot/agent/internal/hostfs"
 	"github.com/etcdboot/etcdboot/agent/internal/lab/need"
 	"github.com/etcdboot/etcdboot/agent/internal/runtime"
@@ -88,6 +89,12 @@ func TestProveNamesWhatIsWrong(t *testing.T) {
 		"election-timeout":                  {"heartbeat-interval": "900"},
 		"is too long":                       {"election-timeout": "50001"},
 		"invalid auth options":              {"auth-token": "paper"},
+		"it takes no transaction":           {"max-txn-ops": "0"},
+		"it takes no write":                 {"max-request-bytes": "500"},
+		"database space exceeded":           {"quota-backend-bytes": "1"},
+		"it turns away a peer":              {"peer-cert-allowed-cn": "somebody else"},
+		"it turns away a client":            {"client-cert-allowed-hostname": "elsewhere.test"},
+		"handshake failure":                 {"tls-max-version": "TLS1.2", "cipher-suites": "TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256"},
 	} {
 		spec := m.Spec
 		spec.Program.Flags = flags
@@ -230,4 +237,16 @@ func TestLogIsBoundedAndNeverFails(t *testing.T) {
 	if n, err := newLogFile(path+"/below-a-file", 10, slog.New(slog.DiscardHandler)).Write([]byte("x")); n != 1 || err != nil {
 		t.Errorf("writing to an impossible log gave %d, %v", n, err)
 	}
+}
+
+func TestCipherSuitesAreHeldAgainstOlderClientsOnlyOnRequest(t *testing.T) {
+	t.Parallel()
+	m, r := setUp(t)
+	spec := m.Spec
+	spec.Program.Flags = map[string]string{"cipher-suites": "TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256"}
+	fixture.Must(t, r.Prove(t.Context(), spec))
+	spec.Proof = etcd.Proof{Client: m.PKI.Files().Client, OlderClients: true}
+	fixture.WantError(t, r.Prove(t.Context(), spec), "a client of TLS 1.2")
+	spec.Program.Flags["cipher-suites"] += ",TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256"
+	fixture.Must(t, r.Prove(t.Context(), spec))
 }
