@@ -35,7 +35,7 @@ func Relist(last, now []Listing) (kept []string, refusal Obstacle) {
 			continue
 		}
 		for _, other := range now {
-			if !slices.ContainsFunc(last, named(other.Name)) || overlap(old.Holds, other.Holds) {
+			if !slices.ContainsFunc(last, named(other.Name)) || shareAny(old.Holds, other.Holds) {
 				return nil, Obstacle{
 					Reason: fmt.Sprintf("this machine is a member of cluster %s, and the configuration has %s in its place", old.Name, other.Name),
 					Next:   "put " + old.Name + " back, since a cluster cannot be renamed; docs/configuration.md shows how to retire one",
@@ -57,7 +57,7 @@ func reclaims(old, now Listing) (key string) {
 	return ""
 }
 
-func overlap(some, others []string) bool {
+func shareAny(some, others []string) bool {
 	return slices.ContainsFunc(some, func(a string) bool {
 		return slices.ContainsFunc(others, func(b string) bool { return strings.HasPrefix(a+"/", b+"/") || strings.HasPrefix(b+"/", a+"/") })
 	})
