@@ -37,6 +37,7 @@ func TestUnderSystemdOnlyDamagedDataCostsAMemberItsPlace(t *testing.T) {
 		m.Copy(ca, clientDir)
 		m.Copy(ca, "/etc/etcdboot/pki")
 		m.Write("/etc/etcdboot/config.yaml", configuration("none", addresses(machines)...), 0o644)
+		m.Write("/etc/systemd/system/"+etcdUnit+".d/hold.conf", "[Service]\nExecStartPre=+sh -c 'while [ -e /run/hold ]; do sleep 0.1; done'\n", 0o644)
 		m.Boot()
 	}
 	a, c := machines[0], machines[2]
@@ -51,11 +52,16 @@ func TestUnderSystemdOnlyDamagedDataCostsAMemberItsPlace(t *testing.T) {
 	c.Run("mkdir", "-p", "/run/systemd/system/"+etcdUnit+".d")
 	// harm kills etcd, and runs a script before systemd starts it again.
 	harm := func(script string) {
-		c.Await("", "sh", "-c", `systemctl kill --signal=KILL "$0"; for try in 1 2 3 4 5; do sleep 0.1; `+script+` && exit; done; exit 1`, etcdUnit)
+		c.Run("sh", "-ec", `touch /run/hold; kill -KILL "$(systemctl show --value -p MainPID "$0")"`, etcdUnit)
+		c.Await("start-pre", "systemctl", "show", "--property=SubState", etcdUnit)
+		c.Run("sh", "-ec", script+"; rm /run/hold")
 	}
+	// etcd would free, or use, the log file that it had set aside.
+	const fill = "cd " + mountPoint + `; rm -f data/member/wal/*.tmp; : >filler
+		for step in 64M 1M 4K; do while fallocate -o "$(stat -c %s filler)" -l $step filler; do :; done; done`
 	for _, fault := range []struct{ name, begin, says, end string }{
 		{"its port is taken", "systemctl start squatter.socket", "etcd has exited", "systemctl stop squatter.socket"},
-		{"its disk is full", "{ cat /dev/zero >" + mountPoint + "/filler; true; }", "the disk is full", "rm " + mountPoint + "/filler"},
+		{"its disk is full", fill, "the disk is full", "rm " + mountPoint + "/filler"},
 		{"its filesystem is read-only", "mount -o remount,ro " + mountPoint, "is read-only", "mount -o remount,rw " + mountPoint},
 		{"its unit is broken", "cp /root/broken.conf /run/systemd/system/" + etcdUnit + ".d && systemctl daemon-reload", "no damage was found",
 			"rm /run/systemd/system/" + etcdUnit + ".d/broken.conf && systemctl daemon-reload"},
