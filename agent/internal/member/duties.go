@@ -2,6 +2,7 @@ package member
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -12,6 +13,7 @@ import (
 	"github.com/etcdboot/etcdboot/agent/internal/cluster"
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/record"
+	"github.com/etcdboot/etcdboot/agent/internal/room"
 )
 
 const (
@@ -94,6 +96,10 @@ func (b *backupDuty) look(ctx context.Context, m *Member, v View) error {
 			m.health.hashes.alerted.Store(true)
 		}
 		s, err := v.SaveSnapshotAfter(ctx, hashes, "schedule")
+		if errors.Is(err, room.ErrNone) {
+			// Or a lower backup.keep could never make the room.
+			m.warnErr("prune", v.Store.Prune(ctx))
+		}
 		if err != nil {
 			return err
 		}
