@@ -119,7 +119,7 @@ func (u *upkeepDuty) defragIsDue(m *Member, v View) bool {
 func (v View) mayDefragment() bool {
 	q, _ := v.Quorum()
 	ahead := func(t peerTurn) bool { return t.Queued || t.DefragDue && v.leads() }
-	return !v.Change.UnderWay() && canPause(q, v.memberID()) == nil && !slices.ContainsFunc(v.peerTurns(), ahead)
+	return !v.Change.UnderWay() && q.CanPause(v.memberID()) == nil && !slices.ContainsFunc(v.peerTurns(), ahead)
 }
 
 // defragment takes the views that it needs to claim its turn.
@@ -157,14 +157,17 @@ func (u *upkeepDuty) defragment(ctx context.Context, m *Member, v View, views <-
 
 	ctx, cancel := context.WithTimeout(ctx, defragTimeout)
 	defer cancel()
-	q, _ := v.Quorum()
+	release, err := v.clearToPause(ctx)
+	if err != nil {
+		m.warn("defragmentation", "a defragmentation is due, and is put off: "+err.Error()+"; the agent tries again")
+		return
+	}
+	m.warn("defragmentation", "")
 	me, _ := v.Probe(v.memberID())
 	began := time.Now()
-	err := v.Etcd.Voters(q.ClusterID, v.Probes).HandOver(ctx, me.MemberID)
-	if err == nil {
-		m.log.Info("defragmenting", "size", text.Bytes(me.Size), "inUse", text.Bytes(me.SizeInUse))
-		err = v.Etcd.Defragment(ctx, me.Address)
-	}
+	m.log.Info("defragmenting", "size", text.Bytes(me.Size), "inUse", text.Bytes(me.SizeInUse))
+	err = v.Etcd.Defragment(ctx, me.Address)
+	release()
 	u.defragmented = time.Now()
 	if err != nil {
 		m.warn("defragmentation", fmt.Sprintf("a defragmentation failed: %v; the agent tries again within an hour", err))
