@@ -331,3 +331,17 @@ func TestAClusterTakenOutOfTheFileRunsOnUntilItIsRetired(t *testing.T) {
 	expectClusters(1, "main restart")
 	expectHealed(t, c, before)
 }
+
+func TestUnderSystemdAWrongPlaceMovesNoMemberAndTheDocumentedMoveDoes(t *testing.T) {
+	t.Parallel()
+	c, before := upWithKeys(t, lab.Options{Members: 1, Systemd: true})
+	a := c.Node("a")
+	expectOutlives(t, c, before, mistake(c, "dataDir: /srv/etcd, etcd: {runtime: process}"), "not by the process runtime, and its data is in")
+
+	a.Stop()
+	a.Shell(`systemctl stop etcdboot-etcd@main; rm /etc/etcdboot/etcd-main.env; mv "$1" /srv/etcd; rm "$2"`, c.DataDir(), placeFile)
+	a.Start()
+	expectHealed(t, c, before)
+	waitVoterWarns(c, a, "")
+	a.Shell(`! systemctl is-active etcdboot-etcd@main`)
+}

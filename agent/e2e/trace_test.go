@@ -122,3 +122,21 @@ func TestFoundersWithDifferentMinorsOfEtcdWait(t *testing.T) {
 	odd.Install(need.Etcd(t, "3.6.17"), lab.EtcdBinary)
 	c.WaitHealthy()
 }
+
+func TestAgentsOfTheLastReleaseFoundWithThisOneAndAreHeardByIt(t *testing.T) {
+	t.Parallel()
+	c := lab.New(t, lab.Options{Members: 3})
+	a := c.Node("a")
+	for _, n := range c.Others(a) {
+		n.SetAgent(need.Released(t))
+	}
+	c.Start()
+	before := c.WaitHealthy()
+
+	a.Reimage()
+	a.WriteFile(lab.ConfigFile, c.Configuration(a))
+	a.Filter(fmt.Sprintf("tcp dport %d reject with tcp reset", c.PeerPort))
+	a.Start()
+	expectStuck(t, a, "wait", fmt.Sprintf("has called as a member of cluster %x", before.ClusterID))
+	expectNoEtcd(t, c, a)
+}

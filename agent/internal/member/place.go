@@ -229,3 +229,10 @@ func (m *Member) recordPlace(v *View, rec record.Volume) error {
 	w.recorded = p
 	return errors.Join(err, m.Dir.SavePlace(p))
 }
+
+// Where returns the cluster as it is run on this machine, which is not as configured while a change of place is set aside.
+func (m *Member) Where(ctx context.Context) config.Cluster {
+	// Records that cannot be read leave the configured place.
+	_, _ = m.settle(ctx)
+	return m.Cluster
+}
