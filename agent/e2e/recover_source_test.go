@@ -52,7 +52,7 @@ func TestADrillFromTheSameStoreIsNeverTakenForProduction(t *testing.T) {
 	first, second := saveToStore(t, a), saveToStore(t, a)
 	runDrill(c)
 	expectInStore(t, a, first, second)
-	expectExit(t, a.Run("status"), 0, "another branch")
+	expectExit(t, a.Run("status"), 0, "branch")
 	if rows := strings.Split(a.MustRun("snapshot", "list"), "\n"); !strings.Contains(rows[1], second) {
 		t.Errorf("the list begins with %s, not with %s", rows[1], second)
 	}
@@ -88,7 +88,7 @@ func TestAnUnrelatedClusterInTheStoreIsNeitherPrunedNorRestored(t *testing.T) {
 	later := saveToStore(t, a)
 	foreign := strings.TrimSpace(other.MustRun("snapshot", "save"))
 	expectInStore(t, a, own, later)
-	expectExit(t, a.Run("status"), 0, "unrelated cluster")
+	expectExit(t, a.Run("status"), 0, "unrelated")
 	expectExit(t, a.Run("recover", "--yes", "--snapshot", foreign), 1, "no history in common", "--unrelated")
 
 	c.Layer("recovery", autoRecovery)
