@@ -64,7 +64,7 @@ wait; wait`)
 			rolls.WriteFile("/hold", "")
 			old := rolls.EtcdPIDs()
 			setEtcd("binary: /opt/slow, flags: {max-txn-ops: 200}", rolls)
-			rolls.WaitLog("etcd.flags have changed")
+			rolls.WaitLog(`msg="restarting etcd"`)
 			leaves.Run("leave", "--timeout=5s")
 			c.Eventually("b has stopped", func() error {
 				if slices.ContainsFunc(rolls.EtcdPIDs(), func(pid int) bool { return slices.Contains(old, pid) }) {
