@@ -134,10 +134,37 @@ func TestANewMachineWithTheWrongCATakesTheRightOne(t *testing.T) {
 	b.ReplaceRootDisk()
 	wrong.putOn(b)
 	b.Start()
-	b.WaitLog("issued certificates")
+	c.Eventually("b has started etcd with the wrong CA", func() error {
+		if len(b.EtcdPIDs()) == 0 {
+			return errors.New("not yet")
+		}
+		return issuedBy(t, b, "etcdboot CA")
+	})
 	b.Stop()
 	right.putOn(b)
 	b.Start()
+	expectHealed(t, c, before)
+}
+
+func TestTheOldCAComesBackAfterEveryRootDiskHadAWrongOne(t *testing.T) {
+	t.Parallel()
+	c, before := upWithKeys(t, lab.Options{Members: 2, Volumes: true})
+	old, wrong := currentCA(c.Node("a")), anotherCA(c)
+	c.PowerCut()
+	for _, n := range c.Nodes {
+		n.ReplaceRootDisk()
+	}
+	wrong.putOn(c.Nodes...)
+	c.Start()
+	c.Eventually("the members vote with the only CA that they know", func() error {
+		for _, n := range c.Nodes {
+			if r := n.Run("status"); r.Code != 0 || strings.Contains(n.ReadFile("/var/lib/etcdboot/main/certificates.json"), "unproven") {
+				return errors.New(r.String())
+			}
+		}
+		return nil
+	})
+	old.putOn(c.Nodes...)
 	expectHealed(t, c, before)
 }
 

@@ -37,6 +37,10 @@ type certMemory struct {
 // keepCertificates runs on every turn, so that a renewal needs no quorum and no timer of its own.
 func (m *Member) keepCertificates(ctx context.Context, v *View) {
 	subject := pki.Subject{Member: v.Facts.Self.Name, Hosts: []string{v.Address}, Addresses: v.own}
+	if configured, ok := m.Cluster.Member(subject.Member); ok && configured.Address != v.Address {
+		// The member is about to move there.
+		subject.Hosts = append(subject.Hosts, configured.Address)
+	}
 	// Another tool's etcd takes up a new CA whatever the agent does, so there the agent follows.
 	subject.InCluster = !v.Facts.External && (v.disk.hasRun() || v.Facts.Self.Disk == decide.Unavailable)
 	key := fmt.Sprint(subject, m.Cluster.PKI, m.Cluster.Members)

@@ -15,7 +15,7 @@ func (m *Member) guardPeerPorts(ctx context.Context, v *View) {
 	if m.daemon() {
 		q, _ := v.Quorum()
 		if me, _ := q.Member(v.memberID()); me.Answers && !me.Learner {
-			m.warnErr("certificate record", m.PKI.Served())
+			m.warnErr("certificate record", m.PKI.Served(m.Cluster.StateDir()))
 		}
 		m.startSurvey(ctx, v, m.keepGate(ctx, v))
 	}

@@ -2,8 +2,10 @@ package member
 
 import (
 	"context"
+	"net"
 	"net/url"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -51,7 +53,8 @@ func (m *Member) startSurvey(ctx context.Context, v *View, doubtful []decide.Pee
 		}
 	}
 	if self := v.Facts.Self; self.Running {
-		members = append(members, v.targetOf(decide.Peer{Name: self.Name, PeerURL: v.Cluster.PeerURL(v.dialHost())}))
+		own := decide.Peer{Name: self.Name, PeerURL: strings.Replace(self.PeerURL, "//"+v.Address+":", "//"+v.dialHost()+":", 1)}
+		members = append(members, v.targetOf(own))
 	}
 	running, view := make(chan marks, 1), *v
 	s.running = running
@@ -83,6 +86,12 @@ func (v View) targetOf(peer decide.Peer) pki.Target {
 	t := pki.Target{Member: peer.Name, Client: hostPort(host, ports.Client), Agent: hostPort(host, ports.Agent), AgentName: v.agents.ServerName()}
 	if u, err := url.Parse(peer.PeerURL); err == nil {
 		t.Peer = u.Host
+	}
+	for _, probe := range v.Probes {
+		// A member keeps its client port until its roll.
+		if at, _, _ := net.SplitHostPort(probe.Address); at == host {
+			t.Client = probe.Address
+		}
 	}
 	return t
 }

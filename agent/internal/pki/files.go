@@ -13,6 +13,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -72,6 +73,10 @@ func (b bundle) encode() []byte {
 		out = append(out, encodeCertificate(cert.Raw)...)
 	}
 	return out
+}
+
+func (b bundle) holdsAll(other bundle) bool {
+	return !slices.ContainsFunc(other, func(cert *x509.Certificate) bool { return !slices.ContainsFunc(b, cert.Equal) })
 }
 
 func (b bundle) pool() *x509.CertPool {
@@ -160,7 +165,7 @@ func replaceFile(path string, data []byte, mode fs.FileMode) (changed bool, err 
 	}
 	tmp, err := os.CreateTemp(dir, "."+filepath.Base(path)+".tmp*")
 	if err != nil {
-		return false, err
+		return false, fmt.Errorf("write %s: %w", path, cause(err))
 	}
 	_, err = tmp.Write(data)
 	if owner, ok := model.Sys().(*syscall.Stat_t); ok && os.Geteuid() == 0 {
@@ -171,7 +176,7 @@ func replaceFile(path string, data []byte, mode fs.FileMode) (changed bool, err 
 	}
 	if err != nil {
 		_ = os.Remove(tmp.Name())
-		return false, fmt.Errorf("write %s: %w", path, err)
+		return false, fmt.Errorf("write %s: %w", path, cause(err))
 	}
 	crashpoint.Pass("writing " + filepath.Base(path))
 	return true, nil

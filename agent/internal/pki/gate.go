@@ -28,6 +28,12 @@ func (m *Manager) admit(state tls.ConnectionState) error {
 	return nil
 }
 
+// ShutsOut reports whether ports that are closed as this member's are would turn down the certificate in a file.
+func (m *Manager) ShutsOut(certFile string) bool {
+	chain, err := readBundle(m.root.Path(certFile))
+	return err == nil && m.PeersOnly() && !marked(chain[0])
+}
+
 // GateFacts are this member's own part of what decide.Gate needs.
 func (m *Manager) GateFacts() (decide.GateFacts, error) {
 	_, peer, _ := m.own(Subject{})

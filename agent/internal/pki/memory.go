@@ -6,6 +6,7 @@ import (
 	"maps"
 	"os"
 	"reflect"
+	"slices"
 	"sync"
 	"time"
 
@@ -83,18 +84,62 @@ func (m *memory) change(edit func(*remembered)) error {
 	if m.path == "" || reflect.DeepEqual(m.now, m.written) {
 		return nil
 	}
-	data, err := json.MarshalIndent(m.now, "", "  ")
-	if err == nil {
-		_, err = hostfs.WriteFile(m.path, append(data, '\n'), 0o644)
-	}
-	if err != nil {
-		return fmt.Errorf("cannot write %s; check the root disk", m.path)
+	if err := writeJSON(m.path, m.now); err != nil {
+		return err
 	}
 	m.written = m.now
 	return nil
 }
 
+func (r *remembered) drop(ca decide.CA, now time.Time) {
+	if r.Dropped == nil {
+		r.Dropped = map[decide.CA]time.Time{}
+	}
+	r.Dropped[ca] = now.UTC().Truncate(time.Second)
+}
+
+// served is cas.json: the CAs with which the member last voted.
+type served struct {
+	Format int         `json:"format"`
+	CAs    []decide.CA `json:"cas"`
+}
+
 // Served notes that the member has voted with the certificates in use, which are from now on worth keeping.
-func (m *Manager) Served() error {
-	return m.memory.change(func(r *remembered) { r.Unproven = false })
+// The note in stateDir, beside the data, lets the old CA come back after a new root disk has brought another.
+func (m *Manager) Served(stateDir string) error {
+	clients, clientErr := m.held(m.clientCA)
+	peers, peerErr := m.held(m.peerCA)
+	if clientErr != nil || peerErr != nil {
+		// Ensure says why.
+		return nil
+	}
+	file, now := m.root.Path(stateDir, "cas.json"), served{memoryFormat, slices.Concat(clients, peers).ids()}
+	var last served
+	if data, err := os.ReadFile(file); err == nil && json.Unmarshal(data, &last) == nil && last.Format != memoryFormat {
+		// It is a later release's, and stays.
+		last = now
+	}
+	err := m.memory.change(func(r *remembered) {
+		r.Unproven = false
+		for _, ca := range last.CAs {
+			if !slices.Contains(now.CAs, ca) {
+				r.drop(ca, m.now())
+			}
+		}
+	})
+	if err != nil || slices.Equal(last.CAs, now.CAs) {
+		return err
+	}
+	return writeJSON(file, now)
+}
+
+func writeJSON[T remembered | served](file string, document T) error {
+	data, err := json.MarshalIndent(document, "", "  ")
+	if err == nil {
+		_, err = hostfs.WriteFile(file, append(data, '\n'), 0o644)
+	}
+	if err != nil {
+		return fmt.Errorf("cannot write %s: %w; check its disk", file, cause(err))
+	}
+	return nil
 }

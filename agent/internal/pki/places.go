@@ -10,6 +10,7 @@ import (
 	"os"
 	"path"
 	"slices"
+	"syscall"
 )
 
 // ownFiles are the host paths of all that the agent keeps in its directory.
@@ -28,13 +29,17 @@ func (m *Manager) move() error {
 		return nil
 	}
 	if err := m.copyTo(to); err != nil {
-		for errors.Unwrap(err) != nil {
-			// The rest names a temporary file, another on every try.
-			err = errors.Unwrap(err)
-		}
-		return fmt.Errorf("the change of pki.dir is held back: cannot write to %s: %w; the certificates stay in %s until you correct it", to, err, from)
+		return fmt.Errorf("the change of pki.dir is held back: cannot write to %s: %w; the certificates stay in %s until you correct it", to, cause(err), from)
 	}
 	return m.memory.change(func(r *remembered) { r.Dir = to })
+}
+
+// cause leaves out the name of a temporary file, so that one fault reads the same on every try.
+func cause(err error) error {
+	if errno, ok := errors.AsType[syscall.Errno](err); ok {
+		return errno
+	}
+	return err
 }
 
 func (m *Manager) copyTo(dir string) error {

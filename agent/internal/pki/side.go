@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
 )
@@ -213,17 +212,14 @@ func (s *side) apply(facts decide.TrustFacts, plan decide.TrustPlan) error {
 }
 
 func (s *side) trust(trust bundle, facts decide.TrustFacts) error {
-	if slices.EqualFunc(trust, s.trusted, (*x509.Certificate).Equal) {
+	if trust.holdsAll(s.trusted) && s.trusted.holdsAll(trust) {
 		return nil
 	}
 	s.complain(s.memory.change(func(r *remembered) {
 		r.Unproven = r.Unproven || !slices.ContainsFunc(facts.Held, trust.has)
 		for _, id := range facts.Held {
 			if facts.Established && !trust.has(id) {
-				if r.Dropped == nil {
-					r.Dropped = map[decide.CA]time.Time{}
-				}
-				r.Dropped[id] = s.now().UTC().Truncate(time.Second)
+				r.drop(id, s.now())
 			}
 		}
 	}))
