@@ -193,8 +193,8 @@ func (c Comparison) Trouble() Obstacle {
 	return Obstacle{Reason: "the members' hashes are being compared", Next: "none needed: it takes a few seconds for each GiB"}
 }
 
-// ErrInDoubt means that some data is damaged, and none is known to be sound.
-var ErrInDoubt = errors.New("the data is in doubt")
+// errInDoubt means that some data is damaged, and none is known to be sound.
+var errInDoubt = errors.New("the data is in doubt")
 
 // SnapshotSource picks the member to take a snapshot of: this one, if it is sound.
 // A snapshot of damaged data would pass every check, and push the good ones out of the store.
@@ -202,13 +202,13 @@ func (c Comparison) SnapshotSource(f Facts) (record.Member, error) {
 	sound := slices.DeleteFunc(slices.Clone(c.Sound), func(m record.Member) bool { return f.condemned(m.ID) })
 	switch trouble := c.Trouble(); {
 	case c.Alarm:
-		return record.Member{}, fmt.Errorf("%w: etcd has raised a CORRUPT alarm; run 'etcdboot status'", ErrInDoubt)
+		return record.Member{}, fmt.Errorf("%w: etcd has raised a CORRUPT alarm; run 'etcdboot status'", errInDoubt)
 	case c.Outcome == Disputed:
-		return record.Member{}, fmt.Errorf("%w: %s; %s", ErrInDoubt, trouble.Reason, trouble.Next)
+		return record.Member{}, fmt.Errorf("%w: %s; %s", errInDoubt, trouble.Reason, trouble.Next)
 	case len(c.Sound) == 0:
 		return record.Member{}, fmt.Errorf("%s; %s", trouble.Reason, trouble.Next)
 	case len(sound) == 0:
-		return record.Member{}, fmt.Errorf("%w: only %s can be asked, whose data was found damaged; bring the other members back", ErrInDoubt, labels(c.Sound))
+		return record.Member{}, fmt.Errorf("%w: only %s can be asked, whose data was found damaged; bring the other members back", errInDoubt, labels(c.Sound))
 	}
 	own, _ := find(sound, func(m record.Member) bool { return m.ID == f.Self.Record.Launch.MemberID })
 	return cmp.Or(own, sound[0]), nil

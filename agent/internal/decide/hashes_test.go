@@ -66,7 +66,7 @@ func TestWhatFollowsFromTheHashes(t *testing.T) {
 		got := compared(c.hashes)
 		member, err := got.SnapshotSource(among(founder("a")))
 		source := member.Name
-		if errors.Is(err, ErrInDoubt) {
+		if errors.Is(err, errInDoubt) {
 			source = "doubt"
 		} else if err != nil {
 			source = "none"
@@ -92,7 +92,7 @@ func givenUp(r *Report) {
 }
 
 func TestACondemnedMemberIsNotSnapshottedEvenAlone(t *testing.T) {
-	if _, err := compared(". - -").SnapshotSource(among(founder("a", givenUp))); !errors.Is(err, ErrInDoubt) {
+	if _, err := compared(". - -").SnapshotSource(among(founder("a", givenUp))); !errors.Is(err, errInDoubt) {
 		t.Errorf("got %v", err)
 	}
 }

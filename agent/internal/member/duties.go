@@ -98,14 +98,14 @@ func (b *backupDuty) look(ctx context.Context, m *Member, v View) error {
 		s, err := v.SaveSnapshotAfter(ctx, hashes, "schedule")
 		if errors.Is(err, room.ErrNone) {
 			// Or a lower backup.keep could never make the room.
-			m.warnErr("prune", v.Store.Prune(ctx))
+			m.warnErr("prune", v.Store.PruneCluster(ctx, uint64(rec.Launch.ClusterID)))
 		}
 		if err != nil {
 			return err
 		}
 		last = s.Taken
 		m.log.Info("saved a snapshot", "name", s.Name, "revision", s.Revision)
-		m.warnErr("prune", v.Store.Prune(ctx))
+		m.warnErr("prune", v.Store.PruneCluster(ctx, s.ClusterID))
 	}
 	m.mu.Lock()
 	m.message.Status.LastSnapshot = last
@@ -128,7 +128,6 @@ func (v View) MarkStore(ctx context.Context) error {
 }
 
 // SaveSnapshot compares the members' hashes afresh, and saves a snapshot of a sound one to the store.
-// If they differ and none is known to be sound, the error is decide.ErrInDoubt.
 func (v View) SaveSnapshot(ctx context.Context, reason string) (backup.Snapshot, error) {
 	return v.SaveSnapshotAfter(ctx, v.CompareHashes(ctx), reason)
 }

@@ -56,6 +56,10 @@ func (c Cluster) Render(now time.Time, paint text.Painter) string {
 		note(text.Red, "Problem:", p.Reason)
 		note("", "Next:", p.Next)
 	}
+	for _, warning := range c.Warnings {
+		b.WriteString("\n")
+		note(text.Yellow, "Warning:", warning)
+	}
 	for _, m := range c.Members {
 		heading, details := c.heading(m, now)
 		if heading == "" {

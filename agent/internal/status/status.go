@@ -36,6 +36,8 @@ type Cluster struct {
 	Hashes *Hashes `json:"hashes,omitempty"`
 	// Problems are why the cluster is not healthy.
 	Problems []Problem `json:"problems"`
+	// Warnings need an operator, though the cluster may be healthy.
+	Warnings []string `json:"warnings,omitempty"`
 
 	agentRuns bool
 }
@@ -178,6 +180,6 @@ func Of(l Look) Cluster {
 		trouble := hashes.Trouble()
 		c.Problems = append(c.Problems, Problem{trouble.Reason, trouble.Next})
 	}
-	c.Healthy = len(c.Problems) == 0
+	c.Healthy, c.Warnings = len(c.Problems) == 0, l.Facts.StoreWarnings()
 	return c
 }
