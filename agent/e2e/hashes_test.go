@@ -18,7 +18,8 @@ import (
 
 const (
 	canaryKey, canary = "/canary", "the canary's sound value"
-	// steadyWithStore has no election and no scheduled snapshot that a test did not bring about.
+	withStore         = `clusters: [{name: main, backup: {store: "file:///shared/backup", every: 1h}}]`
+	// steadyWithStore has no election that a test did not bring about.
 	steadyWithStore = `clusters: [{name: main, etcd: {flags: {` + noChanceElections + `}}, backup: {store: "file:///shared/backup", every: 1h}}]`
 )
 
@@ -107,7 +108,7 @@ func countSnapshots(t *testing.T, n *lab.Node) int {
 
 func TestALeaderWithOneWrongByteIsNotSnapshottedAndIsRecloned(t *testing.T) {
 	t.Parallel()
-	c, before := upWithCanary(t, lab.Options{Members: 3, Config: steadyWithStore})
+	c, before := upWithCanary(t, lab.Options{Members: 3, Config: withStore})
 	leader := c.Leader()
 	spoilCanary(t, c, leader, 'X')
 
@@ -180,7 +181,7 @@ func TestAJoinerDoesNotCopyALeaderThatIsInDoubt(t *testing.T) {
 
 func TestThreeDifferentHashesCondemnNobodyAndASnapshotCanBeRestored(t *testing.T) {
 	t.Parallel()
-	c, before := upWithCanary(t, lab.Options{Members: 3, Config: steadyWithStore})
+	c, before := upWithCanary(t, lab.Options{Members: 3, Config: withStore})
 	a, b, third := c.Node("a"), c.Node("b"), c.Node("c")
 	saved := strings.TrimSpace(a.MustRun("snapshot", "save"))
 	third.Stop()
@@ -231,7 +232,7 @@ func TestAMemberThatReturnsSettlesADisputeOnlyWithDataOfItsOwn(t *testing.T) {
 
 func TestNoSnapshotIsSavedUnderACorruptAlarm(t *testing.T) {
 	t.Parallel()
-	c, before := upWithKeys(t, lab.Options{Members: 1, Config: steadyWithStore})
+	c, before := upWithKeys(t, lab.Options{Members: 1, Config: withStore})
 	a := c.Node("a")
 	a.MustRun("snapshot", "save")
 	c.Try("etcd takes the alarm", func(ctx context.Context) error {

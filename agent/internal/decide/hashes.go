@@ -190,7 +190,7 @@ func (c Comparison) Trouble() Obstacle {
 			Next:   "the agent keeps trying; 'etcdboot etcdctl endpoint hashkv --cluster' asks the same question",
 		}
 	}
-	return Obstacle{Reason: "the members' hashes are being compared", Next: "none needed: it takes a few seconds for each GiB"}
+	return Obstacle{Reason: "the members' hashes are being compared", Next: "none needed: the agent goes on when that is done"}
 }
 
 // errInDoubt means that some data is damaged, and none is known to be sound.

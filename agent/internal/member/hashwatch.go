@@ -1,6 +1,7 @@
 package member
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io/fs"
@@ -161,14 +162,15 @@ func (m *Member) publishHashes() {
 	}
 }
 
-// vetJoin holds a plan that adds a learner against a fresh comparison, and decides again if that stands in its way.
+// vetJoin holds a plan that adds or starts a learner against a fresh comparison, and decides again if that stands in its way.
 // A learner cannot be asked for its hash, so this is the last chance before it votes.
 func (m *Member) vetJoin(ctx context.Context, v *View) {
-	i := slices.IndexFunc(v.Plan.Steps, func(s decide.Step) bool { return s.Effect == decide.AddLearner })
+	// A learner that was added before a reboot has yet to be sent anything.
+	i := slices.IndexFunc(v.Plan.Steps, func(s decide.Step) bool { return s.Effect == decide.AddLearner || s.Effect == decide.StageLearner })
 	if i < 0 {
 		return
 	}
-	clusterID := v.Plan.Steps[i].ClusterID
+	clusterID := cmp.Or(v.Plan.Steps[i].ClusterID, v.Plan.Steps[i].Record.Launch.ClusterID)
 	var leader record.ID
 	for _, p := range v.Probes {
 		if p.ClusterID == clusterID && p.Members != nil {

@@ -50,6 +50,15 @@ func unlistLast(l *Look) {
 	delete(l.Messages, "c")
 }
 
+// compared has the first agent find so many members sound, and the rest odd.
+func compared(outcome decide.Agreement, sound int) func(*Look) {
+	return func(l *Look) {
+		members, message := l.Facts.Quorums[0].List(), l.Messages["a"]
+		message.Hashes = decide.Comparison{Outcome: outcome, At: now, Sound: members[:sound], Odd: members[sound:]}
+		l.Messages["a"] = message
+	}
+}
+
 func expectFit(t *testing.T, screen string) {
 	t.Helper()
 	for line := range strings.SplitSeq(screen, "\n") {
@@ -65,7 +74,14 @@ func TestHealth(t *testing.T) {
 		healthy bool
 		shows   string
 	}{
-		"all well":          {func(*Look) {}, true, "a*      8e9e05c52164694d  leader  3.7.4    20 MiB  0    301d  4m ago"},
+		"all well":     {func(*Look) {}, true, "a*      8e9e05c52164694d  leader  3.7.4    20 MiB  0    301d  4m ago"},
+		"hashes agree": {compared(decide.Agreed, 3), true, "Hashes:    a, b, c agreed"},
+		"one differs":  {compared(decide.Outvoted, 2), false, "the data of c differs from that of a and b"},
+		"no majority":  {compared(decide.Disputed, 0), false, "a, b and c do not all hold the same data"},
+		"the odd one is gone": {func(l *Look) {
+			compared(decide.Outvoted, 2)(l)
+			l.Messages["a"].Hashes.Odd[0].ID++
+		}, true, "leader"},
 		"no agents":         {func(l *Look) { clear(l.Messages) }, true, "systemctl start etcdboot"},
 		"seen from outside": {func(l *Look) { l.Outsider, l.Facts.Self = true, decide.Report{} }, true, "leader"},
 		"a mute agent":      {func(l *Look) { clear(l.Messages); l.AgentRuns = true }, true, "its agent runs here"},
