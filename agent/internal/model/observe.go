@@ -114,7 +114,8 @@ func (c *checker) look(w *world, i int, patient bool, silent source) view {
 	case fromEtcd:
 		v.etcdSeen = 0
 	case fromStore:
-		v.storeUnknown = true
+		// It may well answer the step that fetches a snapshot.
+		v.store, v.storeUnknown = w.store, true
 	}
 	return v
 }
