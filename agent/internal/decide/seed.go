@@ -15,6 +15,8 @@ type Seed struct {
 	Source       record.Source
 	// Staying are members, whatever tombstones the source holds for them.
 	Staying []string
+	// inherited is the start of a survivor's cluster that never wrote to the store, and so cannot be followed there.
+	inherited record.Start
 	// Prove asks for etcd to be tried on the seed, while the members can still go back to their data.
 	Prove bool
 }
@@ -26,6 +28,14 @@ func (s Seed) Instead(revision int64) (snapshot string) {
 		return s.Order.Fallback.Name
 	}
 	return ""
+}
+
+// Start is what the new cluster remembers of its source, which is this disk's data or else a snapshot or a file.
+func (s Seed) Start(source record.Start, ownData bool) record.Start {
+	if source.Order = s.Order.Token; ownData && s.inherited.ClusterID != 0 {
+		source.ClusterID, source.Revision = s.inherited.ClusterID, s.inherited.Revision
+	}
+	return source
 }
 
 // Blame is what a failure to build a seed says about its source.
@@ -98,6 +108,9 @@ func buildSeed(f Facts, o record.Order, present []Report, why string) Plan {
 		return blocked(obstacle)
 	}
 	seed.Staying = staying(o, f.Self.Record)
+	if _, stored := f.Store.cluster(f.Self.Record.Launch.ClusterID); !stored && f.Store.Trace == Yes {
+		seed.inherited = f.Self.Record.Lineage.Start
+	}
 	rec := reborn(f.Self.Record)
 	rec.Launch.Token, rec.Lineage = o.Token, o.Lineage
 	stage := Step{Effect: StageSeed, Record: rec, Seed: seed, Text: "build the new cluster's first member from " + seed.String()}

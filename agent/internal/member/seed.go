@@ -67,7 +67,8 @@ func (m *Member) stageSeed(ctx context.Context, v *View, step decide.Step) error
 	if source.ClusterID != 0 {
 		rec.Lineage = rec.Lineage.Merge(lineageOf(source.Origin).Next(record.ID(source.ClusterID)))
 	}
-	rec.Lineage.Start = record.Start{Order: order.Token, Source: source.Name, ClusterID: record.ID(source.ClusterID), Revision: source.Revision}
+	start := record.Start{Source: source.Name, ClusterID: record.ID(source.ClusterID), Revision: source.Revision}
+	rec.Lineage.Start = seed.Start(start, seed.FromSurvivor && start.ClusterID == v.Facts.Self.Record.Launch.ClusterID)
 	// The clock keeps revisions rising even when every record of earlier generations is gone.
 	rec.Lineage.Floor = max(time.Now().UnixMicro(), max(rec.Lineage.Floor, source.Revision)+generationSpan)
 	seat := record.Seat{Name: v.Facts.Self.Name, PeerURL: v.Facts.Self.PeerURL}

@@ -93,7 +93,6 @@ func (c *checker) split(s decide.Step, v view, f decide.Facts) []op {
 		seed := record.Charter{Token: order.Token, Seats: []record.Seat{{Name: name(i), PeerURL: c.seatOf(order, i)}}}
 		rec.Launch.ClusterID, rec.Launch.MemberID, rec.Members = seed.ClusterID(), seed.MemberID(name(i)), seed.Members()
 		o.order, o.named, o.acceptLoss, o.snapshot = order.Token, order.Source.File != "", order.AcceptLoss, s.Seed.Source.Snapshot
-		rec.Lineage.Start = record.Start{Order: order.Token}
 		if own := f.Self.Record; s.Seed.FromSurvivor {
 			rec.Lineage.Start.ClusterID, rec.Lineage.Start.Revision = own.Launch.ClusterID, revision(own.Lineage.Generation, v.snapshots)
 			o.snapshot = s.Seed.Instead(rec.Lineage.Start.Revision)
@@ -103,6 +102,7 @@ func (c *checker) split(s decide.Step, v view, f decide.Facts) []op {
 			rec.Lineage = rec.Lineage.Merge(from.Lineage.Next(from.ClusterID))
 			rec.Lineage.Start.ClusterID, rec.Lineage.Start.Revision = from.ClusterID, from.Snapshots[0].Revision
 		}
+		rec.Lineage.Start = s.Seed.Start(rec.Lineage.Start, o.fromSurvivor)
 	case decide.StageFounder, decide.StageLearner:
 	default:
 		return []op{o}
