@@ -9,9 +9,11 @@ PACKAGES ?= ./...
 RUN      ?= .
 # Cluster tests mostly wait, so more of them run at once than there are cores.
 PARALLEL ?= 6
-# How many faults `make soak` injects. SEED repeats an earlier run's choices.
-FAULTS ?= 300
-SEED   ?= $(shell date +%s)
+# How many faults and mistakes `make soak` deals for each recovery policy; 0 tries each card alone.
+FAULTS         ?= 500
+SYSTEMD_FAULTS ?= 100
+# SEED repeats an earlier run's choices. CARDS picks cards by name, and ONLY clusters, such as process/auto.
+SEED ?= $(shell date +%s)
 
 LINTER_MODULE := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.12.2
 
@@ -31,11 +33,12 @@ test: build test-packages
 		| go run ./agent/internal/lab/tally
 
 lint:
-	go vet ./...
+	go vet -tags capture ./...
 	@if linter=$$(go run ./agent/internal/lab/fetch golangci-lint); then "$$linter" run; else go run $(LINTER_MODULE) run; fi
 
 soak: build test-packages
-	ETCDBOOT_BIN='$(CURDIR)/bin/etcdboot' go test -v -count=1 -timeout 0 -run '^TestRandomFaults' ./agent/e2e -args -faults $(FAULTS) -seed $(SEED)
+	ETCDBOOT_BIN='$(CURDIR)/bin/etcdboot' go test -v -count=1 -timeout 0 -parallel $(PARALLEL) -run '^TestRandomFaults$$/$(ONLY)' ./agent/e2e \
+		-args -faults $(FAULTS) -systemd-faults $(SYSTEMD_FAULTS) -seed $(SEED) -cards '$(value CARDS)'
 
 clean:
 	rm -rf bin dist

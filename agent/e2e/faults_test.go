@@ -1,201 +1,159 @@
 package e2e
 
 import (
-	"errors"
 	"flag"
 	"fmt"
+	"maps"
 	"math/rand/v2"
+	"regexp"
 	"slices"
-	"syscall"
+	"strings"
+	"sync"
 	"testing"
-	"time"
 
-	"github.com/etcdboot/etcdboot/agent/internal/crashpoint"
-	"github.com/etcdboot/etcdboot/agent/internal/lab"
+	"github.com/etcdboot/etcdboot/agent/internal/config"
 )
 
 var (
-	faultCount = flag.Int("faults", len(faults), "how many faults TestRandomFaults injects")
-	faultSeed  = flag.Uint64("seed", 1, "the seed of its choices")
+	faultCount    = flag.Int("faults", 27, "how many faults and mistakes TestRandomFaults deals for each recovery policy; 0 tries each card alone")
+	systemdFaults = flag.Int("systemd-faults", 6, "the same under systemd")
+	faultSeed     = flag.Uint64("seed", 1, "the seed of its choices")
+	faultCards    = flag.String("cards", "", "a regular expression that picks cards by name")
 )
 
-// outcome is what a fault must end in, once the cluster is healthy again.
-type outcome int
+// roundsPerCluster keeps a failure's story short, and lets many clusters run side by side.
+const roundsPerCluster = 9
 
-const (
-	sameMembers outcome = iota
-	victimRenewed
-	clusterRecovered
-)
-
-// faultLab is a cluster under continuous load.
-type faultLab struct {
-	*lab.Cluster
-	t          *testing.T
-	random     *rand.Rand
-	membership lab.Membership
-	history    *history
-	load       *lab.Load
-	// rejoins counts removals since each node's last new disk, to stay under the agent's cap.
-	rejoins map[*lab.Node]int
+// faultCard is a fault or a mistake.
+type faultCard struct {
+	name string
+	// strike does the harm, and notes in the round what it must end in. It returns what takes the cause away.
+	// Both may leave agents dead, which are then started.
+	strike func(l *faultLab, r *faultRound) (mend func())
 }
 
-type fault struct {
-	name    string
-	outcome outcome
-	// inject may leave agents dead, which are then started.
-	inject func(l *faultLab, victim, other *lab.Node)
+// faultDraw is a card, and another that strikes before the cluster has got over it, if any.
+type faultDraw struct {
+	card, overlap faultCard
 }
 
-var faults = []fault{
-	{"kill -9 the agent", sameMembers, func(l *faultLab, victim, _ *lab.Node) {
-		victim.Kill()
-		l.linger()
-	}},
-	{"kill -9 etcd", sameMembers, func(_ *faultLab, victim, _ *lab.Node) { victim.SignalEtcd(syscall.SIGKILL) }},
-	{"freeze etcd", sameMembers, func(l *faultLab, victim, _ *lab.Node) {
-		victim.SignalEtcd(syscall.SIGSTOP)
-		l.linger()
-		victim.SignalEtcd(syscall.SIGCONT)
-	}},
-	{"cut one member's power", sameMembers, func(l *faultLab, victim, _ *lab.Node) {
-		victim.PowerCut()
-		l.linger()
-	}},
-	{"cut all power", sameMembers, func(l *faultLab, _, _ *lab.Node) { l.PowerCut() }},
-	{"partition one member", sameMembers, func(l *faultLab, victim, _ *lab.Node) {
-		l.Partition(victim)
-		l.linger()
-		l.Heal()
-	}},
-	{"fill the disk and kill etcd", sameMembers, func(l *faultLab, victim, _ *lab.Node) {
-		fillVolume(victim, filler, 0)
-		// It may have died of the full disk already.
-		for _, pid := range victim.EtcdPIDs() {
-			_ = syscall.Kill(pid, syscall.SIGKILL)
+// cardPile deals every card once before it deals any again.
+type cardPile struct {
+	cards, left []faultCard
+}
+
+func (p *cardPile) draw(random *rand.Rand) (card faultCard) {
+	if len(p.left) == 0 {
+		p.left = slices.Clone(p.cards)
+		random.Shuffle(len(p.left), func(a, b int) { p.left[a], p.left[b] = p.left[b], p.left[a] })
+	}
+	card, p.left = p.left[0], p.left[1:]
+	return card
+}
+
+// faultDealer takes from each pile in turn, and lays a passing fault over every second card.
+type faultDealer struct {
+	random   *rand.Rand
+	piles    []*cardPile
+	overlaps cardPile
+	rounds   int
+}
+
+func newFaultDealer(t *testing.T, random *rand.Rand) *faultDealer {
+	picked, err := regexp.Compile(*faultCards)
+	if err != nil {
+		t.Fatal(err)
+	}
+	d := &faultDealer{random: random, overlaps: cardPile{cards: passingFaults}}
+	for _, deck := range [][]faultCard{slices.Concat(passingFaults, lastingFaults), wrongSettingCards(), otherMistakes} {
+		if deck = slices.DeleteFunc(slices.Clone(deck), func(c faultCard) bool { return !picked.MatchString(c.name) }); len(deck) > 0 {
+			d.piles = append(d.piles, &cardPile{cards: deck})
 		}
-		l.linger()
-		victim.Shell(`rm "$ROOT$1"`, filler)
-	}},
-	{"wipe the volume", victimRenewed, func(l *faultLab, victim, _ *lab.Node) { l.wipe(victim) }},
-	{"replace the machine while another is partitioned", victimRenewed, func(l *faultLab, victim, other *lab.Node) {
-		l.Partition(other)
-		victim.ReplaceRootDisk()
-		l.wipe(victim)
-		victim.Start()
-		l.linger()
-		l.Heal()
-	}},
-	{"wipe the volume, then cut all power during the repair", victimRenewed, func(l *faultLab, victim, _ *lab.Node) {
-		l.wipe(victim)
-		victim.Start(fmt.Sprint(crashpoint.Variable, "=", 1+l.random.IntN(12)))
-		l.linger()
-		l.PowerCut()
-	}},
-	{"remove the member behind its back", victimRenewed, func(l *faultLab, victim, _ *lab.Node) {
-		if l.rejoins[victim]++; l.rejoins[victim] > 3 {
-			l.wipe(victim)
-		}
-		removeBehindItsBack(l.Cluster, victim, l.membership.IDs[victim.Name])
-	}},
-	{"lose two volumes, see the wait, and recover", clusterRecovered, (*faultLab).loseMajority},
+	}
+	if len(d.piles) == 0 {
+		t.Fatalf("no card matches %q", picked)
+	}
+	return d
 }
 
-// TestRandomFaults deals the faults from a shuffled deck, so that the short run meets each kind once.
+// deal returns what each cluster is to go through.
+func (d *faultDealer) deal(count int) (hands [][]faultDraw) {
+	if count == 0 {
+		for _, pile := range d.piles {
+			for _, card := range pile.cards {
+				hands = append(hands, []faultDraw{{card: card}})
+			}
+		}
+		return hands
+	}
+	var draws []faultDraw
+	for ; count > 0; d.rounds++ {
+		draw := faultDraw{card: d.piles[d.rounds%len(d.piles)].draw(d.random)}
+		if count--; count > 0 && d.rounds%2 == 1 {
+			draw.overlap = d.overlaps.draw(d.random)
+			count--
+		}
+		draws = append(draws, draw)
+	}
+	return slices.Collect(slices.Chunk(draws, roundsPerCluster))
+}
+
+// TestRandomFaults deals faults and mistakes from shuffled decks. The short deal meets each fault and each kind of mistake.
 func TestRandomFaults(t *testing.T) {
 	t.Parallel()
-	t.Logf("repeat with: make soak FAULTS=%d SEED=%d", *faultCount, *faultSeed)
-	c, membership := upWithKeys(t, lab.Options{Members: 3, Volumes: true, Config: shortGrace})
-	l := &faultLab{
-		Cluster: c, t: t, random: rand.New(rand.NewPCG(*faultSeed, 0)),
-		membership: membership, history: newHistory(), rejoins: map[*lab.Node]int{},
-	}
-	l.startClients()
-	t.Cleanup(func() { l.history.stop() })
-
-	clusters := map[uint64]bool{membership.ClusterID: true}
-	deck := slices.Clone(faults)
-	for i := range *faultCount {
-		if i%len(deck) == 0 {
-			l.random.Shuffle(len(deck), func(a, b int) { deck[a], deck[b] = deck[b], deck[a] })
+	t.Logf("repeat with: make soak FAULTS=%d SYSTEMD_FAULTS=%d SEED=%d CARDS='%s', and ONLY=process/auto/001 or the like for one cluster",
+		*faultCount, *systemdFaults, *faultSeed, *faultCards)
+	for stream, runtime := range []config.Runtime{config.RuntimeProcess, config.RuntimeSystemd} {
+		count := *faultCount
+		if runtime == config.RuntimeSystemd {
+			count = *systemdFaults
 		}
-		order := l.random.Perm(len(c.Nodes))
-		f, victim, other := deck[i%len(deck)], c.Nodes[order[0]], c.Nodes[order[1]]
-		t.Logf("%s fault %d on %s: %s", time.Now().Format(time.TimeOnly), i+1, victim.Name, f.name)
-		f.inject(l, victim, other)
-		c.Start()
-		l.expect(f.outcome, victim)
-		clusters[l.membership.ClusterID] = true
-	}
-
-	l.stopClients()
-	c.CheckKeys()
-	l.history.expectLinearizable(t)
-	for id := range l.history.clusters {
-		if !clusters[id] {
-			t.Errorf("a second cluster, %x, answered a client", id)
+		dealer := newFaultDealer(t, rand.New(rand.NewPCG(*faultSeed, uint64(stream))))
+		for _, policy := range []config.Recovery{config.RecoveryManual, config.RecoveryAuto} {
+			name, score := fmt.Sprintf("%s/%s", runtime, policy), &faultScore{dealt: map[string]int{}}
+			t.Cleanup(func() { score.report(t, name) })
+			for i, hand := range dealer.deal(count) {
+				random := rand.New(rand.NewPCG(*faultSeed, dealer.random.Uint64()))
+				t.Run(fmt.Sprintf("%s/%03d", name, i+1), func(t *testing.T) {
+					t.Parallel()
+					score.add(hand, newFaultLab(t, runtime, policy, random).play(hand))
+				})
+			}
 		}
 	}
-	t.Logf("%d faults, %d operations in a linearizable history, %d acknowledged keys all kept", *faultCount, len(l.history.entries), c.Written())
 }
 
-func (l *faultLab) startClients() {
-	l.history.start(l.Cluster)
-	l.load = l.StartLoad()
+// faultScore adds up the clusters that passed every check.
+type faultScore struct {
+	mutex                     sync.Mutex
+	dealt                     map[string]int
+	clusters, cards, overlaps int
+	writes                    faultWrites
 }
 
-func (l *faultLab) stopClients() {
-	l.history.stop()
-	l.load.Stop()
-}
-
-// linger lets a fault last for up to a few election time-outs, and at times past replaceAfter.
-func (l *faultLab) linger() { time.Sleep(time.Duration(l.random.Int64N(int64(4 * time.Second)))) }
-
-func (l *faultLab) wipe(n *lab.Node) {
-	n.Wipe()
-	l.rejoins[n] = 0
-}
-
-// loseMajority first lets the survivor catch up with the clients stopped. Otherwise recovery may rightly lose writes.
-func (l *faultLab) loseMajority(survivor, _ *lab.Node) {
-	l.stopClients()
-	l.CheckKeys(survivor)
-	lost := l.Others(survivor)
-	for _, n := range lost {
-		l.wipe(n)
-	}
-	l.startClients()
-	l.Start()
-	for _, n := range lost {
-		n.WaitPlan("wait", "quorum is gone for good")
-	}
-	expectNoEtcd(l.t, l.Cluster, lost...)
-	survivor.MustRun("recover", "--yes")
-	l.rejoins[survivor] = 0
-}
-
-func (l *faultLab) expect(outcome outcome, victim *lab.Node) {
-	switch outcome {
-	case sameMembers:
-		expectHealed(l.t, l.Cluster, l.membership)
-	case victimRenewed:
-		l.membership = expectHealed(l.t, l.Cluster, l.membership, victim)
-	case clusterRecovered:
-		old := l.membership.ClusterID
-		if l.membership = l.WaitHealthy(); l.membership.ClusterID == old {
-			l.t.Fatalf("the recovered cluster kept the ID %x", old)
+func (s *faultScore) add(hand []faultDraw, writes faultWrites) {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	s.clusters++
+	s.writes.keys += writes.keys
+	s.writes.operations += writes.operations
+	for _, draw := range hand {
+		s.dealt[draw.card.name]++
+		if s.cards++; draw.overlap.name != "" {
+			s.dealt[draw.overlap.name]++
+			s.overlaps++
 		}
-		l.CheckKeys()
 	}
-	if quarantinedDatabases(l.t, l.Cluster, victim) > 0 {
-		victim.MustRun("quarantine", "purge", "--yes")
+}
+
+func (s *faultScore) report(t *testing.T, name string) {
+	if s.clusters == 0 {
+		return
 	}
-	floor := l.load.Acknowledged() + 10
-	l.Eventually("clients make progress", func() error {
-		if l.load.Acknowledged() < floor {
-			return errors.New("they do not")
-		}
-		return nil
-	})
+	var cards strings.Builder
+	for _, card := range slices.Sorted(maps.Keys(s.dealt)) {
+		fmt.Fprintf(&cards, "\n%4d %s", s.dealt[card], card)
+	}
+	t.Logf("%s, seed %d: %d clusters passed %d faults and mistakes (%d laid over another), kept all %d acknowledged keys, and served %d linearizable operations:%s",
+		name, *faultSeed, s.clusters, s.cards+s.overlaps, s.overlaps, s.writes.keys, s.writes.operations, &cards)
 }
