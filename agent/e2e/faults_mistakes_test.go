@@ -157,7 +157,7 @@ func (l *faultLab) drill(r *faultRound) {
 	l.spare.WriteFile(lab.ConfigFile, l.Configuration(l.spare))
 	l.spare.WriteFile(wrongLayer, "clusters: [{name: main, recovery: manual}]\n")
 	l.spare.Start()
-	l.spare.WaitPlan("wait", "recover")
+	l.spare.WaitPlan("wait", "quorum is gone for good")
 	l.spare.MustRun("recover", "--yes", "--snapshot", snapshot)
 	l.saveSnapshot(l.spare)
 }
