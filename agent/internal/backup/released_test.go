@@ -23,7 +23,7 @@ func TestTheReleasedStoreOpensWhole(t *testing.T) {
 		}
 		released.ExpectWhole(t, f, m)
 	}
-	if trace, err := r.Trace(ctx); err != nil || !trace.Found || trace.Origin.Generation != 1 {
+	if trace, err := r.Trace(ctx); err != nil || !trace.Found || newest(trace.Markers).Generation != 1 {
 		t.Errorf("the trace is %+v, error %v; want generation 1", trace, err)
 	}
 
@@ -40,7 +40,7 @@ func TestTheReleasedStoreOpensWhole(t *testing.T) {
 			continue
 		}
 		file := filepath.Join(t.TempDir(), "snapshot.db")
-		if err := r.Fetch(ctx, s, file); err != nil {
+		if _, err := r.Fetch(ctx, s, file); err != nil {
 			t.Fatal(err)
 		}
 		if plain, err := InspectFile(file); err != nil || plain.Revision != s.Revision {
