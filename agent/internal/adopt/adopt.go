@@ -144,6 +144,7 @@ func plan(ctx context.Context, o Options) (j *journal, notes []string, err error
 	if !o.External {
 		j.Manifests, j.Units = l.manifests, l.units
 	}
+	j.PeerPairs = peerPairsOf(l.members)
 	d := document{Version: 1}
 	for _, m := range l.members {
 		c, p, err := describe(ctx, o, m)

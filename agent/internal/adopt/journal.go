@@ -41,6 +41,8 @@ type journal struct {
 	External  bool     `json:"external,omitempty"`
 	Manifests []string `json:"manifests,omitempty"`
 	Units     []string `json:"units,omitempty"`
+	// PeerPairs are the old tool's peer certificates, by cluster.
+	PeerPairs map[string]peerPair `json:"peerPairs,omitempty"`
 	// ConfigFile is --config as it was typed.
 	ConfigFile    string `json:"configFile,omitempty"`
 	Configuration string `json:"configuration"`

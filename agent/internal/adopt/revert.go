@@ -1,6 +1,7 @@
 package adopt
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -87,7 +88,7 @@ func (j *journal) stopNew(ctx context.Context, o Options) error {
 		}
 	}
 	for _, m := range members {
-		if err := m.checkOldToolCanRun(ctx, o); err != nil {
+		if err := cmp.Or(m.checkOldToolCanRun(ctx, o), m.checkPeersAdmit(j.PeerPairs[m.Cluster])); err != nil {
 			return fmt.Errorf("cluster %s: %w", m.Cluster, err)
 		}
 	}
