@@ -34,8 +34,8 @@ func statusCommand(g *globals) *cobra.Command {
 		Short: "Show every member; exit 0 only if the cluster is healthy",
 		Long: `Ask every member's etcd and agent, and show what is wrong and what to do next.
 It needs no running agent. Healthy means: one quorum, every listed member a
-voter that answers, no alarm, no configured member missing unless it has left,
-and this node's member among them.`,
+voter that answers, no alarm, no data found to differ, no configured member
+missing unless it has left, and this node's member among them.`,
 		Example: `  etcdboot status
   etcdboot status --watch
   etcdboot status --json | jq '.clusters[].members[] | {name, role}'`,
