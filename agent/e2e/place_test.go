@@ -46,8 +46,8 @@ func expectOutlives(t *testing.T, c *lab.Cluster, before lab.Membership, push fu
 			c.PowerCut()
 			c.Start()
 		}
-		expectHealed(t, c, before)
 		waitVoterWarns(c, c.Nodes[0], warning)
+		expectHealed(t, c, before)
 	}
 	c.WriteKeys(3)
 }
@@ -227,16 +227,17 @@ func TestAMemberMovesToANewVolumeByRecloneAndToItsReplacementByItself(t *testing
 	expectOnDisk(t, b, "/mnt/new/data/member", second)
 }
 
-func TestAVolumeUnderAnotherNameIsFollowedAndItsOldNameIsLeftAlone(t *testing.T) {
+func TestADiskThatTakesAVolumesNameIsLeftAloneAndTheVolumeIsFollowed(t *testing.T) {
 	t.Parallel()
 	c, before := upWithKeys(t, lab.Options{Members: 1, Volumes: true})
 	a, other := c.Node("a"), c.NewDisk(lab.VolumeSize)
 	c.Shell(`mkfs.ext4 -q "$1"`, other.Path)
 	a.PowerCut()
 	a.Attach(other, lab.Device)
-	a.Attach(a.Disk, "/dev/xvdw")
-	mistake(c, "volume: {device: /dev/xvdw}")()
+	showAsNVMe(a, a.Disk, "xvdw", "")
 	a.Start()
+	expectStuck(t, a, "wait", "is attached as /dev/xvdw")
+	mistake(c, "volume: {device: /dev/xvdw}")()
 	expectHealed(t, c, before)
 	waitVoterWarns(c, a, "")
 }

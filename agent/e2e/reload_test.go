@@ -22,14 +22,16 @@ func TestAnEditOfKubernetesIsTakenUpAsItIsSaved(t *testing.T) {
 
 func TestAnEditOfTheRegionIsTakenUpAsItIsSaved(t *testing.T) {
 	t.Parallel()
-	c := lab.New(t, lab.Options{Members: 1, Config: `pki: {caCert: "ssm:///absent"}`})
+	c := lab.New(t, lab.Options{Members: 1, Config: `pki: {caCert: "ssm:///ca"}`})
 	a, cloud := c.Node("a"), awsfake.New(t, awsfake.Options{Listen: c.Listen})
 	a.Env = cloud.Launch(awsfake.Machine{Address: a.Address, Root: a.Root}).Env()
-	for _, region := range []string{"eu-west-1", awsfake.Region} {
-		c.Layer("20-region", "aws: {region: "+region+"}")
-		c.Start()
-		a.WaitLog(region + " has no parameter")
-	}
+	cloud.PutParameter("/ca", a.ReadFile(lab.CACertFile))
+	c.Layer("20-region", "aws: {region: eu-west-1}")
+	a.Start()
+	a.WaitLog("there are no usable certificates")
+
+	c.Layer("20-region", "aws: {region: "+awsfake.Region+"}")
+	c.WaitHealthy()
 }
 
 func TestTheLoopOfAClusterThatWasNeverFoundedEndsWithItsName(t *testing.T) {

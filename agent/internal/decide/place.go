@@ -167,6 +167,16 @@ func runnerText(r record.Runner) string {
 	return "the " + r.Runtime + " runtime"
 }
 
+// Renumbered keeps the disk that now has a volume's device name from being taken for its replacement,
+// while the volume itself is attached at foundAt. The kernel's names may swap on any boot.
+func Renumbered(p Placement, recorded record.Place, at Sight, foundAt string) Placement {
+	if at.Closed && at.UUID != recorded.UUID && foundAt != "" {
+		p.Shut, p.Missing = true, fmt.Sprintf("%s is now another disk, and the member's volume is attached as %s; select it by serial or wwn, or detach it to have it replaced",
+			recorded.Device.Path, foundAt)
+	}
+	return p
+}
+
 // Mounts is what is known of the host's own mounts, for a data directory that has no `volume`.
 type Mounts struct {
 	DataDir string

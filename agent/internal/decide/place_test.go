@@ -139,6 +139,24 @@ func TestWhereDataMayBeElsewhereOnlyTheDataItselfCounts(t *testing.T) {
 	}
 }
 
+func TestRenumbered(t *testing.T) {
+	recorded := record.Place{UUID: "u", Device: record.Device{Path: "/dev/sdb"}}
+	for name, tc := range map[string]struct {
+		at      Sight
+		foundAt string
+		shut    bool
+	}{
+		"a blank disk, and the volume beside it": {Sight{Closed: true}, "/dev/sdc", true},
+		"another disk, and the volume beside it": {Sight{Closed: true, UUID: "x"}, "/dev/sdc", true},
+		"a replacement":                          {Sight{Closed: true}, "", false},
+		"the volume, and a copy beside it":       {Sight{Closed: true, UUID: "u"}, "/dev/sdc", false},
+	} {
+		if p := Renumbered(Placement{}, recorded, tc.at, tc.foundAt); p.Shut != tc.shut || (p.Missing != "") != tc.shut {
+			t.Errorf("%s: got %+v", name, p)
+		}
+	}
+}
+
 func TestUnmounted(t *testing.T) {
 	old, mounted := record.Place{DataDir: "/v/main", Mount: "/v"}, map[string]bool{"/v": true}
 	for name, tc := range map[string]struct {

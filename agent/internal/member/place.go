@@ -89,10 +89,19 @@ func (m *Member) settle(ctx context.Context) (*record.Machine, error) {
 	if machine != nil {
 		former = machine.Volume
 	}
+	warned := w.placement.Warning
 	w.placement = decide.Placement{Place: configured}
 	same := decide.SameStorage(w.recorded, configured) && (w.recorded.Runner.Runtime == "" || decide.SameRunner(w.recorded.Runner, configured.Runner))
 	if w.recorded.DataDir != "" && former.Launched() && !same {
 		w.placement = decide.Locate(m.survey(ctx, former, last))
+	}
+	if old := w.recorded; old.Device.Path != "" && old.UUID != "" && former.Launched() && decide.SameStorage(old, configured) && !m.View().disk.mounted {
+		if at := m.sight(ctx, w.configured); at.Closed && at.UUID != old.UUID {
+			w.placement = decide.Renumbered(w.placement, old, at, volume.FindUUID(ctx, m.root, old.UUID))
+		}
+	}
+	if warning := w.placement.Warning; !m.daemon() && warning != "" && warning != warned {
+		m.log.Warn(warning)
 	}
 	m.warn("moved", w.placement.Warning)
 	m.occupy(ctx, inPlace(w.configured, w.placement.Place), last.Self.Running)

@@ -117,6 +117,17 @@ func findByLabel(ctx context.Context, root hostfs.Root, label string, seen []dev
 	return d, err
 }
 
+// FindUUID returns the host path of a device that holds a filesystem, or "" if none is seen to.
+func FindUUID(ctx context.Context, root hostfs.Root, uuid string) string {
+	seen, _ := listDevices(root)
+	for _, d := range seen {
+		if tags, _ := signatures(ctx, root, d); tags["UUID"] == uuid {
+			return d.hostPath
+		}
+	}
+	return ""
+}
+
 // mountedLabel returns the label of a mounted filesystem, or "".
 func mountedLabel(mountPath string, d device) string {
 	const getLabel = 0x81009431 // FS_IOC_GETFSLABEL
