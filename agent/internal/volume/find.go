@@ -121,6 +121,10 @@ func findByLabel(ctx context.Context, root hostfs.Root, label string, seen []dev
 func FindUUID(ctx context.Context, root hostfs.Root, uuid string) string {
 	seen, _ := listDevices(root)
 	for _, d := range seen {
+		// A device that only this process has a node for is none that the root's machine could have named.
+		if d.node != root.Path(d.hostPath) {
+			continue
+		}
 		if tags, _ := signatures(ctx, root, d); tags["UUID"] == uuid {
 			return d.hostPath
 		}
