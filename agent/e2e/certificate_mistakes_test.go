@@ -310,3 +310,21 @@ func TestCertificatesMoveToANewDirectoryAndBack(t *testing.T) {
 	expectExit(t, a.Run("etcdctl", "--env"), 0, pkiDir+"client.crt")
 	expectHealed(t, c, before)
 }
+
+func TestUnderSystemdAWrongCAAndADirectoryOutOfEtcdsReachStopNobody(t *testing.T) {
+	t.Parallel()
+	c, before := upWithKeys(t, lab.Options{Members: 2, Systemd: true})
+	a := c.Node("a")
+	old := currentCA(a)
+	a.MustRun("pki", "init", "--dir", "/new")
+	caFiles{a.ReadFile("/new/ca.crt"), a.ReadFile("/new/ca.key")}.putOn(c.Nodes...)
+	c.Layer("20-dir", "pki: {dir: /root/pki}")
+	waitWarning(c, a, "with no overlap")
+	rebootAll(c)
+	expectHealed(t, c, before)
+
+	old.putOn(c.Nodes...)
+	c.Layer("20-dir", "{}")
+	waitNoWarnings(c)
+	expectHealed(t, c, before)
+}

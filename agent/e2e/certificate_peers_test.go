@@ -136,3 +136,14 @@ func TestThePeerPortsStayOpenWhileAMemberHasNoAgent(t *testing.T) {
 		t.Errorf("the port was closed on a guess: %v", err)
 	}
 }
+
+func TestANewRootDiskKeepsThePeerPortsClosedWhileAMemberIsDown(t *testing.T) {
+	t.Parallel()
+	c, _ := upWithKeys(t, lab.Options{Members: 3, Volumes: true})
+	a := c.Node("a")
+	app := issuePair(t, a, "app")
+	c.Node("c").PowerCut()
+	a.ReplaceRootDisk()
+	a.Start()
+	c.Eventually("a turns the client away", func() error { return onlyClientPortOpens(c, app, a) })
+}

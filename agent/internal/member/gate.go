@@ -29,7 +29,9 @@ func (m *Member) keepGate(ctx context.Context, v *View) (doubtful []decide.Peer)
 		// Without certificates there is nothing to decide, and that has a warning of its own.
 		return nil
 	}
-	facts.Closed, facts.Badges = m.PKI.PeersOnly(), v.badges(m.certs.survey.marks)
+	// A new root disk has forgotten the decision, and etcd's record has not.
+	last := v.choice.last
+	facts.Closed, facts.Badges = m.PKI.PeersOnly() || last != nil && last.PeersOnly, v.badges(m.certs.survey.marks)
 	if v.closes(facts) {
 		// Closing rests on what is seen now. These agents have just answered, so asking is quick, and a new member starts closed.
 		answering := slices.DeleteFunc(slices.Clone(v.Facts.Peers), func(p decide.Peer) bool { return !v.hasAgent(p) })
@@ -38,7 +40,7 @@ func (m *Member) keepGate(ctx context.Context, v *View) (doubtful []decide.Peer)
 		facts.Badges = v.badges(m.readMarks(ctx, *v, answering))
 	}
 	plan := decide.Gate(facts)
-	if plan.Closed != facts.Closed {
+	if plan.Closed != m.PKI.PeersOnly() {
 		m.log.Info("decided whom the peer and agent ports admit", "membersOnly", plan.Closed)
 		m.warnErr("certificate record", m.PKI.SetPeersOnly(plan.Closed))
 	}

@@ -44,7 +44,7 @@ func (m *Manager) GateFacts() (decide.GateFacts, error) {
 		return decide.GateFacts{}, err
 	}
 	return decide.GateFacts{
-		SharedCA:  slices.ContainsFunc(peers.ids(), clients.has),
+		SharedCA:  slices.ContainsFunc(peers.ids(), clients.has) || pair{chain: clients}.issuerIn(peers) != nil,
 		PreIssued: peer.preIssued() || !marked(chain[0]),
 	}, nil
 }
