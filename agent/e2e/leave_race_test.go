@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -9,6 +10,10 @@ import (
 	"testing"
 	"time"
 
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/etcdboot/etcdboot/agent/internal/cluster"
 	"github.com/etcdboot/etcdboot/agent/internal/lab"
 	"github.com/etcdboot/etcdboot/agent/internal/lab/need"
 	"github.com/etcdboot/etcdboot/agent/internal/peers"
@@ -120,4 +125,34 @@ func TestAVoterIsNotStoppedOnAnswersThatHaveAged(t *testing.T) {
 			return
 		}
 	}
+}
+
+func TestADefragmentationWaitsForARemoval(t *testing.T) {
+	t.Parallel()
+	c, _ := upWithKeys(t, lab.Options{Members: 1, Loopback: true, Config: "clusters: [{name: main, etcd: {flags: {quota-backend-bytes: 16777216}}}]"})
+	a, removal := c.Node("a"), cluster.KeyPrefix+"removal"
+	c.Try("the key is there that every release holds during a removal", func(ctx context.Context) error {
+		_, err := c.Client().Put(ctx, removal, "")
+		return err
+	})
+	fillToTheQuota(c)
+	c.Try("the ballast is deleted and compacted", func(ctx context.Context) error {
+		deleted, err := c.Client().Delete(ctx, ballast, clientv3.WithPrefix())
+		if err == nil {
+			_, err = c.Client().Compact(ctx, deleted.Header.Revision)
+		}
+		if errors.Is(err, rpctypes.ErrCompacted) {
+			return nil
+		}
+		return err
+	})
+	a.WaitLog("another member is being removed")
+	if strings.Contains(a.Log(), "msg=defragmenting") {
+		t.Fatal("the member was defragmented during the removal")
+	}
+	c.Try("the removal ends", func(ctx context.Context) error {
+		_, err := c.Client().Delete(ctx, removal)
+		return err
+	})
+	a.WaitLog("msg=defragmented")
 }

@@ -114,3 +114,15 @@ func TestADowngradeThatFailsIsNoFailureOfTheRollbackAndIsCancelled(t *testing.T)
 	})
 	expectHealed(t, c, before)
 }
+
+func TestAMinorAloneGivesAStaticPodASoundPatch(t *testing.T) {
+	t.Parallel()
+	c := lab.New(t, lab.Options{Members: 1, Loopback: true})
+	a := c.Node("a")
+	setEtcd(`runtime: static-pod, version: "3.5"`, a)
+	a.Start()
+	a.WaitLog(`msg="start etcd"`)
+	if manifest := a.ReadFile(staticPodDir + "/etcd.yaml"); !strings.Contains(manifest, "image: registry.k8s.io/etcd:3.5.32-0\n") {
+		t.Errorf("the manifest is\n%s", manifest)
+	}
+}

@@ -120,10 +120,14 @@ func TestNewPortsRollThroughUnderLoadAndBackAfterAReboot(t *testing.T) {
 
 func TestAShutPortStopsTheRollAtOneMemberAndIsTakenBack(t *testing.T) {
 	t.Parallel()
-	for port, mention := range map[string]string{"peer": "cannot be reached there", "client": "would cost the quorum"} {
+	// With five members the quorum could spare a second one.
+	for port, shut := range map[string]struct {
+		members int
+		mention string
+	}{"peer": {3, "cannot be reached there"}, "client": {5, "only while every voter answers"}} {
 		t.Run(port, func(t *testing.T) {
 			t.Parallel()
-			c, before := upWithKeys(t, lab.Options{Members: 3})
+			c, before := upWithKeys(t, lab.Options{Members: shut.members})
 			for _, n := range c.Nodes {
 				n.Filter(`iifname "eth0" tcp dport 4000 reject with tcp reset`)
 			}
@@ -131,7 +135,7 @@ func TestAShutPortStopsTheRollAtOneMemberAndIsTakenBack(t *testing.T) {
 			first := waitRestart(c)
 			first.WaitLog("etcd is back and votes")
 			for _, n := range c.Others(first) {
-				expectChange(t, c, n, upgrade.Waiting, false, mention)
+				expectChange(t, c, n, upgrade.Waiting, false, shut.mention)
 			}
 			c.WriteKeys(1, c.Others(first)...)
 			setCluster(c, "")

@@ -91,6 +91,16 @@ func (q Quorum) CanPause(id record.ID) error {
 	return q.CanStop(id)
 }
 
+// CanMove says why a voter must not go to another client URL, or nil. One that is silent may have gone
+// ahead and be out of reach, so then the only way is to a port at which another is seen to answer.
+func (q Quorum) CanMove(anotherAnswersThere bool) error {
+	silent, found := find(q.Voters(), func(m Member) bool { return !m.Answers })
+	if found && !anotherAnswersThere {
+		return fmt.Errorf("a new client port or address is taken only while every voter answers, and %s does not", silent.Label())
+	}
+	return nil
+}
+
 // StillHolds says why a second linearizable list, which is nil if there was none, overturns a decision made on this one.
 func (q Quorum) StillHolds(from record.ID, now []record.Member) error {
 	if voter, _ := q.Member(from); now == nil {

@@ -118,3 +118,19 @@ func TestARemovalWaitsOnlyForTheTurnsOfThoseItCountsOn(t *testing.T) {
 		}
 	}
 }
+
+func TestNoSecondVoterMovesOutOfReach(t *testing.T) {
+	whole, lessOne := votersThatAnswer(true, true, true, true, true), votersThatAnswer(true, true, true, true, false)
+	for name, c := range map[string]struct {
+		q           Quorum
+		there, want bool
+	}{
+		"the first to move":      {whole, false, true},
+		"after one that is lost": {lessOne, false, false},
+		"to where others are":    {lessOne, true, true},
+	} {
+		if err := c.q.CanMove(c.there); (err == nil) != c.want {
+			t.Errorf("%s: got %v", name, err)
+		}
+	}
+}

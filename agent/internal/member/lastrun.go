@@ -134,7 +134,29 @@ func (m *Member) vet(ctx context.Context, v *View, to etcd.Spec) upgrade.Verdict
 			Next: "raise quota-backend-bytes in etcd.flags, or compact and defragment first" + stays,
 		}
 	}
+	if verdict := v.vetClientURL(to); verdict.Stops() {
+		return verdict
+	}
 	return m.vetPeerPort(ctx, v, to)
+}
+
+func (v View) vetClientURL(to etcd.Spec) upgrade.Verdict {
+	if !v.Voting() || to.ClientURL == v.Spec.ClientURL {
+		return upgrade.Verdict{}
+	}
+	q, _ := v.Quorum()
+	host, port := cluster.SplitURL(to.ClientURL)
+	answersThere := func(p cluster.Probe) bool {
+		_, theirs := cluster.SplitURL("//" + p.Address)
+		return host == v.Address && theirs == port && p.ClusterID == q.ClusterID && p.Answers()
+	}
+	if err := q.CanMove(slices.ContainsFunc(v.Probes, answersThere)); err != nil {
+		return v.unlessPausing(upgrade.Verdict{
+			State: upgrade.Waiting, Reason: err.Error(),
+			Next: "if it has moved, open its new port to the members, or put the configuration back; else repair or replace it",
+		})
+	}
+	return upgrade.Verdict{}
 }
 
 // vetPeerPort keeps a second member from a port that is shut. The first still votes there, over the connections that it opens itself.

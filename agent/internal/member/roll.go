@@ -12,7 +12,6 @@ import (
 	"github.com/etcdboot/etcdboot/agent/internal/backup"
 	"github.com/etcdboot/etcdboot/agent/internal/cluster"
 	"github.com/etcdboot/etcdboot/agent/internal/config"
-	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/peers"
 	"github.com/etcdboot/etcdboot/agent/internal/record"
 	"github.com/etcdboot/etcdboot/agent/internal/room"
@@ -108,8 +107,6 @@ func (r *rollMemory) hindrance(v *View) upgrade.Verdict {
 	}
 	return upgrade.Verdict{}
 }
-
-func canPause(q decide.Quorum, id record.ID) error { return q.CanPause(id) }
 
 // waitsFor says what a member that is ready to restart waits for, if anything.
 func (r *rollMemory) waitsFor(v *View) upgrade.Verdict {
