@@ -9,6 +9,7 @@ import (
 	"path"
 
 	"github.com/etcdboot/etcdboot/agent/internal/config"
+	"github.com/etcdboot/etcdboot/agent/internal/datadir"
 	"github.com/etcdboot/etcdboot/agent/internal/hostfs"
 	"github.com/etcdboot/etcdboot/agent/internal/settings"
 )
@@ -156,6 +157,12 @@ func (j *journal) restore(ctx context.Context, o Options, configPath string) err
 	// With it, an agent started by mistake would take the member back.
 	if err := remove(o.Root.Path(settings.LastGoodFile)); err != nil {
 		return err
+	}
+	// A later adoption may choose another runtime.
+	for _, p := range j.Places {
+		if err := remove(o.Root.Path(datadir.PlacePath(p.Cluster))); err != nil {
+			return err
+		}
 	}
 	for _, manifest := range j.Manifests {
 		if err := move(unresolved(o.Root, asidePath(manifest)), unresolved(o.Root, manifest)); err != nil {

@@ -37,7 +37,7 @@ const (
 var hostFiles = []string{
 	logPath, logPath + ".1", process.LogPath("*"), "/var/log/pods/kube-system_etcd*/*/*.log",
 	hostfs.RunDir + "/*.json", hostfs.RunDir + "/*/*.json",
-	hostfs.StateDir + "/aws.json", hostfs.StateDir + "/*/machine.json", hostfs.StateDir + "/*/pki/*.crt",
+	hostfs.StateDir + "/aws.json", hostfs.StateDir + "/*/machine.json", hostfs.StateDir + "/*/place.json", hostfs.StateDir + "/*/trace.txt", hostfs.StateDir + "/*/pki/*.crt",
 	systemd.EnvPath("*"), "/etc/systemd/system/etcdboot*", "/etc/systemd/system/etcdboot*.d/*.conf",
 	"/etc/hosts", "/etc/os-release", "/sys/block/*/device/serial",
 }

@@ -72,7 +72,7 @@ A decision is stored only if it differs from the one before.`,
 }
 
 func readHistory(ctx context.Context, g *globals, m *member.Member) (all []decision, err error) {
-	c := m.Cluster
+	c := m.Where(ctx)
 	if c.Volume != nil {
 		state, err := volume.Inspect(ctx, g.root, *c.Volume)
 		if err == nil && !state.Mounted {
