@@ -57,7 +57,7 @@ func TestUnderSystemdOnlyDamagedDataCostsAMemberItsPlace(t *testing.T) {
 		c.Run("sh", "-ec", script+"; rm /run/hold")
 	}
 	// etcd would free, or use, the log file that it had set aside.
-	const fill = "cd " + mountPoint + `; rm -f data/member/wal/*.tmp; : >filler
+	const fill = "cd " + mountPoint + `; rm -f data/member/wal/*.tmp; sync -f .; : >filler
 		for step in 64M 1M 4K; do while fallocate -o "$(stat -c %s filler)" -l $step filler; do :; done; done`
 	for _, fault := range []struct{ name, begin, says, end string }{
 		{"its port is taken", "systemctl start squatter.socket", "etcd has exited", "systemctl stop squatter.socket"},
@@ -68,6 +68,8 @@ func TestUnderSystemdOnlyDamagedDataCostsAMemberItsPlace(t *testing.T) {
 	} {
 		t.Logf("c stays a member although %s for a while", fault.name)
 		harm(fault.begin)
+		// A full disk ends etcd only when its database has to grow.
+		callEtcd[struct{}](t, a, "kv/put", fmt.Sprintf(`{"key":%q,"value":%q}`, encode("/large"), encode(strings.Repeat("x", 90<<10))))
 		awaitRestarts(t, c, 6)
 		if log := c.Run(agentLog...); strings.Contains(log, "action=replace") {
 			t.Fatalf("the agent wants to replace its member:\n%s", log)
