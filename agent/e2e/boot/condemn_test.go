@@ -36,9 +36,13 @@ func TestUnderSystemdOnlyDamagedDataCostsAMemberItsPlace(t *testing.T) {
 		m.Options = []string{attach(n.Disk(diskSize), dataDevice)}
 		m.Copy(ca, clientDir)
 		m.Copy(ca, "/etc/etcdboot/pki")
-		m.Write("/etc/etcdboot/config.yaml", configuration("none", addresses(machines)...), 0o644)
 		m.Write("/etc/systemd/system/"+etcdUnit+".d/hold.conf", "[Service]\nExecStartPre=+sh -c 'while [ -e /run/hold ]; do sleep 0.1; done'\n", 0o644)
 		m.Boot()
+		// The agent looks at the mount of a `volume` itself. One that is made for it shows faults only through etcd.
+		m.Run("sh", "-ec", `mkfs.ext4 -qF "$0"; mkdir -p "$1"; mount "$0" "$1"`, dataDevice, mountPoint)
+		withoutVolume, _, _ := strings.Cut(configuration("none", addresses(machines)...), "volume:")
+		m.Write("/etc/etcdboot/config.yaml", withoutVolume+"dataDir: "+mountPoint+"/data\n", 0o644)
+		m.Run("systemctl", "restart", "etcdboot")
 	}
 	a, c := machines[0], machines[2]
 	members := voters(t, a, "a", "b", "c")
@@ -46,8 +50,8 @@ func TestUnderSystemdOnlyDamagedDataCostsAMemberItsPlace(t *testing.T) {
 	agentLog := []string{"journalctl", "--no-pager", "--boot", "--unit=etcdboot"}
 	c.Await("keeping this etcd", agentLog...)
 
-	c.Write("/etc/systemd/system/squatter.socket", "[Socket]\nListenStream="+c.Address+":2380\nAccept=yes\nTriggerLimitBurst=0\n", 0o644)
-	c.Write("/etc/systemd/system/squatter@.service", "[Unit]\nCollectMode=inactive-or-failed\n[Service]\nExecStart=true\n", 0o644)
+	c.Write("/etc/systemd/system/squatter.socket", "[Socket]\nListenStream="+c.Address+":2380\n", 0o644)
+	c.Write("/etc/systemd/system/squatter.service", "[Service]\nExecStart=sleep infinity\n", 0o644)
 	c.Write("/root/broken.conf", "[Service]\nEnvironment=ETCD_ELECTION_TIMEOUT=never\n", 0o644)
 	c.Run("mkdir", "-p", "/run/systemd/system/"+etcdUnit+".d")
 	// harm kills etcd, and runs a script before systemd starts it again.
@@ -60,7 +64,7 @@ func TestUnderSystemdOnlyDamagedDataCostsAMemberItsPlace(t *testing.T) {
 	const fill = "cd " + mountPoint + `; rm -f data/member/wal/*.tmp; sync -f .; : >filler
 		for step in 64M 1M 4K; do while fallocate -o "$(stat -c %s filler)" -l $step filler; do :; done; done`
 	for _, fault := range []struct{ name, begin, says, end string }{
-		{"its port is taken", "systemctl start squatter.socket", "etcd has exited", "systemctl stop squatter.socket"},
+		{"its port is taken", "systemctl start squatter.socket", "etcd has exited", "systemctl stop squatter.socket squatter.service"},
 		{"its disk is full", fill, "the disk is full", "rm " + mountPoint + "/filler"},
 		{"its filesystem is read-only", "mount -o remount,ro " + mountPoint, "is read-only", "mount -o remount,rw " + mountPoint},
 		{"its unit is broken", "cp /root/broken.conf /run/systemd/system/" + etcdUnit + ".d && systemctl daemon-reload", "no damage was found",
