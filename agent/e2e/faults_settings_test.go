@@ -161,7 +161,7 @@ var wrongSettings = []struct {
 		return wrongInCluster("recovery: auto")(l, r, n)
 	}},
 	{"replaceAfter is a second", wrongInCluster("replaceAfter: 1s")},
-	{"membership is external", wrongInCluster("membership: external, etcd: {runtime: null}")},
+	{"membership is external", wrongInCluster("membership: external, recovery: manual")},
 	{"platform is one that is not there", wrongAtTop("platform: cloud-init")},
 	{"metrics.listen is taken", wrongAtTop(fmt.Sprintf("metrics: {listen: '127.0.0.1:%d'}", occupiedPort))},
 }
