@@ -89,7 +89,7 @@ func (m *Member) publishTurn(v *View, status *peers.Status) {
 	change.Reason, change.Next = text.Plain(change.Reason), text.Plain(change.Next)
 	queued := change.UnderWay() || v.choice.next != nil && v.Voting() && !p.roll.hindrance(v).Stops()
 	status.Change = change
-	status.Settling = queued || v.Voting() && !v.Facts.External && (p.runsItsChoice(v) && !p.isKept(v) || p.rec.Locked && p.rec.Failure == nil)
+	status.Settling = queued || v.Voting() && !v.Facts.External && (p.runsItsChoice(v) && !p.isKept(v) || p.rec.Locked && p.failure(v) == nil)
 	if change.Fatal() && status.Fatal == "" {
 		status.Fatal = change.String()
 	}
