@@ -54,7 +54,7 @@ func (v Voters) Lock(ctx context.Context, id record.ID) (holder record.ID, err e
 // Unlock releases the guard and the roll's lock if the member has them. etcd allows that under a NOSPACE alarm too.
 func (v Voters) Unlock(ctx context.Context, id record.ID) error {
 	return v.call(ctx, func(ctx context.Context, conn *grpc.ClientConn) error {
-		for _, key := range []string{guardKey, RollKey} {
+		for _, key := range []string{removalKey, RollKey} {
 			holder, _, err := readLock(ctx, conn, key)
 			if err == nil && holder == id {
 				_, err = pb.NewKVClient(conn).DeleteRange(ctx, &pb.DeleteRangeRequest{Key: []byte(key)})
