@@ -267,6 +267,15 @@ func TestARecordWithNoPlaceGainsOneOnTheFirstRun(t *testing.T) {
 	c, before := upWithKeys(t, lab.Options{Members: 1, Volumes: true})
 	a := c.Node("a")
 	a.Stop()
+	const later = `{"format": 2}`
+	a.WriteFile(placeFile, later)
+	a.Start()
+	waitVoterWarns(c, a, "format 2")
+	if a.ReadFile(placeFile) != later {
+		t.Error("a later release's record was overwritten")
+	}
+
+	a.Stop()
 	a.Shell(`rm -f "$ROOT$1"`, placeFile)
 	a.Start()
 	waitKept(c)

@@ -68,21 +68,19 @@ func inPlace(c config.Cluster, p record.Place) config.Cluster {
 func (m *Member) settle(ctx context.Context) (*record.Machine, error) {
 	w, last := &m.where, m.View().Facts
 	machine, machineErr := m.Dir.Machine()
-	switch stored, err := m.Dir.Place(); {
-	case stored != nil:
-		w.recorded, w.err = *stored, nil
-	case last.Self.Disk == decide.Intact:
-		// Removing the record is no way to pull the place from under a member that this agent runs.
-		w.err = nil
-	default:
-		w.recorded, w.err = record.Place{}, err
+	stored, err := m.Dir.Place()
+	// Removing the record is no way to pull the place from under a member that this agent runs.
+	if w.err = err; stored != nil {
+		w.recorded = *stored
+	} else if last.Self.Disk != decide.Intact {
+		w.recorded = record.Place{}
 	}
 	if machine != nil && w.recorded.Platform != "" && w.recorded.Platform != string(m.Platform) {
 		// Each source of metadata has its own name for one machine.
 		machine.Owner.Instance = ""
 	}
 	if machine != nil && machine.Owner.Differs(m.machineID(machine)) || machine == nil && last.Self.Disk != decide.Intact {
-		w.recorded, w.err = record.Place{}, nil
+		w.recorded = record.Place{}
 	}
 
 	former, configured := last.Self.Record, placeOf(w.configured)
@@ -235,7 +233,10 @@ func (m *Member) recordPlace(v *View, rec record.Volume) error {
 			p.UUID, err = volume.UUID(ctx, m.root, *c.Volume)
 		}
 	}
-	w.recorded = p
+	if w.recorded = p; w.err != nil {
+		// A later release may have written it.
+		return fmt.Errorf("%w; restore it, or remove it to have it written again", w.err)
+	}
 	return errors.Join(err, m.Dir.SavePlace(p))
 }
 
