@@ -186,6 +186,28 @@ func TestVMKeepsItsKeysOnAnNVMeDiskUnderARealKubelet(t *testing.T) {
 	members := voters(t, v, "a")
 	writeKeys(t, v)
 	v.await("voting", "systemctl", "show", "--property=StatusText", "etcdboot")
+	// From now on the volume is there before the agent is.
+	v.await("", "sh", "-ec", `systemctl disable etcdboot; echo "UUID=$(findmnt -no UUID $0) $0 auto nofail,x-systemd.device-timeout=0" >>/etc/fstab`, mountPoint)
+	v.powerOff()
+
+	t.Log("with its disk and no agent, the kubelet starts no etcd; it does once the agent has come")
+	v = bootVM(t, image, volume, decoy)
+	v.await("", "test", "-d", mountPoint+"/data/member/wal")
+	v.await("", "systemctl", "start", "kubelet")
+	v.await("", "sh", "-c", "pgrep --exact etcd || journalctl --boot --unit=kubelet --grep='hostPath type check failed.*etcdboot-permits'")
+	if out, err := v.Try("pgrep", "--list-full", "--exact", "etcd"); err == nil {
+		t.Fatalf("etcd runs: %s", out)
+	}
+	v.await("", "systemctl", "enable", "--now", "etcdboot")
+	expectVoters(t, v, members)
+	etcd := v.await("", "pgrep", "--exact", "etcd")
+	v.await("", "systemctl", "restart", "etcdboot", "kubelet")
+	v.await("voting", "systemctl", "show", "--property=StatusText", "etcdboot")
+	awaitPod(v)
+	if now := v.await("", "pgrep", "--exact", "etcd"); now != etcd {
+		t.Errorf("etcd was process %s, and after a restart of the agent and the kubelet is %s", etcd, now)
+	}
+	v.await("", "sed", "-i", "$d", "/etc/fstab")
 	v.powerOff()
 
 	t.Log("without its disk, the kubelet has the manifest and starts no etcd")
