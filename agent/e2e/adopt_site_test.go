@@ -1,21 +1,27 @@
 package e2e
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
+	"net"
+	"net/http"
 	"os"
 	"os/exec"
 	"path"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
 
 	"github.com/etcdboot/etcdboot/agent/internal/adopt/adopttest"
 	"github.com/etcdboot/etcdboot/agent/internal/config"
+	"github.com/etcdboot/etcdboot/agent/internal/etcd"
 	"github.com/etcdboot/etcdboot/agent/internal/hostfs"
 	"github.com/etcdboot/etcdboot/agent/internal/lab"
 	"github.com/etcdboot/etcdboot/agent/internal/lab/need"
@@ -144,6 +150,25 @@ func (s *oldSite) waitHealthy() (membership lab.Membership) {
 	return membership
 }
 
+// waitForClusterVersion outlasts the first seconds of a cluster, in which its data does not say which etcd it is for.
+func (s *oldSite) waitForClusterVersion() {
+	client := http.Client{Transport: &http.Transport{DialContext: s.Dial, TLSClientConfig: s.TLS.Clone(), DisableKeepAlives: true}, Timeout: 2 * time.Second}
+	for _, n := range s.Nodes {
+		s.Eventually(n.Name+" knows the cluster's version", func() error {
+			response, err := client.Get("https://" + net.JoinHostPort(n.Address, strconv.Itoa(s.ClientPort)) + "/version")
+			if err != nil {
+				return err
+			}
+			var versions struct{ EtcdCluster string }
+			err = errors.Join(json.NewDecoder(response.Body).Decode(&versions), response.Body.Close())
+			if v, _ := etcd.ParseVersion(versions.EtcdCluster); err == nil && v.Minor == 0 {
+				err = errors.New("it is " + versions.EtcdCluster)
+			}
+			return err
+		})
+	}
+}
+
 // adopt runs the command while the kubelets go on, and returns its exit code. Its output is in the node's log.
 func (s *oldSite) adopt(n *lab.Node, arguments ...string) int {
 	s.t.Helper()
@@ -168,6 +193,7 @@ func (s *oldSite) mustAdopt(n *lab.Node, arguments ...string) {
 func (s *oldSite) adoptUnderLoad(adopt func(*lab.Node)) lab.Membership {
 	s.t.Helper()
 	before := s.waitHealthy()
+	s.waitForClusterVersion()
 	s.WriteKeys(20)
 	load := s.StartLoad()
 	for _, n := range s.Nodes {

@@ -21,7 +21,7 @@ func spareMachine(c *lab.Cluster) *lab.Node {
 // runDrill restores the store's snapshot on a spare machine, saves some of its own there, and throws it away.
 func runDrill(c *lab.Cluster) {
 	spare := spareMachine(c)
-	spare.WriteFile("/etc/etcdboot/config.d/keep.yaml", "clusters: [{name: main, backup: {keep: {last: 1, hourly: 0, daily: 0, weekly: 0}}}]\n")
+	spare.WriteFile("/etc/etcdboot/config.d/spare.yaml", "clusters: [{name: main, recovery: manual, backup: {keep: {last: 1, hourly: 0, daily: 0, weekly: 0}}}]\n")
 	spare.Start()
 	spare.WaitPlan("wait")
 	spare.MustRun("recover", "--yes")

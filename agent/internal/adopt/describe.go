@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/x509"
 	"encoding/pem"
+	"errors"
 	"fmt"
 	"maps"
 	"net/netip"
@@ -90,6 +91,9 @@ func describeMembers(listed []*pb.Member, self string, own endpoint) (members []
 }
 
 func describeEtcd(o Options, m *oldMember, version etcd.Version) (etcdDocument, error) {
+	if version.Minor == 0 {
+		return etcdDocument{}, errors.New("etcd was stopped before it had recorded its version, as in a cluster's first seconds; let the old tool start it again first")
+	}
 	if oldest := (etcd.Version{Major: 3, Minor: 4}); version.Compare(oldest) < 0 {
 		return etcdDocument{}, fmt.Errorf("found etcd %s, expected %s or later; upgrade it with the old tool first", version.Series(), oldest.Series())
 	}
