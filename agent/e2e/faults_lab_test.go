@@ -224,7 +224,10 @@ func (l *faultLab) takesWrite(n *lab.Node) error {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
 	defer cancel()
-	response, err := l.ClientAt(port, n).Put(ctx, "/probe", n.Name)
+	// An old connection would outlive a change that locks clients out.
+	client := l.NewClient(port, n)
+	defer func() { _ = client.Close() }()
+	response, err := client.Put(ctx, "/probe", n.Name)
 	if err == nil && response.Header.ClusterId != l.membership.ClusterID {
 		l.t.Fatalf("%s serves a second cluster, %x", n.Name, response.Header.ClusterId)
 	}

@@ -30,27 +30,42 @@ func (c *Cluster) ClientAt(port int, nodes ...*Node) *clientv3.Client {
 	c.t.Helper()
 	var endpoints []string
 	for _, n := range c.orMembers(nodes) {
-		endpoints = append(endpoints, "https://"+net.JoinHostPort(n.Address, strconv.Itoa(port)))
+		endpoints = append(endpoints, n.endpoint(port))
 	}
 	key := strings.Join(endpoints, ",")
 	if c.clients[key] == nil {
-		client, err := clientv3.New(clientv3.Config{
-			Endpoints: endpoints, TLS: c.TLS, Logger: zap.NewNop(),
-			DialKeepAliveTime: 10 * time.Second, DialKeepAliveTimeout: 5 * time.Second,
-			DialOptions: []grpc.DialOption{
-				grpc.WithContextDialer(func(ctx context.Context, address string) (net.Conn, error) {
-					return c.Dial(ctx, "tcp", address)
-				}),
-				grpc.WithConnectParams(grpc.ConnectParams{
-					Backoff:           backoff.Config{BaseDelay: 50 * time.Millisecond, Multiplier: 1.5, MaxDelay: 300 * time.Millisecond},
-					MinConnectTimeout: 3 * time.Second,
-				}),
-			},
-		})
-		c.must(err)
-		c.clients[key] = client
+		c.clients[key] = c.connect(endpoints)
 	}
 	return c.clients[key]
+}
+
+// NewClient returns a client of one node that has no connection yet, and so must pass a handshake. The caller closes it.
+func (c *Cluster) NewClient(port int, n *Node) *clientv3.Client {
+	c.t.Helper()
+	return c.connect([]string{n.endpoint(port)})
+}
+
+func (n *Node) endpoint(port int) string {
+	return "https://" + net.JoinHostPort(n.Address, strconv.Itoa(port))
+}
+
+func (c *Cluster) connect(endpoints []string) *clientv3.Client {
+	c.t.Helper()
+	client, err := clientv3.New(clientv3.Config{
+		Endpoints: endpoints, TLS: c.TLS, Logger: zap.NewNop(),
+		DialKeepAliveTime: 10 * time.Second, DialKeepAliveTimeout: 5 * time.Second,
+		DialOptions: []grpc.DialOption{
+			grpc.WithContextDialer(func(ctx context.Context, address string) (net.Conn, error) {
+				return c.Dial(ctx, "tcp", address)
+			}),
+			grpc.WithConnectParams(grpc.ConnectParams{
+				Backoff:           backoff.Config{BaseDelay: 50 * time.Millisecond, Multiplier: 1.5, MaxDelay: 300 * time.Millisecond},
+				MinConnectTimeout: 3 * time.Second,
+			}),
+		},
+	})
+	c.must(err)
+	return client
 }
 
 func (c *Cluster) orMembers(nodes []*Node) []*Node {
