@@ -90,8 +90,8 @@ func asDamage(err error) (string, error) {
 func checkEntry(bucket string, key, value []byte) error {
 	switch bucket {
 	case schema.Key.String():
-		// A revision is two numbers and a separator.
-		if len(key) < 17 || key[8] != '_' {
+		// A revision is two numbers that are not negative, a separator, and perhaps the mark of a deletion.
+		if len(key) != 17 && len(key) != 18 || key[8] != '_' || int8(key[0]) < 0 || int8(key[9]) < 0 {
 			return errors.New("not a revision")
 		}
 		return proto.Unmarshal(value, new(mvccpb.KeyValue))

@@ -90,6 +90,7 @@ func TestInspectingADatabase(t *testing.T) {
 		"a page inside itself":  {inBranch(func(page []byte) { copy(page[headerSize+8:], page[:8]) }), 7, "used twice"},
 		"a branch's key":        {inBranch(func(page []byte) { page[headerSize+native.Uint32(page[headerSize:])] = 1 }), 7, "out of order"},
 		"an entry":              {edit(func(data []byte) []byte { data[bytes.Index(data, []byte("/key/007"))-1] = 0x7f; return data }), 7, "does not parse"},
+		"a negative revision":   {edit(func(data []byte) []byte { data[bytes.Index(data, []byte("\x00\x09_\x00"))+3] = 0x80; return data }), 7, "does not parse"},
 		"emptied":               {edit(func([]byte) []byte { return nil }), 7, "ends at index 0"},
 		"deleted":               {gone, 7, "ends at index 0"},
 		"no raft snapshot file": {func(*testing.T, Dir) {}, 6, "raft snapshot"},
