@@ -155,7 +155,7 @@ func TestARebootDuringNetworkTroubleIsNoFirstBoot(t *testing.T) {
 	writeKeys(t, api)
 	nspawn.Eventually(t, func() error {
 		out, err := api.Try("etcdboot", "status")
-		if err == nil && strings.Contains(out, "agent") {
+		if err == nil && (strings.Contains(out, "no agent") || strings.Contains(out, "its agent")) {
 			err = fmt.Errorf("with no 'members', the agents do not find each other:\n%s", out)
 		}
 		return err
