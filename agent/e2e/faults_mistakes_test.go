@@ -157,9 +157,18 @@ func (l *faultLab) drill(r *faultRound) {
 	l.spare.WriteFile(lab.ConfigFile, l.Configuration(l.spare))
 	l.spare.WriteFile(wrongLayer, "clusters: [{name: main, recovery: manual}]\n")
 	l.spare.Start()
-	l.spare.WaitPlan("wait", "quorum is gone for good")
+	l.waitForOperator(l.spare)
 	l.spare.MustRun("recover", "--yes", "--snapshot", snapshot)
 	l.saveSnapshot(l.spare)
+}
+
+// waitForOperator waits until a node with a new disk can be told to recover. Its plan says so even before the disk is formatted.
+func (l *faultLab) waitForOperator(n *lab.Node) {
+	l.Eventually(n.Name+" has written its disk's record", func() error {
+		_, err := os.Stat(n.Path(l.DataDir(), "etcdboot/record.json"))
+		return err
+	})
+	n.WaitPlan("wait", "quorum is gone for good")
 }
 
 // besideReclone runs a command on the victim and reclone on the other. Either may be refused.
@@ -203,7 +212,7 @@ func (l *faultLab) recoverTwice(r *faultRound) func() {
 	l.loseMajority(r)
 	return func() {
 		if l.policy == config.RecoveryManual {
-			r.other.WaitPlan("wait", "quorum is gone for good")
+			l.waitForOperator(r.other)
 		}
 		first, second := r.victim.Begin("recover", "--yes"), r.other.Begin("recover", "--yes")
 		codes := []int{first.Wait(), second.Wait()}
