@@ -242,3 +242,28 @@ func TestNoSnapshotIsSavedUnderACorruptAlarm(t *testing.T) {
 	})
 	expectExit(t, a.Run("snapshot", "save"), 1, "CORRUPT")
 }
+
+func TestWritesDeletesAndCompactionsMakeNoMemberLookOdd(t *testing.T) {
+	t.Parallel()
+	c, before := upWithKeys(t, lab.Options{Members: 3, Config: withStore})
+	load, client := c.StartLoad(), c.Client()
+	for round := range 6 {
+		c.Try("a deletion is compacted", func(ctx context.Context) error {
+			_, err := client.Put(ctx, "/passing", "")
+			if err != nil {
+				return err
+			}
+			deleted, err := client.Delete(ctx, "/passing")
+			if err == nil {
+				_, err = client.Compact(ctx, deleted.Header.Revision)
+			}
+			return err
+		})
+		if result := c.Nodes[round%3].Run("snapshot", "save"); result.Code != 0 || strings.Contains(result.Stderr, "differs") {
+			t.Fatal(result)
+		}
+	}
+	load.Stop()
+	waitHashStatus(c, c.Node("a"), 0, "a, b, c agreed")
+	expectHealed(t, c, before)
+}
