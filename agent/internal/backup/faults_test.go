@@ -49,7 +49,7 @@ func TestS3Faults(t *testing.T) {
 			fake.Inject(func(w http.ResponseWriter, _ *http.Request, _ http.Handler) { answer(w) })
 			_, err := s.Trace(t.Context())
 			wantError(t, err, want)
-			wantError(t, s.PruneCluster(t.Context(), s.clusterID), want)
+			wantError(t, s.Prune(t.Context(), s.clusterID), want)
 			_, err = s.fetch(saved)
 			if wantError(t, err, want); errors.Is(err, ErrDamaged) {
 				t.Errorf("%v counts as damage", err)

@@ -14,11 +14,11 @@ import (
 // leftoverAge is how much older than a published snapshot an unpublished one must be to count as abandoned.
 const leftoverAge = 24 * time.Hour
 
-// PruneCluster deletes those snapshots of one cluster that retention does not keep. It leaves all others alone,
+// Prune deletes those snapshots of one cluster that retention does not keep. It leaves all others alone,
 // even an ancestor's: a restore drill cannot tell that the cluster which it copied goes on.
 // Before it deletes any, it reads the best one back from the store, so that what stays is known to be good.
 // If it met damage on the way, it prunes around it and returns an error that wraps ErrDamaged.
-func (r *Repository) PruneCluster(ctx context.Context, clusterID uint64) error {
+func (r *Repository) Prune(ctx context.Context, clusterID uint64) error {
 	all, leftovers, err := r.listOwn(ctx)
 	if err != nil {
 		return err
@@ -97,13 +97,4 @@ func retain(good []Snapshot, keep config.Retention) []Snapshot {
 		}
 	}
 	return kept
-}
-
-// Prune is PruneCluster for the cluster that took the newest snapshot.
-func (r *Repository) Prune(ctx context.Context) error {
-	all, _, err := r.listOwn(ctx)
-	if len(all) == 0 {
-		return err
-	}
-	return r.PruneCluster(ctx, slices.MaxFunc(all, func(a, b Snapshot) int { return a.Taken.Compare(b.Taken) }).ClusterID)
 }

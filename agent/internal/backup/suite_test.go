@@ -217,9 +217,9 @@ func generations(t *testing.T, s *site, etcd member) {
 	high, lateButLow := describe(production, 9000), describe(production, 8000)
 	early, late := describe(drill, 60), describe(drill, 70)
 	s.wantListed(late, early, high, lateButLow)
-	must(t, s.PruneCluster(t.Context(), drill.ClusterID))
+	must(t, s.Prune(t.Context(), drill.ClusterID))
 	s.wantListed(late, high, lateButLow)
-	must(t, s.PruneCluster(t.Context(), production.ClusterID))
+	must(t, s.Prune(t.Context(), production.ClusterID))
 	s.wantListed(late, high)
 }
 
@@ -228,11 +228,11 @@ func retentionAfterFailures(t *testing.T, s *site, etcd member) {
 	for range 2 {
 		_, err := s.Save(t.Context(), etcd.sending(etcd.plain(t)[:4096], io.EOF), Origin{}, "")
 		wantError(t, err, "cut short")
-		must(t, s.PruneCluster(t.Context(), s.clusterID))
+		must(t, s.Prune(t.Context(), s.clusterID))
 	}
 	s.wantListed(first)
 	second, third := s.save(etcd.maintenance, 0), s.save(etcd.maintenance, 0)
-	must(t, s.PruneCluster(t.Context(), s.clusterID))
+	must(t, s.Prune(t.Context(), s.clusterID))
 	s.wantListed(third, second)
 	if n := s.objects(s.snapshotDir()); n != 4 {
 		t.Errorf("%d objects for two snapshots", n)
@@ -243,12 +243,12 @@ func retentionAfterRot(t *testing.T, s *site, etcd member) {
 	good, second, third := s.save(etcd.maintenance, 0), s.save(etcd.maintenance, 0), s.save(etcd.maintenance, 0)
 	s.flipByte(second.key)
 	s.flipByte(third.key)
-	if err := s.PruneCluster(t.Context(), s.clusterID); !errors.Is(err, ErrDamaged) {
+	if err := s.Prune(t.Context(), s.clusterID); !errors.Is(err, ErrDamaged) {
 		t.Errorf("Prune kept quiet about the damage: %v", err)
 	}
 	s.wantListed(third, second, good)
 	fourth, fifth := s.save(etcd.maintenance, 0), s.save(etcd.maintenance, 0)
-	must(t, s.PruneCluster(t.Context(), s.clusterID))
+	must(t, s.Prune(t.Context(), s.clusterID))
 	s.wantListed(fifth, fourth)
 }
 
@@ -265,7 +265,7 @@ func othersFiles(t *testing.T, s *site, etcd member) {
 	for range 3 {
 		s.save(etcd.maintenance, 0)
 	}
-	must(t, s.PruneCluster(t.Context(), s.clusterID))
+	must(t, s.Prune(t.Context(), s.clusterID))
 	for _, key := range others {
 		s.get(key)
 	}
@@ -302,7 +302,7 @@ func foreignBackups(t *testing.T, s *site, etcd member) {
 	s.put("snapshot.db", plain)
 	s.save(etcd.maintenance, 0)
 	second, third := s.save(etcd.maintenance, 0), s.save(etcd.maintenance, 0)
-	must(t, s.PruneCluster(t.Context(), s.clusterID))
+	must(t, s.Prune(t.Context(), s.clusterID))
 	s.wantListed(third, second, Snapshot{Name: "snapshot.db"}, whole, cut)
 
 	listed := s.list()

@@ -57,7 +57,7 @@ func saveSnapshot(ctx context.Context, g *globals, v member.View, out io.Writer)
 		return fmt.Errorf("cluster %s: %w", v.Cluster.Name, err)
 	}
 	g.log.Info("saved a snapshot", "cluster", v.Cluster.Name, "revision", s.Revision, "size", text.Bytes(s.Size), "store", v.Store.URL())
-	if err := v.Store.PruneCluster(ctx, s.ClusterID); err != nil {
+	if err := v.Store.Prune(ctx, s.ClusterID); err != nil {
 		g.log.Warn("the snapshot is saved, but retention met a problem", "error", err)
 	}
 	_, err = fmt.Fprintln(out, s.Name)

@@ -52,9 +52,7 @@ func leave(f Facts) (Plan, error) {
 	if !ok {
 		return Plan{}, errNoQuorum
 	}
-	m, listed := find(q.Members, func(m Member) bool {
-		return f.nameOf(m.Member) == name || slices.Contains(f.Self.Seats, record.Seat{Name: name, PeerURL: m.PeerURL})
-	})
+	m, listed := f.memberNamed(q, name)
 	var steps []Step
 	switch {
 	case listed && self && f.aliveElsewhere(m):

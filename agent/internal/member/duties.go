@@ -98,14 +98,14 @@ func (b *backupDuty) look(ctx context.Context, m *Member, v View) error {
 		s, err := v.SaveSnapshotAfter(ctx, hashes, "schedule")
 		if errors.Is(err, room.ErrNone) {
 			// Or a lower backup.keep could never make the room.
-			m.warnErr("prune", v.Store.PruneCluster(ctx, uint64(rec.Launch.ClusterID)))
+			m.warnErr("prune", v.Store.Prune(ctx, uint64(rec.Launch.ClusterID)))
 		}
 		if err != nil {
 			return err
 		}
 		last = s.Taken
 		m.log.Info("saved a snapshot", "name", s.Name, "revision", s.Revision)
-		m.warnErr("prune", v.Store.PruneCluster(ctx, s.ClusterID))
+		m.warnErr("prune", v.Store.Prune(ctx, s.ClusterID))
 	}
 	m.mu.Lock()
 	m.message.Status.LastSnapshot = last
