@@ -13,8 +13,6 @@ import (
 	"syscall"
 	"time"
 
-	clientv3 "go.etcd.io/etcd/client/v3"
-
 	"github.com/etcdboot/etcdboot/agent/internal/config"
 	"github.com/etcdboot/etcdboot/agent/internal/lab"
 	"github.com/etcdboot/etcdboot/agent/internal/record"
@@ -57,14 +55,15 @@ func (l *faultLab) flipBit(r *faultRound) func() {
 	value := fmt.Sprintf("sound-%016x", l.random.Uint64())
 	key := l.WriteValue(value)
 	l.Try(r.victim.Name+" serves a damaged value", func(ctx context.Context) error {
+		response, err := l.Client(r.victim).Get(ctx, key)
+		// The agent may have copied the data afresh already, and that copy must stay sound.
+		if err != nil || response.Header.MemberId != l.membership.IDs[r.victim.Name] || len(response.Kvs) == 0 || string(response.Kvs[0].Value) != value {
+			return err
+		}
 		if err := l.damage(r.victim, value); err != nil {
 			l.t.Fatal(err)
 		}
-		response, err := l.Client(r.victim).Get(ctx, key, clientv3.WithSerializable())
-		if err == nil && (len(response.Kvs) == 0 || string(response.Kvs[0].Value) == value) {
-			err = errors.New("it has yet to read the value from its file")
-		}
-		return err
+		return errors.New("it still serves the sound one")
 	})
 	r.renewed = r.victim
 	return func() {}

@@ -86,15 +86,16 @@ func (d *debian) isEtcd(pid int) bool {
 	if d.boot == nil {
 		return false
 	}
-	cgroups, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cgroup", pid))
-	if !strings.Contains(string(cgroups), "/etcdboot-etcd@") {
+	// The unit's other processes prepare its start.
+	if name, _ := os.ReadFile(fmt.Sprintf("/proc/%d/comm", pid)); !strings.HasPrefix(string(name), "etcd") {
 		return false
 	}
 	own, _ := os.Readlink(fmt.Sprintf("/proc/%d/ns/pid", pid))
-	nodes, _ := os.Readlink(d.boot.proc("ns", "pid"))
-	// The unit's other processes prepare its start.
-	name, _ := os.ReadFile(fmt.Sprintf("/proc/%d/comm", pid))
-	return own == nodes && strings.HasPrefix(string(name), "etcd")
+	if nodes, _ := os.Readlink(d.boot.proc("ns", "pid")); own != nodes {
+		return false
+	}
+	cgroups, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cgroup", pid))
+	return strings.Contains(string(cgroups), "/etcdboot-etcd@")
 }
 
 func (d *debian) etcdLogs() []string {
