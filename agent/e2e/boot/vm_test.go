@@ -199,6 +199,7 @@ func TestVMKeepsItsKeysOnAnNVMeDiskUnderARealKubelet(t *testing.T) {
 		t.Fatalf("etcd runs: %s", out)
 	}
 	v.await("", "systemctl", "enable", "--now", "etcdboot")
+	v.await("voting", "systemctl", "show", "--property=StatusText", "etcdboot")
 	expectVoters(t, v, members)
 	etcd := v.await("", "pgrep", "--exact", "etcd")
 	v.await("", "systemctl", "restart", "etcdboot", "kubelet")
