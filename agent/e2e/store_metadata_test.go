@@ -66,10 +66,13 @@ func TestAnS3StoreAsksEC2sMetadataOnlyOnAWS(t *testing.T) {
 				a.Start()
 				a.WaitLog("s3://backups")
 			}
+			c.Layer("30-ca", "pki: {caCert: 'ssm:///ca.crt', caKey: 'ssm:///ca.key'}\naws: {region: eu-west-1}")
+			issued := a.Run("pki", "issue", "app", "--out", t.TempDir())
 			if count := requests.Load(); count > 0 {
 				t.Fatalf("the metadata service got %d requests", count)
 			}
 			expectExit(t, listed, 1, "AWS_ACCESS_KEY_ID", "platform: aws")
+			expectExit(t, issued, 1, "platform: aws")
 			expectExit(t, uploaded, 1, "AWS_ACCESS_KEY_ID")
 		})
 	}

@@ -8,11 +8,14 @@ import (
 	"strings"
 
 	sdk "github.com/aws/aws-sdk-go-v2/aws"
+	sdkconfig "github.com/aws/aws-sdk-go-v2/config"
+	"github.com/aws/aws-sdk-go-v2/feature/ec2/imds"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/aws/aws-sdk-go-v2/service/ssm"
 
 	"github.com/etcdboot/etcdboot/agent/internal/config"
 	"github.com/etcdboot/etcdboot/agent/internal/hostfs"
+	"github.com/etcdboot/etcdboot/agent/internal/platform"
 )
 
 // maxSecret is far above any key or certificate bundle.
@@ -20,9 +23,18 @@ const maxSecret = 1 << 20
 
 // Fetch returns a function that reads ssm://PARAMETER and s3://BUCKET/KEY into
 // memory. Nothing is loaded or dialled until it is called.
-func Fetch(_ hostfs.Root, c config.AWS) func(ctx context.Context, url string) ([]byte, error) {
+func Fetch(root hostfs.Root, c *config.Config) func(ctx context.Context, url string) ([]byte, error) {
 	s := &session{}
-	return func(ctx context.Context, url string) ([]byte, error) { return s.fetch(ctx, c.Region, url) }
+	if !platform.OnAWS(root, c.Platform) {
+		s.options = append(s.options, sdkconfig.WithEC2IMDSClientEnableState(imds.ClientDisabled))
+	}
+	return func(ctx context.Context, url string) ([]byte, error) {
+		data, err := s.fetch(ctx, c.AWS.Region, url)
+		if err != nil && len(s.options) > 0 {
+			err = fmt.Errorf("%w; an instance's role and region are used only with 'platform: aws', or where EC2 is detected", err)
+		}
+		return data, err
+	}
 }
 
 func (s *session) fetch(ctx context.Context, region, url string) (data []byte, err error) {

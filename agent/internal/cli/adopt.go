@@ -43,7 +43,7 @@ other members hold quorum. If it is interrupted, run it again.`,
 			case o.Timeout <= 0:
 				return usageError{errors.New("--timeout must be positive, such as 5m")}
 			}
-			o.Root, o.Log, o.ConfigFile, o.Fetch = g.root, g.log, g.configFile, aws.Fetch(g.root, config.AWS{})
+			o.Root, o.Log, o.ConfigFile, o.Fetch = g.root, g.log, g.configFile, aws.Fetch(g.root, &config.Config{Platform: config.PlatformAuto})
 			run := adopt.Run
 			if revert {
 				run = adopt.Revert

@@ -26,19 +26,19 @@ func caInDirectory(dir string) config.PKI {
 
 // clustersOrDefaultCA returns the selected clusters. Where there is no configuration
 // at all, it returns one nameless cluster with the CA at the default place.
-func clustersOrDefaultCA(ctx context.Context, g *globals) ([]config.Cluster, config.AWS, error) {
+func clustersOrDefaultCA(ctx context.Context, g *globals) ([]config.Cluster, *config.Config, error) {
 	s, err := settings.Load(ctx, g.root, g.configFile)
 	if err != nil && len(s.Documents) == 0 && g.configFile == "" {
 		if _, readErr := config.ReadFiles(g.root, ""); readErr == nil {
-			return []config.Cluster{{PKI: caInDirectory(pki.DefaultCADir)}}, config.AWS{}, nil
+			return []config.Cluster{{PKI: caInDirectory(pki.DefaultCADir)}}, &config.Config{Platform: config.PlatformNone}, nil
 		}
 	}
 	if err != nil {
-		return nil, config.AWS{}, usageError{err}
+		return nil, nil, usageError{err}
 	}
 	clusters, err := s.Config.Select(g.cluster)
 	if err != nil {
-		return nil, config.AWS{}, usageError{err}
+		return nil, nil, usageError{err}
 	}
-	return clusters, s.Config.AWS, nil
+	return clusters, s.Config, nil
 }

@@ -98,7 +98,7 @@ func issuingManager(ctx context.Context, g *globals, caDir string, peer bool) (*
 		dir, err := filepath.Abs(caDir)
 		return pki.New("/", caInDirectory(dir), nil), nil, err
 	}
-	clusters, cloud, err := clustersOrDefaultCA(ctx, g)
+	clusters, whole, err := clustersOrDefaultCA(ctx, g)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -113,5 +113,5 @@ func issuingManager(ctx context.Context, g *globals, caDir string, peer bool) (*
 			return nil, nil, usageError{fmt.Errorf("clusters %s and %s have different CAs; choose one with --cluster", clusters[0].Name, c.Name)}
 		}
 	}
-	return pki.New(g.root, clusters[0].PKI, aws.Fetch(g.root, cloud)), clusters, nil
+	return pki.New(g.root, clusters[0].PKI, aws.Fetch(g.root, whole)), clusters, nil
 }

@@ -32,7 +32,7 @@ connection. The agent does this by itself after two thirds of their life.`,
 			}
 			var problems []error
 			for _, c := range clusters {
-				written, err := pki.ForCluster(g.root, c, aws.Fetch(g.root, s.Config.AWS)).Renew(cmd.Context())
+				written, err := pki.ForCluster(g.root, c, aws.Fetch(g.root, s.Config)).Renew(cmd.Context())
 				if err != nil {
 					problems = append(problems, fmt.Errorf("cluster %s: %w", c.Name, err))
 				}

@@ -92,7 +92,7 @@ func (o Options) setups(s settings.Settings, prepared aws.Prepared) ([]member.Se
 		name := cmp.Or(o.Member, prepared.Members[c.Name])
 		setups = append(setups, member.Setup{
 			Cluster: c, Identity: s.Identity, Name: name, Unsure: unsure(s, name),
-			ConfigErr: s.ConfigErr, Fetch: aws.Fetch(o.Root, s.Config.AWS), Platform: s.Config.Platform, Region: s.Config.AWS.Region,
+			ConfigErr: s.ConfigErr, Fetch: aws.Fetch(o.Root, s.Config), Platform: s.Config.Platform, Region: s.Config.AWS.Region,
 			Clusters: prepared.Config.Clusters,
 		})
 	}

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/etcdboot/etcdboot/agent/internal/config"
+	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/hostfs"
 	"github.com/etcdboot/etcdboot/agent/internal/platform/userdata"
 )
@@ -62,6 +63,13 @@ func Detect(root hostfs.Root, source config.Source) config.Platform {
 		return config.PlatformAfterburn
 	}
 	return config.PlatformNone
+}
+
+// OnAWS reports whether EC2's metadata service may be asked for a region or credentials.
+// Under most platforms that is left to detection: cloud-init and Afterburn run on EC2 too.
+func OnAWS(root hostfs.Root, configured config.Platform) bool {
+	says := map[config.Platform]decide.Answer{config.PlatformAWS: decide.Yes, config.PlatformNone: decide.No}
+	return decide.MayAskEC2(says[configured], onEC2(root))
 }
 
 func exists(root hostfs.Root, hostPath string) bool {

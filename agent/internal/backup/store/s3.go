@@ -25,7 +25,6 @@ import (
 	"github.com/aws/smithy-go/logging"
 
 	"github.com/etcdboot/etcdboot/agent/internal/config"
-	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/hostfs"
 	"github.com/etcdboot/etcdboot/agent/internal/platform"
 )
@@ -44,18 +43,6 @@ type bucket struct {
 
 	mu  sync.Mutex
 	api *s3.Client
-}
-
-// onAWS leaves it to detection under any other platform: cloud-init and Afterburn run on EC2 too.
-func (b *bucket) onAWS() bool {
-	configured := decide.Unknown
-	switch b.platform {
-	case config.PlatformAWS:
-		configured = decide.Yes
-	case config.PlatformNone:
-		configured = decide.No
-	}
-	return decide.MayAskEC2(configured, platform.Detect(b.root, config.Source{}) == config.PlatformAWS)
 }
 
 // ownCredentials are those that the SDK finds without the metadata service.
@@ -83,7 +70,7 @@ func (b *bucket) client(ctx context.Context) (*s3.Client, error) {
 			WithDialerOptions(func(d *net.Dialer) { d.Timeout = 5 * time.Second }).
 			WithTransportOptions(func(t *http.Transport) { t.ResponseHeaderTimeout = time.Minute })),
 	}
-	onAWS := b.onAWS()
+	onAWS := platform.OnAWS(b.root, b.platform)
 	if !onAWS {
 		options = append(options, awsconfig.WithEC2IMDSClientEnableState(imds.ClientDisabled))
 	} else if cmp.Or(b.config.Endpoint, os.Getenv("AWS_ENDPOINT_URL_S3"), os.Getenv("AWS_ENDPOINT_URL")) == "" {
