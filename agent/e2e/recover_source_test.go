@@ -69,6 +69,8 @@ func TestADrillFromTheSameStoreIsNeverTakenForProduction(t *testing.T) {
 	if count, _ := readKeys(c, afterSnapshot); count != 0 {
 		t.Error("the cluster serves the drill's key")
 	}
+	expectExit(t, a.Run("snapshot", "list"), 0, "of another branch")
+	expectExit(t, a.Run("status"), 0, "passed")
 }
 
 func TestAnUnrelatedClusterInTheStoreIsNeitherPrunedNorRestored(t *testing.T) {
@@ -142,4 +144,40 @@ func TestOfTwoRecoveriesAtOnceOnlyOneThatWasCarriedOutSucceeds(t *testing.T) {
 	if succeeded[with] != (count == 1) || succeeded[without] != (count == 0) {
 		t.Errorf("the cluster has %d later keys, which %s has, and the commands' successes are %v", count, with, succeeded)
 	}
+}
+
+func TestAFileThatIsSwappedWhileThePromptIsOpenIsNotRestored(t *testing.T) {
+	t.Parallel()
+	c, before := upWithKeys(t, lab.Options{Members: 1, Loopback: true})
+	a, shown := c.Node("a"), plainSnapshot(t, c)
+	putAfterSnapshot(c)
+	other, answer := plainSnapshot(t, c), filepath.Join(c.Shared, "answer")
+	p := a.Spawn("sh", "-c", `(until [ -e "$1" ]; do sleep 0.01; done; echo yes) | "$2" --root "$3" --member a recover --snapshot "$4"`, "sh", answer, need.Agent(t), a.Root, shown)
+	a.WaitLog("Type yes")
+	must(t, os.Rename(other, shown))
+	must(t, os.WriteFile(answer, nil, 0o600))
+	if code := p.Wait(); code != 1 {
+		t.Errorf("recover exited %d", code)
+	}
+	a.WaitLog("the file has changed")
+	expectHealed(t, c, before)
+}
+
+func TestARecoveryDoesNotSpreadDisputedData(t *testing.T) {
+	t.Parallel()
+	c, _ := upWithCanary(t, lab.Options{Members: 2, Config: withStore})
+	c.Layer("recovery", autoRecovery)
+	a, b := c.Node("a"), c.Node("b")
+	saved := strings.TrimSpace(a.MustRun("snapshot", "save"))
+	spoilCanary(t, c, a, 'X')
+	a.WaitLog("record how the data compares")
+	c.PowerCut()
+	b.Wipe()
+	c.Start()
+	expectStuck(t, a, "wait", "may be damaged")
+	expectExit(t, a.Run("recover", "--yes"), 1, "--disputed")
+	expectExit(t, a.Run("recover", "--disputed"), 1, "Warning:  the data on a", "not confirmed")
+	a.MustRun("recover", "--yes", "--snapshot", saved)
+	c.WaitHealthy()
+	expectSoundCanary(t, c)
 }

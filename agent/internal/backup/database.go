@@ -77,7 +77,7 @@ func InspectFile(path string) (Snapshot, error) {
 		return Snapshot{}, err
 	}
 	s := Snapshot{Name: filepath.Base(path), Taken: info.ModTime().UTC(), Size: check.size, DatabaseSize: check.size}
-	if _, err = check.sum(); err == nil {
+	if s.sums.DatabaseSHA256, err = check.sum(); err == nil {
 		s, err = describe(f, s)
 	}
 	if err != nil {
@@ -85,6 +85,9 @@ func InspectFile(path string) (Snapshot, error) {
 	}
 	return s, nil
 }
+
+// Checksum is etcd's own, of the database.
+func (s Snapshot) Checksum() string { return s.sums.DatabaseSHA256 }
 
 // CheckDatabase visits every key of the database in a data directory. One that etcd has yet to write is sound.
 func CheckDatabase(path string) error {

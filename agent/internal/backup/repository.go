@@ -46,8 +46,9 @@ type Origin struct {
 	// Generation rises with every recovery.
 	Generation int `json:"generation"`
 	// Floor is the revision that this generation began at.
-	Floor     int64    `json:"floor"`
-	Ancestors []uint64 `json:"ancestors,omitempty"`
+	Floor     int64       `json:"floor"`
+	Ancestors []uint64    `json:"ancestors,omitempty"`
+	Branches  []record.ID `json:"branches,omitempty"`
 	// Start and PeerURLs tell a cluster from a copy of it. Either may be unknown.
 	Start    record.Start `json:"start,omitzero"`
 	PeerURLs []string     `json:"peerURLs,omitempty"`

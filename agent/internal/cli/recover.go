@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/etcdboot/etcdboot/agent/internal/backup"
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/hostfs"
 	"github.com/etcdboot/etcdboot/agent/internal/member"
@@ -20,9 +21,9 @@ import (
 // recovery is one run of `recover`.
 type recovery struct {
 	requestFlags
-	snapshot         string
-	empty, unrelated bool
-	lost             []string
+	snapshot                   string
+	empty, unrelated, disputed bool
+	lost                       []string
 }
 
 func recoverCommand(g *globals) *cobra.Command {
@@ -46,6 +47,7 @@ what will be lost, and asks first. A member that is silent must be named with --
 	cmd.Flags().BoolVar(&r.empty, "empty", false, "start over with no keys")
 	cmd.Flags().StringSliceVar(&r.lost, "lost", nil, "`MEMBER`s that are gone for good")
 	cmd.Flags().BoolVar(&r.unrelated, "unrelated", false, "allow a --snapshot that an unrelated cluster took")
+	cmd.Flags().BoolVar(&r.disputed, "disputed", false, "allow a survivor whose data was found to differ from another member's")
 	cmd.MarkFlagsMutuallyExclusive("snapshot", "empty")
 	return cmd
 }
@@ -74,6 +76,14 @@ func (r recovery) run(cmd *cobra.Command, g *globals) error {
 	if !r.yes {
 		if err := confirm(cmd, "Every member will stop etcd."); err != nil {
 			return err
+		}
+	}
+	if file := plan.Source.File; file != "" && !r.yes {
+		if snapshot, err = backup.InspectFile(file); err == nil {
+			err = member.CheckUnchanged(plan.Source, snapshot)
+		}
+		if err != nil {
+			return fmt.Errorf("nothing was changed: %w", err)
 		}
 	}
 	if v.Store != nil && plan.Quorum {
@@ -110,8 +120,12 @@ func (r recovery) order(cmd *cobra.Command, g *globals, m *member.Member, before
 		if !ok || !now.Voting() || now.Facts.Self.Record.Launch.ClusterID != built.Launch.ClusterID {
 			return false, err
 		}
+		source := cmp.Or(built.Lineage.Start.Source, "the source above")
+		if request.Source.File != "" {
+			source = "the file " + r.snapshot
+		}
 		outcome = fmt.Sprintf("Recovered as cluster %s, generation %d, from %s. The other members join by themselves; run 'etcdboot status'.",
-			built.Launch.ClusterID, built.Lineage.Generation, cmp.Or(built.Lineage.Start.Source, "the source above"))
+			built.Launch.ClusterID, built.Lineage.Generation, source)
 		return true, nil
 	}
 	if err := r.submitAndCheck(cmd.Context(), g, m, before, request, done); err != nil {

@@ -29,6 +29,9 @@ func (r recovery) plan(ctx context.Context, g *globals, v member.View) (plan dec
 		if plan, err = decide.PlanRecovery(facts, source, r.lost); err != nil {
 			return plan, s, fmt.Errorf("cannot recover: %w", err)
 		}
+		if o := plan.Dispute(); o.Exists() && !r.disputed {
+			return plan, s, fmt.Errorf("cannot recover: %s; %s", o.Reason, o.Next)
+		}
 		name := cmp.Or(plan.Source.Snapshot, plan.Fallback.Name)
 		if source != (record.Source{}) || len(plan.Survivors) > 0 {
 			return plan, s, v.CheckRestore(s)
@@ -50,8 +53,8 @@ func (r recovery) namedSource(ctx context.Context, root hostfs.Root, v member.Vi
 	for _, file := range []string{r.snapshot, root.Path(r.snapshot)} {
 		if info, err := os.Stat(file); err == nil && info.Mode().IsRegular() {
 			s, err := backup.InspectFile(file)
-			s.Name, s.Taken = r.snapshot, info.ModTime()
-			return record.Source{File: file}, s, err
+			s.Name = r.snapshot
+			return record.Source{File: file, Checksum: s.Checksum()}, s, err
 		}
 	}
 	if v.Store == nil {
@@ -79,6 +82,10 @@ func (r recovery) describe(v member.View, plan decide.Recovery, s backup.Snapsho
 	switch {
 	case r.empty:
 		loss = "every key"
+	case plan.Source.File != "":
+		// A file's time is that of its last copying.
+		source += fmt.Sprintf("; at revision %d, of unknown age", s.Revision)
+		loss = "every write that the file lacks"
 	case s.Name != "":
 		source += fmt.Sprintf("; at revision %d, taken %s ago", s.Revision, time.Since(s.Taken).Round(time.Second))
 		loss = "every write since " + s.Taken.UTC().Format(time.RFC3339)
@@ -91,12 +98,16 @@ func (r recovery) describe(v member.View, plan decide.Recovery, s backup.Snapsho
 	if len(plan.Survivors) > 1 || len(plan.Survivors) == 1 && plan.Fallback.Name != "" {
 		line("Fallback", "data that proves unreadable is passed over for the next latest of these, and writes that only it had are lost")
 	}
+	if id := record.ID(s.ClusterID); decide.KinshipOf(v.Facts, id) == decide.Branch {
+		line("Warning", "this snapshot is of another branch of the cluster's history, cluster "+id.String())
+	}
 	for _, c := range plan.Branches {
-		if uint64(c.ClusterID) == s.ClusterID {
-			line("Warning", "this snapshot is of another branch of the cluster's history: "+c.String())
-		} else {
+		if uint64(c.ClusterID) != s.ClusterID {
 			line("Not used", "another branch of the cluster's history: "+c.String()+"; to use that, name it with --snapshot")
 		}
+	}
+	if o := plan.Dispute(); o.Exists() {
+		line("Warning", o.Reason)
 	}
 	for _, doubt := range plan.Doubts {
 		line("Warning", doubt)

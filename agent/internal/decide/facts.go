@@ -121,6 +121,8 @@ type Facts struct {
 	// EtcdSeen are the peer URLs at which some etcd answered, with or without quorum.
 	EtcdSeen []string `json:"etcdSeen,omitempty"`
 	Store    Store    `json:"store"`
+	// Hashes is this agent's last comparison of the members' data.
+	Hashes Comparison `json:"hashes,omitzero"`
 	// SeedFailure is how this agent's last attempt to build a recovered cluster failed.
 	SeedFailure SeedFailure `json:"seedFailure,omitzero"`
 

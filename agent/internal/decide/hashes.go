@@ -147,6 +147,12 @@ func (c Comparison) Unanimous() bool {
 // Outvotes reports whether a majority holds other data than this member.
 func (c Comparison) Outvotes(id record.ID) bool { return c.Outcome == Outvoted && includes(c.Odd, id) }
 
+// disputes reports whether a member's data is in doubt. Losing sight of the others ends no doubt that there was.
+func (c Comparison) disputes(id record.ID, before bool) bool {
+	cleared := includes(c.Sound, id) && (c.Outcome != Alone || c.Unanimous())
+	return includes(c.Odd, id) || before && !cleared
+}
+
 // Concerns reports whether a difference was found, and all that it names are still members.
 func (c Comparison) Concerns(q Quorum) bool {
 	return c.Differs() && !slices.ContainsFunc(c.Odd, func(m record.Member) bool { return !q.lists(m.ID) })

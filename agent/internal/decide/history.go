@@ -24,7 +24,7 @@ func (a Assessment) readHistory(f Facts) history {
 	if h.remembered = a.latest.Record.Launched(); h.remembered {
 		h.own = a.rememberedCluster(f.Store)
 		for _, c := range f.Store.Clusters {
-			if h.own.KinshipOf(c) == Branch {
+			if h.own.KinshipOf(c) == Branch && !h.own.replaces(c.ClusterID) {
 				h.branches = append(h.branches, c)
 			}
 		}
@@ -66,7 +66,7 @@ func historyOfBlankDisks(f Facts) (h history) {
 		var rival bool
 		switch h.own.KinshipOf(c) {
 		case Branch:
-			rival = true
+			rival = !h.own.replaces(c.ClusterID)
 		case Unrelated:
 			rival = !ranHere || sharesAddress(c.PeerURLs, here)
 		case Own:
@@ -116,8 +116,13 @@ func (h history) successor(s Store) record.Lineage {
 	next := record.Lineage{Generation: 1}
 	for _, c := range s.Clusters {
 		later := c.Lineage.Next(c.ClusterID)
-		if h.own.KinshipOf(c) == Unrelated || h.elsewhere {
-			later.Ancestors = nil
+		switch kinship := h.own.KinshipOf(c); {
+		case kinship == Unrelated || h.elsewhere:
+			later.Ancestors, later.Branches = nil, nil
+		case kinship == Branch:
+			later.Branches = []record.ID{c.ClusterID}
+		case c.ClusterID != h.own.ClusterID:
+			later.Branches = nil
 		}
 		next = next.Merge(later)
 	}
@@ -127,6 +132,6 @@ func (h history) successor(s Store) record.Lineage {
 // strangers are the members present whose disks belong to a cluster that this one has not replaced.
 func (a Assessment) strangers() []Report {
 	return slices.DeleteFunc(slices.Clone(a.present), func(r Report) bool {
-		return !r.Record.Launched() || a.history.own.KinshipOf(StoredCluster{ClusterID: r.Record.Launch.ClusterID}) == Own
+		return !r.Record.Launched() || a.history.own.replaces(r.Record.Launch.ClusterID)
 	})
 }

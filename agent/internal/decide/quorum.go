@@ -148,8 +148,12 @@ func learn(f Facts) []Step {
 	if f.Settled {
 		rec.Rejoins = 0
 	}
-	if slices.Equal(rec.Members, old.Members) && rec.Lineage.Generation == old.Lineage.Generation && rec.Rejoins == old.Rejoins && (!f.External || !f.Unrecorded) {
+	rec.Disputed = f.Hashes.disputes(rec.Launch.MemberID, old.Disputed)
+	if slices.Equal(rec.Members, old.Members) && rec.Disputed == old.Disputed && rec.Lineage.Generation == old.Lineage.Generation && rec.Rejoins == old.Rejoins && (!f.External || !f.Unrecorded) {
 		return nil
+	}
+	if rec.Disputed != old.Disputed {
+		return []Step{save(rec, "record how the data compares with the others'")}
 	}
 	return []Step{save(rec, "record the member list")}
 }

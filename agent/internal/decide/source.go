@@ -35,6 +35,9 @@ func (a Assessment) plan(f Facts) Recovery {
 		if report.readable() {
 			r.Holders = append(r.Holders, report.Name)
 		}
+		if report.readable() && report.Record.Disputed {
+			r.Disputed = append(r.Disputed, report.Name)
+		}
 	}
 	if len(h.snapshots) > 0 {
 		r.Fallback = record.Fallback{Name: h.snapshots[0].Name, Revision: h.snapshots[0].Revision}
@@ -65,6 +68,17 @@ func (r Recovery) String() string {
 		return "the latest data on " + strings.Join(r.Holders, ", ")
 	}
 	return fmt.Sprintf("the latest data on %s, or %s if that proves later", strings.Join(r.Holders, ", "), snapshot)
+}
+
+// Dispute says why the survivors' data must not be copied to every member without the operator's word.
+func (r Recovery) Dispute() Obstacle {
+	if len(r.Disputed) == 0 {
+		return Obstacle{}
+	}
+	return Obstacle{
+		Reason: "the data on " + strings.Join(r.Disputed, ", ") + " was found to differ from another member's, and may be damaged",
+		Next:   "bring the other members back, restore a snapshot with 'etcdboot recover --snapshot NAME', or use that data all the same with 'etcdboot recover --disputed'",
+	}
 }
 
 func sourceText(s record.Source) string {
@@ -143,6 +157,8 @@ func (a Assessment) recoverUnasked(f Facts, why, proposer string) Plan {
 		return wait(RuleQuorumGone, why+"; "+o.Reason, o.Next)
 	case len(r.Branches) > 0:
 		return wait(RuleQuorumGone, why+"; the backup store holds another branch of this cluster's history: "+listClusters(r.Branches), ask)
+	case len(r.Disputed) > 0:
+		return wait(RuleQuorumGone, why+"; "+r.Dispute().Reason, r.Dispute().Next)
 	case a.Lossless:
 		why += "; the survivors hold every acknowledged write"
 	case !f.AutoRecover:
@@ -263,6 +279,8 @@ func (r Recovery) changeSince(shown record.Shown) string {
 		return "the cluster has regained its quorum"
 	case !slices.Equal(r.Holders, shown.Holders):
 		return "other members have come to hold data"
+	case len(r.Disputed) > len(shown.Disputed):
+		return r.Dispute().Reason
 	case shown.Lossless && !r.Lossless:
 		return "it has become doubtful that the survivors hold every write"
 	case r.Fallback.Revision > shown.Fallback.Revision && shown.Fallback.Name == "":

@@ -46,6 +46,33 @@ var (
 	latest     = "snapshot " + production.Snapshots[0].Name
 )
 
+func disputed(r *Report) { r.Record.Disputed = true }
+
+func TestADisputeIsRecordedUntilAComparisonEndsIt(t *testing.T) {
+	a, b := founders("a"), founders("b")
+	for name, tc := range map[string]struct {
+		last         Comparison
+		before, want bool
+	}{
+		"found":               {Comparison{Outcome: Disputed, Odd: slices.Concat(a, b)}, false, true},
+		"of another member":   {Comparison{Outcome: Outvoted, Sound: a, Odd: b}, true, false},
+		"after a restart":     {Comparison{Outcome: Pending}, true, true},
+		"the others are down": {Comparison{Outcome: Alone, Sound: a, Detail: "b does not answer"}, true, true},
+		"the others are gone": {Comparison{Outcome: Alone, Sound: a}, true, false},
+		"agreed":              {Comparison{Outcome: Agreed, Sound: slices.Concat(a, b)}, true, false},
+	} {
+		f := among(founder("a"), founder("b"), founder("c")).and(quorum("a b c"))
+		f.Hashes, f.Self.Record.Disputed = tc.last, tc.before
+		got := tc.before
+		for _, step := range Decide(f).Steps {
+			got = step.Record.Disputed
+		}
+		if got != tc.want {
+			t.Errorf("%s: the record says %t", name, got)
+		}
+	}
+}
+
 func TestTheSourceOfAnUnaskedRecovery(t *testing.T) {
 	const waits, restores = "wait quorum-gone:", "recover quorum-gone: save-record"
 	survivor := among(founder("a"), wiped("b"), wiped("c")).and(auto)
@@ -64,6 +91,8 @@ func TestTheSourceOfAnUnaskedRecovery(t *testing.T) {
 		{"an unread store may hold later data", survivor.and(storeUnknown), waits, "403"},
 		{"which a lossless recovery cannot lack", among(founder("a", two), wiped("b", two)).and(auto, storeUnknown), orders, "every acknowledged write"},
 		{"a stray disk is no survivor", among(founder("a", stranger), wiped("b"), wiped("c")).and(auto, storeOf(production)), waits, "belongs to cluster"},
+
+		{"disputed data is not spread", among(founder("a", two, disputed), wiped("b", two)).and(auto), waits, "may be damaged"},
 
 		{"the root disks tell a stranger", remembering.and(storeOf(production, neighbour)), restores, latest},
 		{"and have only a stranger's", remembering.and(storeOf(neighbour)), waits, "no snapshot in the backup store is known"},
@@ -89,6 +118,13 @@ func TestTheOperatorsRecoveryDefaultsToTheSurvivorAndShowsTheBranch(t *testing.T
 	o := plan.Steps[1].Record.Order
 	if o.Fallback != r.Fallback || !slices.Contains(o.Lineage.Ancestors, drillID) || slices.Contains(o.Lineage.Ancestors, strangerID) || o.Lineage.Generation != 4 {
 		t.Errorf("the order is %+v", o)
+	}
+	next := StoredCluster{ClusterID: recoveredID, Lineage: o.Lineage}
+	if next.KinshipOf(drill) != Branch || next.KinshipOf(production) != Own {
+		t.Errorf("to the new cluster the drill is %s, and production %s", next.KinshipOf(drill), next.KinshipOf(production))
+	}
+	if next.Lineage.Start.ClusterID = drillID; next.KinshipOf(drill) != Own {
+		t.Error("a branch that was chosen as the source is not the cluster's own")
 	}
 	if warnings := strings.Join(f.StoreWarnings(), "\n"); !strings.Contains(warnings, "another branch") || !strings.Contains(warnings, "unrelated cluster") {
 		t.Errorf("status would say: %s", warnings)

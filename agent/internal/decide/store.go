@@ -65,7 +65,7 @@ type Kinship string
 
 // The kinships.
 const (
-	// Own is the cluster itself, or one that it has replaced.
+	// Own is the cluster itself, or one that it went on from.
 	Own Kinship = "own"
 	// Branch began from the same data, and went its own way, as a restore drill does.
 	Branch    Kinship = "branch"
@@ -74,14 +74,20 @@ const (
 
 // KinshipOf places another cluster by the ancestors that the two share.
 func (c StoredCluster) KinshipOf(other StoredCluster) Kinship {
-	known := func(id record.ID) bool { return id == c.ClusterID || slices.Contains(c.Lineage.Ancestors, id) }
 	switch {
-	case known(other.ClusterID):
+	case slices.Contains(c.Lineage.PassedOver(), other.ClusterID):
+		return Branch
+	case c.replaces(other.ClusterID):
 		return Own
-	case slices.ContainsFunc(other.Lineage.Ancestors, known):
+	case slices.ContainsFunc(other.Lineage.Ancestors, c.replaces):
 		return Branch
 	}
 	return Unrelated
+}
+
+// replaces reports whether another cluster is this one, or has given way to it.
+func (c StoredCluster) replaces(id record.ID) bool {
+	return id == c.ClusterID || slices.Contains(c.Lineage.Ancestors, id)
 }
 
 // ClusterOf is the cluster that a record names, with what the store adds to it.
@@ -113,7 +119,11 @@ func (f Facts) StoreWarnings() (warnings []string) {
 		next := fmt.Sprintf("if it is not needed, delete its snapshots and generation-%d-%s.json, as docs/backups.md shows", c.Lineage.Generation, c.ClusterID)
 		switch own.KinshipOf(c) {
 		case Branch:
-			warnings = append(warnings, fmt.Sprintf("the backup store holds another branch of this cluster's history (%s), so every recovery will wait for 'etcdboot recover'; %s", c, next))
+			cost := "so every recovery will wait for 'etcdboot recover'"
+			if own.replaces(c.ClusterID) {
+				cost = "which a recovery has passed over"
+			}
+			warnings = append(warnings, fmt.Sprintf("the backup store holds another branch of this cluster's history (%s), %s; %s", c, cost, next))
 		case Unrelated:
 			warnings = append(warnings, fmt.Sprintf("the backup store holds an unrelated cluster of this name (%s); give each cluster a store of its own, and %s", c, next))
 		case Own:

@@ -131,6 +131,7 @@ func (m *Member) Observe(ctx context.Context) View {
 	m.judgeHealth(ctx, &v)
 	m.readRequest(&v)
 	f.Store, f.SeedFailure = m.readStore(ctx, v), m.seed
+	f.Hashes = m.health.hashes.last[0]
 	m.findObstacles(ctx, &v)
 	f.Settled = m.health.votedFor(settleTime)
 	v.Plan = decide.Decide(*f)

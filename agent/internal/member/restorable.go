@@ -1,12 +1,14 @@
 package member
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
 
 	"github.com/etcdboot/etcdboot/agent/internal/backup"
 	"github.com/etcdboot/etcdboot/agent/internal/etcd"
+	"github.com/etcdboot/etcdboot/agent/internal/record"
 	"github.com/etcdboot/etcdboot/agent/internal/text"
 )
 
@@ -29,6 +31,14 @@ func (v View) CheckRestore(s backup.Snapshot) error {
 func CanRestore(s backup.Snapshot, version etcd.Version) error {
 	if steps := version.Minor - s.Version.Minor; !s.Version.IsZero() && (steps < 0 || steps > 1) {
 		return fmt.Errorf("%s holds etcd %s data, which etcd %s must not open; set etcd.version to %[2]s and upgrade afterwards", s.Name, s.Version.Series(), version)
+	}
+	return nil
+}
+
+// CheckUnchanged says if a file is no longer the one that the operator was shown.
+func CheckUnchanged(shown record.Source, s backup.Snapshot) error {
+	if shown.Checksum != "" && shown.Checksum != s.Checksum() {
+		return errors.New("the file has changed since the plan was shown; run the command again")
 	}
 	return nil
 }

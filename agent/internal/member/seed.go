@@ -114,6 +114,9 @@ func (m *Member) seedSource(ctx context.Context, v *View, seed decide.Seed, scra
 		if err = hostfs.CopyFile(m.root.Path(seed.Source.File), file, 0o600); err == nil {
 			s, err = backup.InspectFile(file)
 		}
+		if err == nil {
+			err = CheckUnchanged(seed.Source, s)
+		}
 		s.Name = "the file " + seed.Source.File
 		return file, s, err
 	case seed.FromSurvivor:

@@ -78,6 +78,7 @@ func listStore(ctx context.Context, store *backup.Repository) decide.Store {
 // Origin is how the backup store knows the cluster of a record.
 func Origin(rec record.Volume) backup.Origin {
 	origin := backup.Origin{ClusterID: uint64(rec.Launch.ClusterID), Generation: rec.Lineage.Generation, Floor: rec.Lineage.Floor, Start: rec.Lineage.Start}
+	origin.Branches = rec.Lineage.Branches
 	for _, id := range rec.Lineage.Ancestors {
 		origin.Ancestors = append(origin.Ancestors, uint64(id))
 	}
@@ -93,7 +94,7 @@ func StoredCluster(origin backup.Origin) decide.StoredCluster {
 }
 
 func lineageOf(origin backup.Origin) record.Lineage {
-	lineage := record.Lineage{Generation: origin.Generation, Floor: origin.Floor, Start: origin.Start}
+	lineage := record.Lineage{Generation: origin.Generation, Floor: origin.Floor, Branches: origin.Branches, Start: origin.Start}
 	for _, id := range origin.Ancestors {
 		lineage.Ancestors = append(lineage.Ancestors, record.ID(id))
 	}

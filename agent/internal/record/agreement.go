@@ -100,6 +100,8 @@ type Source struct {
 	Snapshot string `json:"snapshot,omitempty"`
 	File     string `json:"file,omitempty"`
 	Empty    bool   `json:"empty,omitempty"`
+	// Checksum is that of the File that was shown.
+	Checksum string `json:"checksum,omitempty"`
 }
 
 // Exists reports whether there is an order at all.

@@ -54,6 +54,8 @@ type Volume struct {
 
 	// Condemned says why the data must never run again.
 	Condemned Damage `json:"condemned,omitzero"`
+	// Disputed is set while the data is known to differ from another member's, and not known to be the right one.
+	Disputed bool `json:"disputed,omitempty"`
 	// Order is a recovery for whose sake this member promises not to start etcd.
 	Order Order `json:"order,omitzero"`
 	// Withdrawn is the last order that failed and was taken back. No order up to it is followed again.
@@ -117,6 +119,8 @@ type Lineage struct {
 	Floor int64 `json:"floor"`
 	// Ancestors are the clusters that this one replaces. Its data may come from any of them, or from none.
 	Ancestors []ID `json:"ancestors,omitempty"`
+	// Branches are those of the ancestors that went their own way, and were passed over.
+	Branches []ID `json:"branches,omitempty"`
 	// Start is zero for a founded cluster, and where it is not known.
 	Start Start `json:"start,omitzero"`
 }
@@ -134,9 +138,8 @@ type Start struct {
 
 // Merge returns a lineage that is at least as late as both.
 func (l Lineage) Merge(o Lineage) Lineage {
-	ancestors := slices.Concat(l.Ancestors, o.Ancestors)
-	slices.Sort(ancestors)
-	return Lineage{max(l.Generation, o.Generation), max(l.Floor, o.Floor), slices.Compact(ancestors), cmp.Or(l.Start, o.Start)}
+	union := func(a, b []ID) []ID { return slices.Compact(slices.Sorted(slices.Values(slices.Concat(a, b)))) }
+	return Lineage{max(l.Generation, o.Generation), max(l.Floor, o.Floor), union(l.Ancestors, o.Ancestors), union(l.Branches, o.Branches), cmp.Or(l.Start, o.Start)}
 }
 
 // Next is the lineage of a cluster recovered from the given one, which has this lineage.
@@ -145,8 +148,13 @@ func (l Lineage) Next(clusterID ID) Lineage {
 	if clusterID != 0 {
 		next.Ancestors = []ID{clusterID}
 	}
-	l.Start = Start{}
+	l.Branches, l.Start = l.PassedOver(), Start{}
 	return l.Merge(next)
+}
+
+// PassedOver are the Branches but for the source, which the operator may have chosen from among them.
+func (l Lineage) PassedOver() []ID {
+	return slices.DeleteFunc(slices.Clone(l.Branches), func(id ID) bool { return id == l.Start.ClusterID })
 }
 
 // Member is one entry of etcd's member list. One that never started has no name.

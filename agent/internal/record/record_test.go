@@ -19,12 +19,12 @@ var (
 		Charters: []Charter{{"f00d", seats}},
 		Joining:  Joining{0xc1, seats[0].PeerURL},
 		Launch:   Launch{0xfedcba9876543210, 0xa, "f00d", Home{"vol0abc", "13@1700000001"}},
-		Lineage:  Lineage{1, 1 << 40, []ID{0xc0}, Start{}},
+		Lineage:  Lineage{1, 1 << 40, []ID{0xc0}, nil, Start{}},
 		Members:  []Member{{0xa, "a", seats[0].PeerURL, false}, {0xb, "", seats[1].PeerURL, true}},
 
 		Condemned: Damage{Reason: "it is a copy", Readable: true},
 		Order: Order{
-			Token: "beef", Sequence: 2, Lineage: Lineage{2, 1 << 40, []ID{0xc0, 0xc1}, Start{}},
+			Token: "beef", Sequence: 2, Lineage: Lineage{2, 1 << 40, []ID{0xc0, 0xc1}, nil, Start{}},
 			Seats: seats, Holders: []DiskID{"d15ca"}, Proposer: "a", Source: source, AcceptLoss: true,
 		},
 		Superseded: true, SplitBrain: true, Left: true, Rejoins: 2,
@@ -95,8 +95,8 @@ func TestABadRecordIsNotAMissingOne(t *testing.T) {
 }
 
 func TestLineageOnlyMovesOn(t *testing.T) {
-	got := Lineage{1, 500, []ID{3}, Start{}}.Next(9).Merge(Lineage{1, 700, []ID{9, 1}, Start{}})
-	if want := (Lineage{2, 700, []ID{1, 3, 9}, Start{}}); !reflect.DeepEqual(got, want) {
+	got := Lineage{1, 500, []ID{3}, nil, Start{}}.Next(9).Merge(Lineage{1, 700, []ID{9, 1}, nil, Start{}})
+	if want := (Lineage{2, 700, []ID{1, 3, 9}, nil, Start{}}); !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v, want %+v", got, want)
 	}
 }

@@ -40,7 +40,9 @@ type Shown struct {
 	// Pending is the unfinished recovery that this one overrides.
 	Pending Token `json:"pending,omitempty"`
 	// Holders are the members whose data may be used.
-	Holders  []string `json:"holders,omitempty"`
+	Holders []string `json:"holders,omitempty"`
+	// Disputed are those of them whose data may be damaged.
+	Disputed []string `json:"disputed,omitempty"`
 	Fallback Fallback `json:"fallback,omitzero"`
 	Lossless bool     `json:"lossless,omitempty"`
 }
