@@ -175,6 +175,13 @@ func (l *faultLab) besideReclone(r *faultRound, command string) func() {
 	r.mayRenew = 2
 	first, second := r.victim.Begin(command, "--yes"), r.other.Begin("reclone", "--yes")
 	return func() {
+		// A command stands in for a killed agent, and keeps it out until it ends. This is the supervisor that tries again.
+		l.Eventually("both commands end", func() error {
+			if l.Start(); !first.Exited() || !second.Exited() {
+				return errors.New("one still runs")
+			}
+			return nil
+		})
 		l.t.Logf("the commands exited %d and %d", first.Wait(), second.Wait())
 		l.Start()
 		l.waitRequestsClosed()
