@@ -77,6 +77,15 @@ func removal(q Quorum, m Member) []Step {
 	return []Step{change(HandOver, q, m.Member, "move leadership away from"), change(RemoveMember, q, m.Member, "remove the member")}
 }
 
+// entering finds a member that has a disk to join with, and does not vote yet.
+func (f Facts) entering(q Quorum) (Report, bool) {
+	return find(f.reports(), func(r Report) bool {
+		m, listed := q.Member(r.Record.Launch.MemberID)
+		votes := listed && !m.Learner && r.Disk == Intact
+		return !votes && !r.Record.Left && !r.Record.SplitBrain && r.Disk != Foreign && r.Disk != Unavailable && r.Name != f.Self.Name
+	})
+}
+
 // reclone condemns the data; the ordinary rules then copy the cluster's afresh.
 func reclone(f Facts) (Plan, error) {
 	const why = "the operator asked for this member to be copied afresh"
@@ -103,6 +112,10 @@ func reclone(f Facts) (Plan, error) {
 	if m, listed := q.Member(rec.Launch.MemberID); listed && f.Self.Disk == Intact && !isCopy {
 		if err := f.canSpare(q, m.ID); err != nil {
 			return Plan{}, err
+		}
+		// A joiner may be waiting for this very member's doubtful data to go.
+		if r, ok := f.entering(q); ok && !m.Learner && !rec.Disputed {
+			return Plan{}, passingError{fmt.Errorf("%s is on its way into the cluster, and members are copied one at a time", r.Name)}
 		}
 		steps = append(steps, removal(q, m)...)
 	}
