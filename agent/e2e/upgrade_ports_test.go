@@ -58,7 +58,10 @@ func TestATakenPortOrAWrongAddressOnEveryNodeCostsNoMember(t *testing.T) {
 			untouched := expectUntouched(t, c.Nodes...)
 			setCluster(c, mistake.settings)
 			for _, n := range c.Nodes {
-				expectChange(t, c, n, upgrade.Refused, true, mistake.mention)
+				// An address that leads elsewhere is set aside before it becomes a change of etcd.
+				if n.WaitLog(mistake.mention); name != "address" {
+					expectChange(t, c, n, upgrade.Refused, true, mistake.mention)
+				}
 			}
 			untouched()
 
