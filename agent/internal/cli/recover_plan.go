@@ -33,13 +33,19 @@ func (r recovery) plan(ctx context.Context, g *globals, v member.View) (plan dec
 			return plan, s, fmt.Errorf("cannot recover: %s; %s", o.Reason, o.Next)
 		}
 		name := cmp.Or(plan.Source.Snapshot, plan.Fallback.Name)
-		if source != (record.Source{}) || len(plan.Survivors) > 0 {
+		if source != (record.Source{}) || name == "" {
 			return plan, s, v.CheckRestore(s)
 		}
-		if s, err = verifyNamed(ctx, v.Store, name); err == nil {
-			return plan, s, v.CheckRestore(s)
-		} else if !errors.Is(err, backup.ErrDamaged) && !errors.Is(err, store.ErrNotFound) {
+		verified, err := verifyNamed(ctx, v.Store, name)
+		switch {
+		case errors.Is(err, backup.ErrDamaged), errors.Is(err, store.ErrNotFound):
+		case len(plan.Survivors) > 0:
+			// It is needed only if it proves later, and its other faults are named then.
+			return plan, s, nil
+		case err != nil:
 			return plan, s, err
+		default:
+			return plan, verified, v.CheckRestore(verified)
 		}
 		g.log.Error("skipping a damaged snapshot", "snapshot", name, "error", err)
 		facts.Store = facts.Store.Without([]string{name})

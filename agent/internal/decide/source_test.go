@@ -141,6 +141,9 @@ func TestARecoveryThatIsNoLongerTheOneShownIsTurnedDown(t *testing.T) {
 		return request(record.Request{Command: record.Recover, Token: "asked", Source: source, Shown: &shown})
 	}
 	file, onA := record.Source{File: "/old.db"}, record.Shown{Holders: []string{"a"}}
+	unasked := orderAmong(founder("a"), wiped("b"), wiped("c"))
+	unasked.Token = "unasked"
+	accepted := func(r *Report) { promised(unasked, 9)(r); r.Record.Order.AcceptLoss = true }
 	other := promised(orderAmong(founder("b"), founder("a")), 9)
 	check(t, []decision{
 		{"unchanged", among(founder("a"), wiped("b"), wiped("c")).and(agreed(record.Source{}, onA)), "recover request: stop-etcd save-record close-request", ""},
@@ -148,6 +151,9 @@ func TestARecoveryThatIsNoLongerTheOneShownIsTurnedDown(t *testing.T) {
 		{"a snapshot", among(founder("a"), wiped("b"), wiped("c")).and(snapshots, agreed(record.Source{}, onA)), turnedDown, "turned up"},
 		{"quorum", among(founder("a"), founder("b"), founder("c")).and(quorum("a b c"), agreed(file, record.Shown{})), turnedDown, "regained"},
 		{"another recovery under way", among(founder("a"), founder("b", other), founder("c")).and(agreed(file, record.Shown{})), turnedDown, "another recovery"},
+		{"the same recovery under way", among(founder("a", accepted), wiped("b"), wiped("c")).and(recovering(record.Source{})), turnedDown, "the same recovery"},
+		{"one that waits for the operator", among(founder("a", promised(unasked, 9)), wiped("b"), wiped("c")).and(recovering(record.Source{})),
+			"recover request: save-record close-request", ""},
 		{"another recovery done", among(founder("a"), founder("b", seed), founder("c")).and(agreed(file, record.Shown{})), turnedDown, "moved on"},
 	})
 }

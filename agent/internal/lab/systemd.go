@@ -73,7 +73,8 @@ func (d *debian) startAgent(env []string) *Process {
 	d.WriteFile(machineEnv, strings.Join(slices.Concat(d.cluster.Env, d.Env), "\n"))
 	d.WriteFile(machineEnv+".once", strings.Join(env, "\n"))
 	// The first returns once the agent runs, and the second when it is stopped.
-	d.Shell(`systemctl start "$1"`, units.Agent)
+	// A command that stands in for a killed agent keeps it out until it ends, so this tries again as Restart= does.
+	d.Shell(`for try in $(seq 120); do systemctl start "$1" && exit; sleep 0.5; done; exit 1`, units.Agent)
 	return d.spawn(exec.Command("systemctl", "start", "--wait", units.Agent))
 }
 
