@@ -63,12 +63,12 @@ func TestThePolicyAllowsExactlyTheCallsThatAreMade(t *testing.T) {
 	cloud.Create(awsfake.Device{Address: netip.MustParsePrefix("10.0.0.4/24"), Tags: map[string]string{tagMember: "a"}})
 	cfg.AWS.InterfaceTags = map[string]string{tagMember: ""}
 	h.waitsFor(cfg, "no link has the address")
-	_, err = Fetch(h.root, cfg.AWS)(ctx, "ssm:///CA_PATH/ca.key")
+	_, err = Fetch(h.root, cfg)(ctx, "ssm:///CA_PATH/ca.key")
 	check(t, err, Signal(ctx, h.root, config.AWS{Signal: toBoth}, h.id, func() Progress { return Progress{Prepared: true} }, nil, h.logger()))
 
 	bucket, err := store.Open(h.root, config.Backup{Store: "s3://bucket"})
 	check(t, err, bucket.Put(ctx, "main/object", strings.NewReader("data")))
-	_, err = Fetch(h.root, cfg.AWS)(ctx, "s3://bucket/main/object")
+	_, err = Fetch(h.root, cfg)(ctx, "s3://bucket/main/object")
 	_, listErr := bucket.List(ctx, "main")
 	check(t, err, listErr, bucket.Delete(ctx, "main/object"))
 	cut := errors.New("the stream was cut")
