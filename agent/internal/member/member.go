@@ -142,7 +142,7 @@ func (m *Member) equip(setup Setup) {
 		*c = inPlace(*c, placeOf(old))
 		c.Etcd.Runtime, c.Etcd.Manifest = old.Etcd.Runtime, old.Etcd.Manifest
 	}
-	if m.PKI == nil || !reflect.DeepEqual(old.PKI, c.PKI) || m.Region != setup.Region {
+	if m.PKI == nil || !reflect.DeepEqual(old.PKI, c.PKI) || m.Region != setup.Region || m.Platform != setup.Platform {
 		if m.PKI != nil {
 			m.agents.Close()
 			m.Etcd.Close()
