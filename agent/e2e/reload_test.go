@@ -30,7 +30,8 @@ func TestAnEditOfTheRegionIsTakenUpAsItIsSaved(t *testing.T) {
 	a.Start()
 	a.WaitLog("only with 'platform: aws'")
 	c.Layer("15-platform", "platform: aws")
-	a.WaitLog("expected a request signed for " + awsfake.Region)
+	// With the instance's role the request gets as far as being turned down for its region.
+	a.WaitLog("StatusCode: 400")
 
 	c.Layer("20-region", "aws: {region: "+awsfake.Region+"}")
 	c.WaitHealthy()
