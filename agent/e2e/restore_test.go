@@ -14,6 +14,7 @@ import (
 
 	"github.com/etcdboot/etcdboot/agent/internal/backup"
 	"github.com/etcdboot/etcdboot/agent/internal/lab"
+	"github.com/etcdboot/etcdboot/agent/internal/lab/need"
 )
 
 func must(t *testing.T, err error) {
@@ -153,5 +154,70 @@ func TestARestoreBringsBackNoLockAndNoOldTombstone(t *testing.T) {
 	all, _ := readKeys(c, "/etcdboot/")
 	if tombstones, _ := readKeys(c, "/etcdboot/left/d"); all != 1 || tombstones != 1 {
 		t.Errorf("the agent has %d keys and %d tombstones for d; want only that tombstone", all, tombstones)
+	}
+}
+
+func TestASurvivorIsNotGivenUpBecauseEtcdExitsOnIt(t *testing.T) {
+	t.Parallel()
+	c := lab.New(t, lab.Options{Members: 2, Config: rareBackups})
+	// Go ends like this when memory runs out, which a small database never causes.
+	short := filepath.Join(c.Shared, "short-of-memory")
+	installScript(c, "/opt/etcd", `case "$*" in *force-new-cluster*) [ -e `+short+` ] && echo 'fatal error: out of memory' >&2 && exit 2; esac; exec `+need.Etcd(t, "3.7.4")+` "$@"`)
+	setCluster(c, "recovery: auto, etcd: {binary: /opt/etcd}")
+	c.Start()
+	before := c.WaitHealthy()
+	a := c.Node("a")
+	saveToStore(t, a)
+	c.WriteKeys(20)
+	c.CheckKeys()
+
+	must(t, os.WriteFile(short, nil, 0o600))
+	c.Node("b").Wipe()
+	c.Start()
+	a.WaitLog("out of memory")
+	c.Consistently(2*quietPeriod, "the recovery waits for the survivor", func() error {
+		if strings.Contains(a.Log(), "give up this disk's data") {
+			return errors.New("its data was given up")
+		}
+		return nil
+	})
+	must(t, os.Remove(short))
+	expectRecovered(t, c, before)
+}
+
+// A restore first tries etcd on the staged data, which these runtimes do as another user or in another pod.
+func TestARestoreUnderSystemd(t *testing.T) {
+	t.Parallel()
+	c, before := upWithKeys(t, lab.Options{Members: 1, Systemd: true, Config: rareBackups})
+	a := c.Node("a")
+	name := saveToStore(t, a)
+	putAfterSnapshot(c)
+	a.MustRun("recover", "--yes", "--snapshot", name)
+	expectRestored(t, c, before)
+}
+
+func TestARestoreUnderTheKubelet(t *testing.T) {
+	t.Parallel()
+	k, before := upUnderKubelets(t, lab.Options{Members: 1})
+	file := plainSnapshot(t, k.c)
+	putAfterSnapshot(k.c)
+	command := k.c.Node("a").Begin("recover", "--yes", "--snapshot", file)
+	k.c.Eventually("recover ends", func() error {
+		if k.sync(); !command.Exited() {
+			return errors.New("it still runs")
+		}
+		return nil
+	})
+	if code := command.Wait(); code != 0 {
+		t.Fatalf("recover exited %d", code)
+	}
+	expectRestored(t, k.c, before)
+}
+
+func expectRestored(t *testing.T, c *lab.Cluster, before lab.Membership) {
+	t.Helper()
+	expectRecovered(t, c, before)
+	if count, _ := readKeys(c, afterSnapshot); count != 0 {
+		t.Error("a key from after the snapshot is still there")
 	}
 }

@@ -89,21 +89,6 @@ func InspectFile(path string) (Snapshot, error) {
 // Checksum is etcd's own, of the database.
 func (s Snapshot) Checksum() string { return s.sums.DatabaseSHA256 }
 
-// CheckDatabase visits every key of the database in a data directory. One that etcd has yet to write is sound.
-func CheckDatabase(path string) error {
-	f, err := os.Open(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	} else if err != nil {
-		return err
-	}
-	defer func() { _ = f.Close() }()
-	if info, err := f.Stat(); err != nil || info.Size() == 0 {
-		return err
-	}
-	return viewDatabase(f, func(tx *bolt.Tx) error { return tx.ForEach(checkOrder) })
-}
-
 // walkDatabase visits every key, which catches a database that was already bad when etcd checksummed it.
 // bbolt's own Check is not used: it runs in a goroutine of its own, where a bad page kills the process.
 func walkDatabase(f *os.File) (revision int64, version etcd.Version, err error) {

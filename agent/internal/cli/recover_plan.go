@@ -67,8 +67,8 @@ func (r recovery) namedSource(ctx context.Context, root hostfs.Root, v member.Vi
 		return record.Source{}, backup.Snapshot{}, cmp.Or(v.StoreErr, fmt.Errorf("there is no file %s, and no backup.store to look in", r.snapshot))
 	}
 	s, err := verifyNamed(ctx, v.Store, r.snapshot)
-	if id := record.ID(s.ClusterID); err == nil && !r.unrelated && decide.KinshipOf(v.Facts, id) == decide.Unrelated {
-		err = fmt.Errorf("snapshot %s is of cluster %s, which has no history in common with this one; to serve its keys here all the same, add --unrelated", s.Name, id)
+	if taker := member.StoredCluster(s.Origin); err == nil && !r.unrelated && decide.KinshipOf(v.Facts, taker) == decide.Unrelated {
+		err = fmt.Errorf("snapshot %s is of cluster %s, which has no history in common with this one; to serve its keys here all the same, add --unrelated", s.Name, taker.ClusterID)
 	}
 	return record.Source{Snapshot: s.Name}, s, err
 }
@@ -102,10 +102,10 @@ func (r recovery) describe(v member.View, plan decide.Recovery, s backup.Snapsho
 	line("Source", source)
 	line("Lost", loss)
 	if len(plan.Survivors) > 1 || len(plan.Survivors) == 1 && plan.Fallback.Name != "" {
-		line("Fallback", "data that proves unreadable is passed over for the next latest of these, and writes that only it had are lost")
+		line("Fallback", "data that proves damaged is passed over for the next latest of these, and writes that only it had are lost")
 	}
-	if id := record.ID(s.ClusterID); decide.KinshipOf(v.Facts, id) == decide.Branch {
-		line("Warning", "this snapshot is of another branch of the cluster's history, cluster "+id.String())
+	if taker := member.StoredCluster(s.Origin); decide.KinshipOf(v.Facts, taker) == decide.Branch {
+		line("Warning", "this snapshot is of another branch of the cluster's history, cluster "+taker.ClusterID.String())
 	}
 	for _, c := range plan.Branches {
 		if uint64(c.ClusterID) != s.ClusterID {

@@ -70,7 +70,10 @@ func listStored(ctx context.Context, g *globals) (all []storedSnapshot, err erro
 
 // ownFirst keeps a drill's snapshots, and a stranger's, from heading the list.
 func ownFirst(g *globals, c config.Cluster, repository *backup.Repository, snapshots []backup.Snapshot) (all []storedSnapshot) {
-	machine, _ := datadir.Of(g.root, c).Machine()
+	machine, err := datadir.Of(g.root, c).Machine()
+	if err != nil {
+		g.log.Warn("cannot tell this cluster's snapshots from another's, which may head the list", "error", err)
+	}
 	var others []storedSnapshot
 	for _, snapshot := range snapshots {
 		s := storedSnapshot{Snapshot: snapshot, cluster: c.Name, repository: repository}

@@ -7,7 +7,6 @@ import (
 	"os"
 	"path"
 	"path/filepath"
-	"syscall"
 
 	"go.etcd.io/etcd/server/v3/storage/wal"
 	"go.etcd.io/etcd/server/v3/storage/wal/walpb"
@@ -48,9 +47,6 @@ func (d Dir) SizeOfCopies() (int64, error) {
 	return all + database, nil
 }
 
-// ErrBadWAL means that a WAL was read, and that etcd's own code rejects it.
-var ErrBadWAL = errors.New("the WAL is damaged")
-
 // CopyCommitted copies etcd's files to the data directory at a host path, and marks every
 // entry of the copy's WAL committed. After a kill the WAL holds acknowledged writes beyond
 // its commit index, and --force-new-cluster would drop them.
@@ -67,9 +63,7 @@ func (d Dir) CopyCommitted(dataDir string) error {
 	if errors.Is(err, io.ErrUnexpectedEOF) && wal.Repair(zap.NewNop(), dir) {
 		err = commitAll(dir)
 	}
-	if _, isSystem := errors.AsType[syscall.Errno](err); err != nil && !isSystem {
-		return fmt.Errorf("%w: %w", ErrBadWAL, err)
-	} else if err == nil {
+	if err == nil {
 		_, err = installReceived(target)
 	}
 	return err

@@ -168,11 +168,16 @@ func runnerText(r record.Runner) string {
 }
 
 // Renumbered keeps the disk that now has a volume's device name from being taken for its replacement,
-// while the volume itself is attached at foundAt. The kernel's names may swap on any boot.
-func Renumbered(p Placement, recorded record.Place, at Sight, foundAt string) Placement {
-	if at.Closed && at.UUID != recorded.UUID && foundAt != "" {
+// while the volume itself is attached at foundAt, or a disk is unread. The kernel's names may swap on any boot.
+func Renumbered(p Placement, recorded record.Place, at Sight, foundAt string, unread error) Placement {
+	switch {
+	case !at.Closed || at.UUID == recorded.UUID:
+	case foundAt != "":
 		p.Shut, p.Missing = true, fmt.Sprintf("%s is now another disk, and the member's volume is attached as %s; select it by serial or wwn, or detach it to have it replaced",
 			recorded.Device.Path, foundAt)
+	case unread != nil:
+		p.Shut, p.Missing = true, fmt.Sprintf("%s is now another disk, and the member's volume may be one that cannot be read (%v); mend or detach that one",
+			recorded.Device.Path, unread)
 	}
 	return p
 }

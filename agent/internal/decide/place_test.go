@@ -1,6 +1,7 @@
 package decide
 
 import (
+	"errors"
 	"strings"
 	"testing"
 
@@ -151,9 +152,16 @@ func TestRenumbered(t *testing.T) {
 		"a replacement":                          {Sight{Closed: true}, "", false},
 		"the volume, and a copy beside it":       {Sight{Closed: true, UUID: "u"}, "/dev/sdc", false},
 	} {
-		if p := Renumbered(Placement{}, recorded, tc.at, tc.foundAt); p.Shut != tc.shut || (p.Missing != "") != tc.shut {
+		if p := Renumbered(Placement{}, recorded, tc.at, tc.foundAt, nil); p.Shut != tc.shut || (p.Missing != "") != tc.shut {
 			t.Errorf("%s: got %+v", name, p)
 		}
+	}
+}
+
+func TestADiskThatCannotBeReadMayBeTheRenumberedVolume(t *testing.T) {
+	p := Renumbered(Placement{}, record.Place{UUID: "u"}, Sight{Closed: true}, "", errors.New("/dev/sdc: input/output error"))
+	if !p.Shut || !strings.Contains(p.Missing, "/dev/sdc") {
+		t.Errorf("got %+v", p)
 	}
 }
 

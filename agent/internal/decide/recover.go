@@ -29,11 +29,11 @@ func PlanRecovery(f Facts, source record.Source, lost []string) (Recovery, error
 	return r, nil
 }
 
-// KinshipOf places a cluster of the store. While no member remembers its own, the operator's choice is as good as any.
-func KinshipOf(f Facts, clusterID record.ID) Kinship {
-	h := Assess(f, nil).history
-	if c, stored := f.Store.cluster(clusterID); stored && h.remembered {
-		return h.own.KinshipOf(c)
+// KinshipOf places the cluster that took a snapshot. While no member remembers its own, or the snapshot
+// does not say whose it is, the operator's choice is as good as any.
+func KinshipOf(f Facts, taker StoredCluster) Kinship {
+	if h := Assess(f, nil).history; h.remembered && taker.ClusterID != 0 {
+		return h.own.KinshipOf(taker)
 	}
 	return Own
 }

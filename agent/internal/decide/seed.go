@@ -53,17 +53,12 @@ type SeedFailure struct {
 	Order  record.Token `json:"order"`
 	Reason string       `json:"reason"`
 	Blame  Blame        `json:"blame,omitempty"`
-	// Times counts the attempts in a row that had this blame.
-	Times int `json:"times"`
 }
 
 // Retried reports whether the same step will be tried for as long as it fails in this way.
 func (s Seed) Retried(failure SeedFailure) bool {
 	return failure.Blame == BlameUnknown && !s.Order.Revocable
 }
-
-// ruinedAfter is how often a survivor's data must fail before it is given up. Once may be chance.
-const ruinedAfter = 2
 
 // buildSeed chooses among the sources that the order names, once every member has promised.
 func buildSeed(f Facts, o record.Order, present []Report, why string) Plan {
@@ -99,7 +94,7 @@ func buildSeed(f Facts, o record.Order, present []Report, why string) Plan {
 		return replan(f, why+", but none of its sources is left", builder)
 	case seed.FromSurvivor && !slices.Contains(o.Holders, f.Self.Record.Disk):
 		return replan(f, why+", which did not count on this member's data", builder)
-	case seed.FromSurvivor && failure.Blame == BlameSurvivor && failure.Times >= ruinedAfter:
+	case seed.FromSurvivor && failure.Blame == BlameSurvivor:
 		rec := f.Self.Record
 		rec.Condemned = record.Damage{Reason: failure.Reason}
 		return act(Recover, RuleRecovering, fmt.Sprintf("%s, and goes on to its next source: %s", why, failure.Reason), save(rec, "give up this disk's data"))

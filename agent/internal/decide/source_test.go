@@ -134,6 +134,15 @@ func TestTheOperatorsRecoveryDefaultsToTheSurvivorAndShowsTheBranch(t *testing.T
 	}
 }
 
+func TestASnapshotIsPlacedEvenIfTheStoreCouldNotBeListed(t *testing.T) {
+	f := among(founder("a")).and(storeUnknown)
+	for want, taker := range map[Kinship]StoredCluster{Own: production, Branch: drill, Unrelated: neighbour} {
+		if got := KinshipOf(f, taker); got != want {
+			t.Errorf("cluster %s is %s, want %s", taker.ClusterID, got, want)
+		}
+	}
+}
+
 func TestARecoveryThatIsNoLongerTheOneShownIsTurnedDown(t *testing.T) {
 	const turnedDown = "refuse request: close-request"
 	agreed := func(source record.Source, shown record.Shown) circumstance {
@@ -169,9 +178,9 @@ func TestWhenBuildingTheSeedFails(t *testing.T) {
 	under := func(o record.Order, traits ...trait) Facts {
 		return among(founder("a", knowing("a", "b"), promised(o, 9, "a", "b")), founder("b", knowing("a", "b"), promised(o, 8, "a", "b")).but(traits...))
 	}
-	failed := func(blame Blame, times int) circumstance {
+	failed := func(blame Blame) circumstance {
 		return func(f *Facts) {
-			f.SeedFailure = SeedFailure{Order: best.Token, Reason: "it broke", Blame: blame, Times: times}
+			f.SeedFailure = SeedFailure{Order: best.Token, Reason: "it broke", Blame: blame}
 		}
 	}
 	ruined := func(r *Report) {
@@ -183,18 +192,17 @@ func TestWhenBuildingTheSeedFails(t *testing.T) {
 	}
 	skip := func(f *Facts) { f.Store = f.Store.Without([]string{best.Fallback.Name}) }
 	check(t, []decision{
-		{"an unknown cause condemns nothing", under(best).and(failed(BlameUnknown, 9)), builds, ""},
-		{"nor does one failure", under(best).and(failed(BlameSurvivor, 1)), builds, ""},
-		{"a ruined survivor steps back", under(best).and(failed(BlameSurvivor, 2)), saves, "next source"},
+		{"an unknown cause condemns nothing", under(best).and(failed(BlameUnknown)), builds, ""},
+		{"a ruined survivor steps back", under(best).and(failed(BlameSurvivor)), saves, "next source"},
 		{"and the next goes on", among(founder("b", promised(best, 8, "a", "b")), founder("a", promised(best, 9), ruined)), builds, "a is passed over, because it broke"},
 		{"and after the last, the snapshot", among(founder("a", promised(best, 9), ruined), founder("b", promised(best, 8), ruined)), builds, "the source is " + latest},
-		{"another snapshot needs the operator", under(best).and(snapshots, skip, failed(BlameSnapshot, 1)), "wait quorum-gone:", "it broke"},
-		{"or a new order", under(best).and(auto, snapshots, skip, failed(BlameSnapshot, 1)), "recover quorum-gone: save-record", production.Snapshots[1].Name},
+		{"another snapshot needs the operator", under(best).and(snapshots, skip, failed(BlameSnapshot)), "wait quorum-gone:", "it broke"},
+		{"or a new order", under(best).and(auto, snapshots, skip, failed(BlameSnapshot)), "recover quorum-gone: save-record", production.Snapshots[1].Name},
 
-		{"a failed restore is withdrawn", under(restore).and(failed(BlameUnknown, 1)), saves, "go back to their data"},
+		{"a failed restore is withdrawn", under(restore).and(failed(BlameUnknown)), saves, "go back to their data"},
 		{"the others take back their promises", under(restore, withdrew), saves, "it broke"},
 		{"and nobody promises again", among(founder("a", stopped, withdrew), founder("b", promised(restore, 8))), "restart intact: start-etcd", ""},
-		{"not after a seed that may have served", under(final).and(failed(BlameUnknown, 1)), builds, ""},
+		{"not after a seed that may have served", under(final).and(failed(BlameUnknown)), builds, ""},
 	})
 }
 

@@ -95,7 +95,8 @@ func (m *Member) settle(ctx context.Context) (*record.Machine, error) {
 	}
 	if old := w.recorded; old.Device.Path != "" && old.UUID != "" && former.Launched() && decide.SameStorage(old, configured) && !m.View().disk.mounted {
 		if at := m.sight(ctx, w.configured); at.Closed && at.UUID != old.UUID {
-			w.placement = decide.Renumbered(w.placement, old, at, volume.FindUUID(ctx, m.root, old.UUID))
+			foundAt, err := volume.FindUUID(ctx, m.root, old.UUID)
+			w.placement = decide.Renumbered(w.placement, old, at, foundAt, err)
 		}
 	}
 	if warning := w.placement.Warning; !m.daemon() && warning != "" && warning != warned {

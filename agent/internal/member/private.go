@@ -12,8 +12,6 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/etcdboot/etcdboot/agent/internal/backup"
-	"github.com/etcdboot/etcdboot/agent/internal/config"
-	"github.com/etcdboot/etcdboot/agent/internal/datadir"
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/etcd"
 )
@@ -21,20 +19,18 @@ import (
 // privateTimeout bounds how long a private etcd may take to read its data.
 const privateTimeout = 10 * time.Minute
 
-// errDied means that etcd ended by itself, with room on its disk.
-var errDied = errors.New("etcd exited")
-
 // snapshotSurvivor has the member's own etcd apply a copy of its whole log, and takes a snapshot of that. The original is not touched.
 func (m *Member) snapshotSurvivor(ctx context.Context, v *View, scratch, file string) (s backup.Snapshot, err error) {
-	spec := v.Spec
-	spec.DataDir, spec.ForceNewCluster = path.Join(scratch, "copy"), true
-	switch err = m.snapshotCopy(ctx, v, spec, file); {
-	case lacksRoom(err):
+	// Only what is read and is wrong counts against the data. etcd may exit for any reason.
+	damage, _, err := m.Dir.InspectDatabase(v.Spec.Program.Version)
+	if damage != "" {
+		return s, blamedError{errors.New("its database is damaged: " + damage), decide.BlameSurvivor}
+	} else if err == nil {
+		err = m.snapshotCopy(ctx, v, path.Join(scratch, "copy"), file)
+	}
+	if lacksRoom(err) {
 		return s, err
-	// An etcd that dies on the copy and runs on no data at all has shown what is at fault.
-	case errors.Is(err, backup.ErrDamaged), errors.Is(err, datadir.ErrBadWAL), errors.Is(err, errDied) && m.Runtime.Prove(ctx, v.Spec) == nil:
-		return s, blamedError{fmt.Errorf("its data cannot be read: %w", err), decide.BlameSurvivor}
-	case err != nil:
+	} else if err != nil {
 		return s, fmt.Errorf("cannot read the surviving data: %w; 'etcdboot recover --snapshot NAME' recovers without it", err)
 	}
 	s, err = backup.InspectFile(file)
@@ -42,7 +38,9 @@ func (m *Member) snapshotSurvivor(ctx context.Context, v *View, scratch, file st
 	return s, err
 }
 
-func (m *Member) snapshotCopy(ctx context.Context, v *View, spec etcd.Spec, file string) error {
+func (m *Member) snapshotCopy(ctx context.Context, v *View, dataDir, file string) error {
+	spec := v.Spec
+	spec.DataDir, spec.ForceNewCluster = dataDir, true
 	size, err := m.Dir.SizeOfCopies()
 	if err != nil {
 		return err
@@ -51,10 +49,6 @@ func (m *Member) snapshotCopy(ctx context.Context, v *View, spec etcd.Spec, file
 		return err
 	}
 	if err := m.Dir.CopyCommitted(spec.DataDir); err != nil {
-		return err
-	}
-	// The kubelet reports no exits, so under it only this finds a ruined database before the time-out.
-	if err := backup.CheckDatabase(m.root.Path(spec.DataDir, "member", "snap", "db")); err != nil {
 		return err
 	}
 	err = m.withPrivateEtcd(ctx, v, spec, func(ctx context.Context, address string) error {
@@ -88,10 +82,6 @@ func (m *Member) withPrivateEtcd(ctx context.Context, v *View, spec etcd.Spec, u
 	}
 	spec.ClientURL, spec.PeerURL = "https://"+addresses[0], "https://"+addresses[1]
 	spec.ListenClientURLs, spec.ListenPeerURLs = []string{spec.ClientURL}, []string{spec.PeerURL}
-	if m.Cluster.Etcd.Runtime != config.RuntimeStaticPod {
-		// Only the kubelet needs this port, and one that is taken must not pass for bad data.
-		spec.MetricsURL = ""
-	}
 
 	ctx, cancel := context.WithTimeout(ctx, privateTimeout)
 	defer cancel()
@@ -104,10 +94,7 @@ func (m *Member) withPrivateEtcd(ctx context.Context, v *View, spec etcd.Spec, u
 			return use(ctx, addresses[0])
 		}
 		if state, err := m.Runtime.State(ctx); err == nil && state.Exits > v.Process.Exits {
-			if space, _ := m.Dir.Space(); state.Killed || space.Free < roomToStart {
-				return errors.New("etcd was killed, or ran out of room: " + state.LastOutput)
-			}
-			return fmt.Errorf("%w: %s", errDied, state.LastOutput)
+			return errors.New("etcd exited: " + state.LastOutput)
 		}
 		if err := sleep(ctx, 20*time.Millisecond); err != nil {
 			return err

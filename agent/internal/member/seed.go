@@ -34,11 +34,7 @@ func (m *Member) noteSeedFailure(ctx context.Context, seed decide.Seed, err erro
 		return err
 	}
 	blamed, _ := errors.AsType[blamedError](err)
-	failure := decide.SeedFailure{Order: seed.Order.Token, Reason: err.Error(), Blame: blamed.blame, Times: 1}
-	if m.seed.Order == failure.Order && m.seed.Blame == failure.Blame {
-		failure.Times += m.seed.Times
-	}
-	m.seed = failure
+	m.seed = decide.SeedFailure{Order: seed.Order.Token, Reason: err.Error(), Blame: blamed.blame}
 	return err
 }
 

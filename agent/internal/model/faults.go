@@ -175,7 +175,7 @@ func (c *checker) strike(w *world, m move) bool {
 		return c.share(w, m.fault)
 	case SeedFails:
 		o := c.ops.get(n.plan)
-		failure := decide.SeedFailure{Order: o.order, Reason: "it failed", Times: 2}
+		failure := decide.SeedFailure{Order: o.order, Reason: "it failed"}
 		if m.arg == ruined {
 			failure.Blame, w.ruined = decide.BlameSurvivor, true
 		}

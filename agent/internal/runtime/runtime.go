@@ -45,8 +45,6 @@ type State struct {
 	Exits int
 	// LastOutput is the end of what etcd said before its last exit, where the runtime has it. It is only for people.
 	LastOutput string
-	// Killed is true if the last exit was by SIGKILL, or it is not known how it came about.
-	Killed bool
 	// Warning names something that does not stop etcd but needs an operator, such as a duplicate manifest.
 	Warning string
 }

@@ -117,19 +117,21 @@ func findByLabel(ctx context.Context, root hostfs.Root, label string, seen []dev
 	return d, err
 }
 
-// FindUUID returns the host path of a device that holds a filesystem, or "" if none is seen to.
-func FindUUID(ctx context.Context, root hostfs.Root, uuid string) string {
-	seen, _ := listDevices(root)
+// FindUUID returns the host path of a device that holds a filesystem, or "". With an error, one may hold it all the same.
+func FindUUID(ctx context.Context, root hostfs.Root, uuid string) (hostPath string, unread error) {
+	seen, unread := listDevices(root)
 	for _, d := range seen {
 		// A device that only this process has a node for is none that the root's machine could have named.
 		if d.node != root.Path(d.hostPath) {
 			continue
 		}
-		if tags, _ := signatures(ctx, root, d); tags["UUID"] == uuid {
-			return d.hostPath
+		if tags, err := signatures(ctx, root, d); err != nil {
+			unread = fmt.Errorf("%s: %w", d.hostPath, err)
+		} else if tags["UUID"] == uuid {
+			return d.hostPath, nil
 		}
 	}
-	return ""
+	return "", unread
 }
 
 // mountedLabel returns the label of a mounted filesystem, or "".

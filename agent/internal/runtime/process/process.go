@@ -112,7 +112,6 @@ func (r *childRuntime) recordExit(ended *run, output string) {
 	r.current, r.state.Active = nil, false
 	if !ended.stopping {
 		r.state.Exits++
-		r.state.Killed = ended.child.Killed()
 		r.state.LastOutput = fmt.Sprintf("%s (%s)", program.Complaint(output), ended.child.Outcome())
 	}
 	r.mu.Unlock()

@@ -7,7 +7,6 @@ import (
 	"os"
 	"strconv"
 	"sync"
-	"syscall"
 	"time"
 
 	sdbus "github.com/coreos/go-systemd/v22/dbus"
@@ -167,21 +166,6 @@ func (m *manager) restarts(ctx context.Context) (count uint32, err error) {
 		return property.Value.Store(&count)
 	})
 	return count, err
-}
-
-// endedByItself reports whether the unit's process is known to have exited, or crashed, without a SIGKILL.
-// systemd forgets that as soon as it starts the next.
-func (m *manager) endedByItself(ctx context.Context) (known bool) {
-	// The codes are those of waitid(2). From firstOwnStatus on, it is systemd that could not run the program.
-	const exited, firstOwnStatus = 1, 200
-	_ = m.call(ctx, "query", func(ctx context.Context, conn *sdbus.Conn) error {
-		service, err := conn.GetUnitTypePropertiesContext(ctx, m.unit, "Service")
-		code, _ := service["ExecMainCode"].(int32)
-		status, _ := service["ExecMainStatus"].(int32)
-		known = code == exited && status < firstOwnStatus || code > exited && status != int32(syscall.SIGKILL)
-		return err
-	})
-	return known
 }
 
 // restart reads the unit's files again and queues a restart, which also starts a stopped unit.

@@ -181,7 +181,6 @@ func (r *unitRuntime) State(ctx context.Context) (runtime.State, error) {
 	if exits > r.counted {
 		r.state.Exits += exits - r.counted
 		r.counted = exits
-		r.state.Killed = !r.manager.endedByItself(ctx)
 		r.state.LastOutput = r.lastOutput(ctx)
 	}
 	return r.state, nil

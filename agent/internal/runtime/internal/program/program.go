@@ -108,12 +108,6 @@ func (c *Child) Done() <-chan struct{} { return c.done }
 // Outcome says how the child ended. It may be called once Done is closed.
 func (c *Child) Outcome() string { return c.cmd.ProcessState.String() }
 
-// Killed reports whether the child, which has exited, was ended by SIGKILL.
-func (c *Child) Killed() bool {
-	status, ok := c.cmd.ProcessState.Sys().(syscall.WaitStatus)
-	return ok && status.Signaled() && status.Signal() == syscall.SIGKILL
-}
-
 // Signal sends a signal, unless the child has exited.
 func (c *Child) Signal(signal syscall.Signal) { _ = c.cmd.Process.Signal(signal) }
 
