@@ -4,7 +4,7 @@ MODULE  := github.com/etcdboot/etcdboot
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 LDFLAGS  = -s -w -X $(MODULE)/agent/internal/cli.version=$(VERSION)
 
-# What `make test` runs, as in: make test PACKAGES=./agent/e2e RUN=LostDisk
+# What `make test` runs, as in: make test PACKAGES=./agent/test/e2e RUN=LostDisk
 PACKAGES ?= ./...
 RUN      ?= .
 # Cluster tests mostly wait, so more of them run at once than there are cores.
@@ -26,22 +26,22 @@ demo: build
 	bin/etcdboot demo
 
 test-packages:
-	@agent/internal/lab/install-packages.sh
+	@agent/test/lab/install-packages.sh
 
 test: build test-packages
 	@ETCDBOOT_BIN='$(CURDIR)/bin/etcdboot' go test -json -count=1 -timeout 40m -parallel $(PARALLEL) -run '$(RUN)' $(PACKAGES) \
-		| go run ./agent/internal/lab/tally
+		| go run ./agent/test/lab/tally
 
 lint:
 	go vet -tags capture ./...
-	@if linter=$$(go run ./agent/internal/lab/fetch golangci-lint); then "$$linter" run; else go run $(LINTER_MODULE) run; fi
+	@if linter=$$(go run ./agent/test/lab/fetch golangci-lint); then "$$linter" run; else go run $(LINTER_MODULE) run; fi
 
 soak: build test-packages
-	ETCDBOOT_BIN='$(CURDIR)/bin/etcdboot' go test -v -count=1 -timeout 0 -parallel $(PARALLEL) -run '^TestRandomFaults$$/$(ONLY)' ./agent/e2e \
+	ETCDBOOT_BIN='$(CURDIR)/bin/etcdboot' go test -v -count=1 -timeout 0 -parallel $(PARALLEL) -run '^TestRandomFaults$$/$(ONLY)' ./agent/test/e2e \
 		-args -faults $(FAULTS) -systemd-faults $(SYSTEMD_FAULTS) -seed $(SEED) -cards '$(value CARDS)'
 
 clean:
 	rm -rf bin dist
 
 -include images/images.mk
--include agent/bench/bench.mk
+-include agent/test/bench/bench.mk

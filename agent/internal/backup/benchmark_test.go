@@ -17,7 +17,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/etcdboot/etcdboot/agent/internal/backup/store/storetest"
-	"github.com/etcdboot/etcdboot/agent/internal/hostfs"
+	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
 )
 
 var databaseMiB = flag.Int64("database-mib", 256, "size of the database in BenchmarkSnapshot")

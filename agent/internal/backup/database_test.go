@@ -13,8 +13,8 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/etcdboot/etcdboot/agent/internal/config"
-	"github.com/etcdboot/etcdboot/agent/internal/hostfs"
-	"github.com/etcdboot/etcdboot/agent/internal/lab/need"
+	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
+	"github.com/etcdboot/etcdboot/agent/test/lab/need"
 )
 
 func TestEveryEtcdGivesASnapshotThatEtcdutlRestores(t *testing.T) {

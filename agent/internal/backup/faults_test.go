@@ -13,7 +13,7 @@ import (
 
 	"github.com/etcdboot/etcdboot/agent/internal/backup/store/storetest"
 	"github.com/etcdboot/etcdboot/agent/internal/config"
-	"github.com/etcdboot/etcdboot/agent/internal/hostfs"
+	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
 )
 
 // cutShort sends the right headers and half of the body.

@@ -21,8 +21,8 @@ import (
 
 	"github.com/etcdboot/etcdboot/agent/internal/backup/store/storetest"
 	"github.com/etcdboot/etcdboot/agent/internal/config"
-	"github.com/etcdboot/etcdboot/agent/internal/hostfs"
-	"github.com/etcdboot/etcdboot/agent/internal/lab/need"
+	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
+	"github.com/etcdboot/etcdboot/agent/test/lab/need"
 )
 
 func TestMain(m *testing.M) {

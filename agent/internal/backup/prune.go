@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/etcdboot/etcdboot/agent/internal/config"
-	"github.com/etcdboot/etcdboot/agent/internal/crashpoint"
+	"github.com/etcdboot/etcdboot/agent/internal/host/crashpoint"
 )
 
 // leftoverAge is how much older than a published snapshot an unpublished one must be to count as abandoned.

@@ -6,8 +6,8 @@ import (
 	"testing"
 
 	"github.com/etcdboot/etcdboot/agent/internal/config"
-	"github.com/etcdboot/etcdboot/agent/internal/hostfs"
-	"github.com/etcdboot/etcdboot/agent/internal/lab/released"
+	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
+	"github.com/etcdboot/etcdboot/agent/test/lab/released"
 )
 
 func TestTheReleasedStoreOpensWhole(t *testing.T) {

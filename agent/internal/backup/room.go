@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"io"
 
+	"github.com/etcdboot/etcdboot/agent/internal/backup/room"
 	"github.com/etcdboot/etcdboot/agent/internal/backup/store"
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
-	"github.com/etcdboot/etcdboot/agent/internal/room"
 )
 
 // misfit is the last snapshot that ran out of room: the size at which it did, and how much of its database was in use.

@@ -7,9 +7,9 @@ import (
 	"os"
 	"testing"
 
+	"github.com/etcdboot/etcdboot/agent/internal/backup/room"
 	"github.com/etcdboot/etcdboot/agent/internal/config"
-	"github.com/etcdboot/etcdboot/agent/internal/hostfs"
-	"github.com/etcdboot/etcdboot/agent/internal/room"
+	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
 )
 
 func TestASnapshotThatStopsFittingHalfWayLeavesNothing(t *testing.T) {

@@ -15,9 +15,9 @@ import (
 	"github.com/klauspost/compress/zstd"
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
-	"github.com/etcdboot/etcdboot/agent/internal/crashpoint"
+	"github.com/etcdboot/etcdboot/agent/internal/backup/room"
 	"github.com/etcdboot/etcdboot/agent/internal/etcd"
-	"github.com/etcdboot/etcdboot/agent/internal/room"
+	"github.com/etcdboot/etcdboot/agent/internal/host/crashpoint"
 )
 
 const copyBuffer = 256 << 10

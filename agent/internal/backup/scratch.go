@@ -7,7 +7,7 @@ import (
 	"path/filepath"
 
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
-	"github.com/etcdboot/etcdboot/agent/internal/hostfs"
+	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
 )
 
 // scratchDir is on the root disk: /tmp may be memory, and the data volume is etcd's to fill.

@@ -18,7 +18,7 @@ import (
 	"github.com/etcdboot/etcdboot/agent/internal/backup/store"
 	"github.com/etcdboot/etcdboot/agent/internal/backup/store/storetest"
 	"github.com/etcdboot/etcdboot/agent/internal/config"
-	"github.com/etcdboot/etcdboot/agent/internal/hostfs"
+	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
 )
 
 // suite is what every store must pass. Each case gets an empty store.

@@ -12,7 +12,7 @@ import (
 	"strings"
 
 	"github.com/etcdboot/etcdboot/agent/internal/backup/store"
-	"github.com/etcdboot/etcdboot/agent/internal/crashpoint"
+	"github.com/etcdboot/etcdboot/agent/internal/host/crashpoint"
 )
 
 // Each generation has its own marker, so writers never race and a late one cannot lower the generation.

@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/etcdboot/etcdboot/agent/internal/action"
+	"github.com/etcdboot/etcdboot/agent/internal/admin/action"
 )
 
 func actionCommand(g *globals) *cobra.Command {

@@ -10,9 +10,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/etcdboot/etcdboot/agent/internal/adopt"
-	"github.com/etcdboot/etcdboot/agent/internal/aws"
+	"github.com/etcdboot/etcdboot/agent/internal/admin/adopt"
 	"github.com/etcdboot/etcdboot/agent/internal/config"
+	"github.com/etcdboot/etcdboot/agent/internal/provider/aws"
 	"github.com/etcdboot/etcdboot/agent/internal/text"
 )
 

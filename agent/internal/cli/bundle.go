@@ -10,10 +10,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/etcdboot/etcdboot/agent/internal/aws"
-	"github.com/etcdboot/etcdboot/agent/internal/bundle"
+	"github.com/etcdboot/etcdboot/agent/internal/admin/bundle"
 	"github.com/etcdboot/etcdboot/agent/internal/config"
-	"github.com/etcdboot/etcdboot/agent/internal/settings"
+	"github.com/etcdboot/etcdboot/agent/internal/node/settings"
+	"github.com/etcdboot/etcdboot/agent/internal/provider/aws"
 )
 
 func bundleCommand(g *globals) *cobra.Command {

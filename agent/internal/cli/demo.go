@@ -3,7 +3,7 @@ package cli
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/etcdboot/etcdboot/agent/internal/demo"
+	"github.com/etcdboot/etcdboot/agent/internal/cli/demo"
 )
 
 func demoCommand() *cobra.Command {

@@ -7,8 +7,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/etcdboot/etcdboot/agent/internal/config"
+	"github.com/etcdboot/etcdboot/agent/internal/node/settings"
 	"github.com/etcdboot/etcdboot/agent/internal/pki"
-	"github.com/etcdboot/etcdboot/agent/internal/settings"
 )
 
 func pkiCommand(g *globals) *cobra.Command {

@@ -12,9 +12,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/etcdboot/etcdboot/agent/internal/aws"
 	"github.com/etcdboot/etcdboot/agent/internal/config"
 	"github.com/etcdboot/etcdboot/agent/internal/pki"
+	"github.com/etcdboot/etcdboot/agent/internal/provider/aws"
 )
 
 func pkiIssueCommand(g *globals) *cobra.Command {

@@ -6,9 +6,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/etcdboot/etcdboot/agent/internal/aws"
+	"github.com/etcdboot/etcdboot/agent/internal/node/settings"
 	"github.com/etcdboot/etcdboot/agent/internal/pki"
-	"github.com/etcdboot/etcdboot/agent/internal/settings"
+	"github.com/etcdboot/etcdboot/agent/internal/provider/aws"
 )
 
 func pkiRenewCommand(g *globals) *cobra.Command {

@@ -7,8 +7,8 @@ import (
 	"unicode"
 
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
-	"github.com/etcdboot/etcdboot/agent/internal/history"
-	"github.com/etcdboot/etcdboot/agent/internal/hostfs"
+	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
+	"github.com/etcdboot/etcdboot/agent/internal/member/history"
 	"github.com/etcdboot/etcdboot/agent/internal/record"
 )
 

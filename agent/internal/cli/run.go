@@ -11,9 +11,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/etcdboot/etcdboot/agent/internal/bundle"
+	"github.com/etcdboot/etcdboot/agent/internal/admin/bundle"
 	"github.com/etcdboot/etcdboot/agent/internal/node"
-	"github.com/etcdboot/etcdboot/agent/internal/settings"
+	"github.com/etcdboot/etcdboot/agent/internal/node/settings"
 )
 
 func runCommand(g *globals) *cobra.Command {

@@ -8,12 +8,12 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/etcdboot/etcdboot/agent/internal/aws"
 	"github.com/etcdboot/etcdboot/agent/internal/config"
+	"github.com/etcdboot/etcdboot/agent/internal/config/userdata"
 	"github.com/etcdboot/etcdboot/agent/internal/node"
-	"github.com/etcdboot/etcdboot/agent/internal/platform"
-	"github.com/etcdboot/etcdboot/agent/internal/platform/userdata"
-	"github.com/etcdboot/etcdboot/agent/internal/settings"
+	"github.com/etcdboot/etcdboot/agent/internal/node/settings"
+	"github.com/etcdboot/etcdboot/agent/internal/provider"
+	"github.com/etcdboot/etcdboot/agent/internal/provider/aws"
 )
 
 // signalPatience bounds a signal that somebody is waiting on: an operator, or the exit of `run`.
@@ -74,13 +74,13 @@ func signalListeners(ctx context.Context, g *globals, s settings.Settings) (sett
 	salvaged := aws.Salvage(s.Documents)
 	// Files too broken to name a platform kept metadata from being read. It is asked only on evidence of EC2.
 	if named := salvaged.Platform; s.Identity.Platform == "" && (named == config.PlatformAWS ||
-		(named == "" || named == config.PlatformAuto) && platform.Detect(g.root, config.Source{}) == config.PlatformAWS) {
-		metadata, _ := platform.Read(ctx, g.root, config.Source{Platform: config.PlatformAWS, AWSRegion: salvaged.AWS.Region})
+		(named == "" || named == config.PlatformAuto) && provider.Detect(g.root, config.Source{}) == config.PlatformAWS) {
+		metadata, _ := provider.Read(ctx, g.root, config.Source{Platform: config.PlatformAWS, AWSRegion: salvaged.AWS.Region})
 		documents, _ := userdata.Documents(metadata.UserData)
 		s.Identity, s.Documents = metadata.Identity, append(s.Documents, documents...)
 		salvaged = aws.Salvage(s.Documents)
 	}
-	if s.Identity.Platform != config.PlatformAWS || s.Identity.Role() == platform.RoleOther {
+	if s.Identity.Platform != config.PlatformAWS || s.Identity.Role() == provider.RoleOther {
 		return s, config.AWS{}
 	}
 	return s, salvaged.Listeners(s.Identity)

@@ -9,8 +9,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/etcdboot/etcdboot/agent/internal/admin/status"
 	"github.com/etcdboot/etcdboot/agent/internal/node"
-	"github.com/etcdboot/etcdboot/agent/internal/status"
 	"github.com/etcdboot/etcdboot/agent/internal/text"
 )
 

@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/etcdboot/etcdboot/agent/internal/config"
-	"github.com/etcdboot/etcdboot/agent/internal/platform/userdata"
+	"github.com/etcdboot/etcdboot/agent/internal/config/userdata"
 )
 
 func validateCommand(g *globals) *cobra.Command {

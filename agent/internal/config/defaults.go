@@ -9,7 +9,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/etcdboot/etcdboot/agent/internal/hostfs"
+	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
 )
 
 func newFile() *file {

@@ -11,7 +11,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/etcdboot/etcdboot/agent/internal/hostfs"
+	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
 )
 
 // DefaultFile is the host path of the first layer.

@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/etcdboot/etcdboot/agent/internal/hostfs"
+	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
 )
 
 // Load reads the file, the drop-ins beside it and the #etcdboot documents of

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/etcdboot/etcdboot/agent/internal/lab/need"
+	"github.com/etcdboot/etcdboot/agent/test/lab/need"
 )
 
 // Real etcd is the judge of the tables: whatever they translate, it must parse.

@@ -8,9 +8,9 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/etcdboot/etcdboot/agent/internal/cluster"
-	"github.com/etcdboot/etcdboot/agent/internal/crashpoint"
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
+	"github.com/etcdboot/etcdboot/agent/internal/etcd/client"
+	"github.com/etcdboot/etcdboot/agent/internal/host/crashpoint"
 	"github.com/etcdboot/etcdboot/agent/internal/record"
 )
 
@@ -133,9 +133,9 @@ func leaving(v *View, step decide.Step) record.ID {
 	return 0
 }
 
-func (m *Member) setTombstone(ctx context.Context, voters cluster.Voters, step decide.Step) error {
+func (m *Member) setTombstone(ctx context.Context, voters client.Voters, step decide.Step) error {
 	err := voters.SetTombstone(ctx, step.Member.Name, step.Effect == decide.PutTombstone)
-	if errors.Is(err, cluster.ErrNoWrites) {
+	if errors.Is(err, client.ErrNoWrites) {
 		m.log.Warn("no tombstone is left in etcd; take the member out of the configuration, or a blank disk of its name will join", "error", err)
 		return nil
 	}

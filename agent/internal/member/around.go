@@ -9,8 +9,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/etcdboot/etcdboot/agent/internal/cluster"
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
+	"github.com/etcdboot/etcdboot/agent/internal/etcd/client"
 	"github.com/etcdboot/etcdboot/agent/internal/peers"
 	"github.com/etcdboot/etcdboot/agent/internal/record"
 )
@@ -33,7 +33,7 @@ type target struct {
 
 	message    peers.Message
 	messageErr error
-	probe      cluster.Probe
+	probe      client.Probe
 	probed     bool
 	stalled    bool
 }
@@ -65,7 +65,7 @@ func (m *Member) askAround(ctx context.Context, v *View) {
 		if t.probed {
 			v.Probes = append(v.Probes, t.probe)
 			f.EtcdSeen = append(f.EtcdSeen, t.peerURL)
-			_, clientPorts[hostOf(t.peerURL)] = cluster.SplitURL("//" + t.probe.Address)
+			_, clientPorts[hostOf(t.peerURL)] = client.SplitURL("//" + t.probe.Address)
 		}
 		if t.self {
 			m.takeOwn(v, t)
@@ -241,7 +241,7 @@ func (m *Member) appliedMembers(ctx context.Context, v *View) []record.Member {
 	if err != nil {
 		return nil
 	}
-	_, port := cluster.SplitURL(v.Facts.Self.PeerURL)
+	_, port := client.SplitURL(v.Facts.Self.PeerURL)
 	members, _ := m.Etcd.LocalMembers(ctx, "https://"+hostPort(v.dialHost(), port), config)
 	return members
 }
@@ -274,7 +274,7 @@ func (p place) dialHost() string {
 }
 
 func hostOf(peerURL string) string {
-	host, _ := cluster.SplitURL(peerURL)
+	host, _ := client.SplitURL(peerURL)
 	return host
 }
 

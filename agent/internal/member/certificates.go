@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
-	"github.com/etcdboot/etcdboot/agent/internal/network"
+	"github.com/etcdboot/etcdboot/agent/internal/host/network"
 	"github.com/etcdboot/etcdboot/agent/internal/pki"
 )
 

@@ -9,11 +9,11 @@ import (
 	"time"
 
 	"github.com/etcdboot/etcdboot/agent/internal/config"
-	"github.com/etcdboot/etcdboot/agent/internal/crashpoint"
-	"github.com/etcdboot/etcdboot/agent/internal/datadir"
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
+	"github.com/etcdboot/etcdboot/agent/internal/etcd/datadir"
+	"github.com/etcdboot/etcdboot/agent/internal/host/crashpoint"
+	"github.com/etcdboot/etcdboot/agent/internal/host/volume"
 	"github.com/etcdboot/etcdboot/agent/internal/record"
-	"github.com/etcdboot/etcdboot/agent/internal/volume"
 )
 
 // diskView is the verdict on the disk, with what later steps need of the evidence.

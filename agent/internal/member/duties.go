@@ -10,10 +10,10 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/etcdboot/etcdboot/agent/internal/backup"
-	"github.com/etcdboot/etcdboot/agent/internal/cluster"
+	"github.com/etcdboot/etcdboot/agent/internal/backup/room"
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
+	"github.com/etcdboot/etcdboot/agent/internal/etcd/client"
 	"github.com/etcdboot/etcdboot/agent/internal/record"
-	"github.com/etcdboot/etcdboot/agent/internal/room"
 )
 
 const (
@@ -154,9 +154,9 @@ func (v View) SaveSnapshotAfter(ctx context.Context, hashes decide.Comparison, r
 }
 
 // SnapshotSource is the etcd that a comparison allows a snapshot of.
-func (v View) SnapshotSource(hashes decide.Comparison) (cluster.Probe, error) {
-	if !slices.ContainsFunc(v.Probes, func(p cluster.Probe) bool { return p.ClusterID == v.clusterID() }) {
-		return cluster.Probe{}, fmt.Errorf("no etcd of cluster %s answers; run 'etcdboot status'", v.Cluster.Name)
+func (v View) SnapshotSource(hashes decide.Comparison) (client.Probe, error) {
+	if !slices.ContainsFunc(v.Probes, func(p client.Probe) bool { return p.ClusterID == v.clusterID() }) {
+		return client.Probe{}, fmt.Errorf("no etcd of cluster %s answers; run 'etcdboot status'", v.Cluster.Name)
 	}
 	sound, err := hashes.SnapshotSource(v.Facts)
 	source, _ := v.Probe(sound.ID)

@@ -5,7 +5,7 @@ import (
 
 	"github.com/etcdboot/etcdboot/agent/internal/config"
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
-	"github.com/etcdboot/etcdboot/agent/internal/hostfs"
+	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
 )
 
 func firstBootPath(root hostfs.Root, c config.Cluster) string {

@@ -12,9 +12,9 @@ import (
 	"os"
 	"slices"
 
-	"github.com/etcdboot/etcdboot/agent/internal/cluster"
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/etcd"
+	"github.com/etcdboot/etcdboot/agent/internal/etcd/client"
 	"github.com/etcdboot/etcdboot/agent/internal/text"
 	"github.com/etcdboot/etcdboot/agent/internal/upgrade"
 	"github.com/etcdboot/etcdboot/agent/internal/upkeep"
@@ -95,7 +95,7 @@ func listenURLs(s etcd.Spec) []string {
 
 func listensOn(s etcd.Spec, port uint16) bool {
 	return slices.ContainsFunc(listenURLs(s), func(listen string) bool {
-		_, own := cluster.SplitURL(listen)
+		_, own := client.SplitURL(listen)
 		return own == port
 	})
 }
@@ -118,7 +118,7 @@ func (m *Member) vet(ctx context.Context, v *View, to etcd.Spec) upgrade.Verdict
 		}
 	}
 	for _, listen := range listenURLs(to) {
-		host, port := cluster.SplitURL(listen)
+		host, port := client.SplitURL(listen)
 		if listensOn(v.Spec, port) {
 			continue
 		}
@@ -145,9 +145,9 @@ func (v View) vetClientURL(to etcd.Spec) upgrade.Verdict {
 		return upgrade.Verdict{}
 	}
 	q, _ := v.Quorum()
-	host, port := cluster.SplitURL(to.ClientURL)
-	answersThere := func(p cluster.Probe) bool {
-		_, theirs := cluster.SplitURL("//" + p.Address)
+	host, port := client.SplitURL(to.ClientURL)
+	answersThere := func(p client.Probe) bool {
+		_, theirs := client.SplitURL("//" + p.Address)
 		return host == v.Address && theirs == port && p.ClusterID == q.ClusterID && p.Answers()
 	}
 	if err := q.CanMove(slices.ContainsFunc(v.Probes, answersThere)); err != nil {
@@ -161,15 +161,15 @@ func (v View) vetClientURL(to etcd.Spec) upgrade.Verdict {
 
 // vetPeerPort keeps a second member from a port that is shut. The first still votes there, over the connections that it opens itself.
 func (m *Member) vetPeerPort(ctx context.Context, v *View, to etcd.Spec) upgrade.Verdict {
-	_, port := cluster.SplitURL(to.PeerURL)
-	if _, now := cluster.SplitURL(v.Spec.PeerURL); now == port {
+	_, port := client.SplitURL(to.PeerURL)
+	if _, now := client.SplitURL(v.Spec.PeerURL); now == port {
 		return upgrade.Verdict{}
 	}
 	ctx, cancel := context.WithTimeout(ctx, askPatience)
 	defer cancel()
 	q, _ := v.Quorum()
 	for _, voter := range q.Voters() {
-		if _, theirs := cluster.SplitURL(voter.PeerURL); theirs != port || !voter.Answers || voter.ID == v.memberID() {
+		if _, theirs := client.SplitURL(voter.PeerURL); theirs != port || !voter.Answers || voter.ID == v.memberID() {
 			continue
 		}
 		config, err := m.PKI.PeerTLS()

@@ -14,10 +14,10 @@ import (
 
 	"github.com/etcdboot/etcdboot/agent/internal/config"
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
-	"github.com/etcdboot/etcdboot/agent/internal/network"
-	"github.com/etcdboot/etcdboot/agent/internal/platform"
+	"github.com/etcdboot/etcdboot/agent/internal/host/network"
+	"github.com/etcdboot/etcdboot/agent/internal/node/settings"
+	"github.com/etcdboot/etcdboot/agent/internal/provider"
 	"github.com/etcdboot/etcdboot/agent/internal/record"
-	"github.com/etcdboot/etcdboot/agent/internal/settings"
 )
 
 // resolveTimeout keeps a dead DNS server from holding up an intact member.
@@ -53,7 +53,7 @@ func (m *Member) locate(ctx context.Context, v *View) *decide.Plan {
 	name, nameErr := settings.MemberName(evidence, c)
 
 	// A machine that may have another job gets nothing mounted, and only a known member gets a disk formatted.
-	expected := m.Identity.Role() == platform.RoleEtcd || m.Unsure != nil
+	expected := m.Identity.Role() == provider.RoleEtcd || m.Unsure != nil
 	if c.Volume != nil && errors.Is(nameErr, settings.ErrNotMember) && machine == nil && !expected {
 		return unnamed(v, nameErr, false)
 	}

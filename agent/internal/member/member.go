@@ -12,25 +12,25 @@ import (
 	"time"
 
 	"github.com/etcdboot/etcdboot/agent/internal/backup"
-	"github.com/etcdboot/etcdboot/agent/internal/cluster"
 	"github.com/etcdboot/etcdboot/agent/internal/config"
-	"github.com/etcdboot/etcdboot/agent/internal/datadir"
-	"github.com/etcdboot/etcdboot/agent/internal/history"
-	"github.com/etcdboot/etcdboot/agent/internal/hostfs"
-	"github.com/etcdboot/etcdboot/agent/internal/network"
+	"github.com/etcdboot/etcdboot/agent/internal/etcd/client"
+	"github.com/etcdboot/etcdboot/agent/internal/etcd/datadir"
+	"github.com/etcdboot/etcdboot/agent/internal/etcd/runtime"
+	"github.com/etcdboot/etcdboot/agent/internal/etcd/runtime/process"
+	"github.com/etcdboot/etcdboot/agent/internal/etcd/runtime/staticpod"
+	"github.com/etcdboot/etcdboot/agent/internal/etcd/runtime/systemd"
+	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
+	"github.com/etcdboot/etcdboot/agent/internal/host/network"
+	"github.com/etcdboot/etcdboot/agent/internal/member/history"
 	"github.com/etcdboot/etcdboot/agent/internal/peers"
 	"github.com/etcdboot/etcdboot/agent/internal/pki"
-	"github.com/etcdboot/etcdboot/agent/internal/platform"
-	"github.com/etcdboot/etcdboot/agent/internal/runtime"
-	"github.com/etcdboot/etcdboot/agent/internal/runtime/process"
-	"github.com/etcdboot/etcdboot/agent/internal/runtime/staticpod"
-	"github.com/etcdboot/etcdboot/agent/internal/runtime/systemd"
+	"github.com/etcdboot/etcdboot/agent/internal/provider"
 )
 
 // Setup is what a member is told by the node. It may change while the member runs.
 type Setup struct {
 	Cluster  config.Cluster
-	Identity platform.Identity
+	Identity provider.Identity
 	// Name is --member, or the member whose cloud volumes were claimed.
 	Name string
 	// Unsure says why the role is unknown. Then only an intact member may run.
@@ -81,7 +81,7 @@ type tools struct {
 	// Store is nil if the cluster has none, or StoreErr says why it cannot be opened.
 	Store    *backup.Repository
 	StoreErr error
-	Etcd     *cluster.Client
+	Etcd     *client.Client
 	Runtime  runtime.Runtime
 	agents   *peers.Client
 }
@@ -150,7 +150,7 @@ func (m *Member) equip(setup Setup) {
 		m.PKI = pki.ForCluster(m.root, *c, setup.Fetch)
 		m.agents = peers.NewClient(c.Name, m.PKI.PeerTLS, m.dial)
 		m.agents.Caller = m.caller
-		m.Etcd = cluster.NewClient(m.PKI.ClientTLS, m.dial)
+		m.Etcd = client.NewClient(m.PKI.ClientTLS, m.dial)
 	}
 	if !reflect.DeepEqual(old.Backup, c.Backup) || m.Identity.Platform != setup.Identity.Platform || !reflect.DeepEqual(m.Clusters, setup.Clusters) {
 		m.Store, m.StoreErr, m.store = nil, nil, storeMemory{}

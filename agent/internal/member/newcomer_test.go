@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"github.com/etcdboot/etcdboot/agent/internal/backup"
-	"github.com/etcdboot/etcdboot/agent/internal/datadir"
+	"github.com/etcdboot/etcdboot/agent/internal/etcd/datadir"
 )
 
 func TestASnapshotThatDoesNotFitIsTurnedDown(t *testing.T) {

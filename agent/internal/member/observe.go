@@ -7,14 +7,14 @@ import (
 	"strings"
 	"time"
 
-	"github.com/etcdboot/etcdboot/agent/internal/cluster"
 	"github.com/etcdboot/etcdboot/agent/internal/config"
-	"github.com/etcdboot/etcdboot/agent/internal/datadir"
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/etcd"
+	"github.com/etcdboot/etcdboot/agent/internal/etcd/client"
+	"github.com/etcdboot/etcdboot/agent/internal/etcd/datadir"
+	"github.com/etcdboot/etcdboot/agent/internal/etcd/runtime"
 	"github.com/etcdboot/etcdboot/agent/internal/peers"
 	"github.com/etcdboot/etcdboot/agent/internal/record"
-	"github.com/etcdboot/etcdboot/agent/internal/runtime"
 	"github.com/etcdboot/etcdboot/agent/internal/upgrade"
 )
 
@@ -39,7 +39,7 @@ type View struct {
 	// Change is how the running etcd differs from the configuration, and what becomes of that.
 	Change upgrade.Change
 	// Probes are the etcds that answered, and Messages the agents, by member name.
-	Probes   []cluster.Probe
+	Probes   []client.Probe
 	Messages map[string]peers.Message
 	Process  runtime.State
 	Space    datadir.Space
@@ -62,13 +62,13 @@ func (v View) Quorum() (decide.Quorum, bool) {
 }
 
 // Probe returns what a member's etcd said, if it answered.
-func (v View) Probe(id record.ID) (cluster.Probe, bool) {
+func (v View) Probe(id record.ID) (client.Probe, bool) {
 	for _, p := range v.Probes {
 		if p.MemberID == id {
 			return p, true
 		}
 	}
-	return cluster.Probe{}, false
+	return client.Probe{}, false
 }
 
 // Voting reports whether this member is a voter that has just answered a linearizable read.

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
-	"github.com/etcdboot/etcdboot/agent/internal/history"
+	"github.com/etcdboot/etcdboot/agent/internal/member/history"
 	"github.com/etcdboot/etcdboot/agent/internal/text"
 )
 

@@ -6,7 +6,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/etcdboot/etcdboot/agent/internal/cluster"
+	"github.com/etcdboot/etcdboot/agent/internal/etcd/client"
 )
 
 // knockPause lies between tries at an etcd that has only just been started.
@@ -17,13 +17,13 @@ func (v View) clientPort() uint16 {
 	if v.choice.last == nil {
 		return v.Cluster.Ports.Client
 	}
-	_, port := cluster.SplitURL(v.choice.last.ClientURL)
+	_, port := client.SplitURL(v.choice.last.ClientURL)
 	return port
 }
 
 func (v View) clientAddress() string { return hostPort(v.clientHost(), v.clientPort()) }
 
-func (m *Member) probeOwn(ctx context.Context, v *View) (cluster.Probe, error) {
+func (m *Member) probeOwn(ctx context.Context, v *View) (client.Probe, error) {
 	probe, err := m.Etcd.Probe(ctx, v.clientAddress())
 	// Knocking costs far less than the turns that would otherwise pass until etcd listens.
 	for err != nil && time.Since(m.started) < eagerPause && sleep(ctx, knockPause) == nil {
@@ -34,26 +34,26 @@ func (m *Member) probeOwn(ctx context.Context, v *View) (cluster.Probe, error) {
 
 // probePeer tries the likeliest port, and if that fails or is slow, the one that the member itself names.
 // reported may deliver the peer URL that its agent gives.
-func (m *Member) probePeer(ctx context.Context, v *View, t *target, reported <-chan string) (cluster.Probe, error) {
+func (m *Member) probePeer(ctx context.Context, v *View, t *target, reported <-chan string) (client.Probe, error) {
 	type answer struct {
-		probe cluster.Probe
+		probe client.Probe
 		err   error
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	client, pki, host := m.Etcd, m.PKI, hostOf(t.peerURL)
+	etcds, pki, host := m.Etcd, m.PKI, hostOf(t.peerURL)
 	likeliest, peerURL := cmp.Or(m.programs.clientPorts[host], v.clientPort()), cmp.Or(t.listed.PeerURL, t.peerURL)
 	answers, failed := make(chan answer, 2), make(chan struct{})
 	go func() {
-		probe, err := client.Probe(ctx, hostPort(host, likeliest))
+		probe, err := etcds.Probe(ctx, hostPort(host, likeliest))
 		if answers <- (answer{probe, err}); err != nil {
 			close(failed)
 		}
 	}()
-	named := func() (cluster.Probe, error) {
+	named := func() (client.Probe, error) {
 		select {
 		case <-ctx.Done():
-			return cluster.Probe{}, ctx.Err()
+			return client.Probe{}, ctx.Err()
 		case <-failed:
 		case <-time.After(agentHeadStart):
 		}
@@ -62,16 +62,16 @@ func (m *Member) probePeer(ctx context.Context, v *View, t *target, reported <-c
 		}
 		config, err := pki.PeerTLS()
 		if err != nil {
-			return cluster.Probe{}, err
+			return client.Probe{}, err
 		}
 		// A peer port that hangs must not hold up a look at a member whose client port has already said no.
 		asking, cancel := context.WithTimeout(ctx, startPatience)
 		defer cancel()
-		port, err := client.ClientPort(asking, peerURL, config)
+		port, err := etcds.ClientPort(asking, peerURL, config)
 		if err != nil || port == likeliest {
-			return cluster.Probe{}, err
+			return client.Probe{}, err
 		}
-		return client.Probe(ctx, hostPort(host, port))
+		return etcds.Probe(ctx, hostPort(host, port))
 	}
 	go func() {
 		probe, err := named()
@@ -85,5 +85,5 @@ func (m *Member) probePeer(ctx context.Context, v *View, t *target, reported <-c
 		}
 		failures = append(failures, a.err)
 	}
-	return cluster.Probe{}, errors.Join(failures...)
+	return client.Probe{}, errors.Join(failures...)
 }

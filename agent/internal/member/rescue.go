@@ -4,8 +4,8 @@ import (
 	"context"
 	"time"
 
-	"github.com/etcdboot/etcdboot/agent/internal/crashpoint"
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
+	"github.com/etcdboot/etcdboot/agent/internal/host/crashpoint"
 	"github.com/etcdboot/etcdboot/agent/internal/peers"
 	"github.com/etcdboot/etcdboot/agent/internal/upgrade"
 )

@@ -10,11 +10,11 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/etcdboot/etcdboot/agent/internal/backup"
-	"github.com/etcdboot/etcdboot/agent/internal/cluster"
+	"github.com/etcdboot/etcdboot/agent/internal/backup/room"
 	"github.com/etcdboot/etcdboot/agent/internal/config"
+	"github.com/etcdboot/etcdboot/agent/internal/etcd/client"
 	"github.com/etcdboot/etcdboot/agent/internal/peers"
 	"github.com/etcdboot/etcdboot/agent/internal/record"
-	"github.com/etcdboot/etcdboot/agent/internal/room"
 	"github.com/etcdboot/etcdboot/agent/internal/text"
 	"github.com/etcdboot/etcdboot/agent/internal/upgrade"
 )
@@ -116,7 +116,7 @@ func (r *rollMemory) waitsFor(v *View) upgrade.Verdict {
 		verdict = upgrade.Verdict{State: upgrade.Queued, Reason: holder.Label() + " has its turn"}
 		if _, answers := v.Messages[holder.Name]; !answers {
 			verdict = upgrade.Verdict{
-				State: upgrade.Waiting, Reason: holder.Label() + " holds the lock " + cluster.RollKey + ", and its agent does not answer",
+				State: upgrade.Waiting, Reason: holder.Label() + " holds the lock " + client.RollKey + ", and its agent does not answer",
 				Next: "start that agent, or remove the member with 'etcdboot leave " + holder.Label() + "'",
 			}
 		}
@@ -146,13 +146,13 @@ func (p *programs) lock(ctx context.Context, m *Member, v *View) (mine bool, err
 	}
 	p.roll.holder, err = m.Etcd.Voters(q.ClusterID, v.Probes).Lock(ctx, v.memberID())
 	switch {
-	case errors.Is(err, cluster.ErrNoWrites):
+	case errors.Is(err, client.ErrNoWrites):
 		// A larger quota is a way out of NOSPACE, so the agents' word must do. It does while all of them answer.
 		if len(v.peerTurns()) < len(q.Members)-1 {
-			return false, fmt.Errorf("take the lock %s: %w; and not every member's agent answers", cluster.RollKey, err)
+			return false, fmt.Errorf("take the lock %s: %w; and not every member's agent answers", client.RollKey, err)
 		}
 	case err != nil:
-		return false, fmt.Errorf("take the lock %s: %w", cluster.RollKey, err)
+		return false, fmt.Errorf("take the lock %s: %w", client.RollKey, err)
 	case p.roll.holder != v.memberID():
 		m.release(peers.Restarting)
 		return false, nil
@@ -167,7 +167,7 @@ func (p *programs) unlock(ctx context.Context, m *Member, v *View) error {
 	}
 	q, _ := v.Quorum()
 	if err := m.Etcd.Voters(q.ClusterID, v.Probes).Unlock(ctx, v.memberID()); err != nil {
-		return fmt.Errorf("release the lock %s: %w", cluster.RollKey, err)
+		return fmt.Errorf("release the lock %s: %w", client.RollKey, err)
 	}
 	defer m.Wake()
 	v.wakePeers()

@@ -10,10 +10,10 @@ import (
 
 	"github.com/etcdboot/etcdboot/agent/internal/backup"
 	"github.com/etcdboot/etcdboot/agent/internal/backup/store"
-	"github.com/etcdboot/etcdboot/agent/internal/cluster"
-	"github.com/etcdboot/etcdboot/agent/internal/datadir"
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
-	"github.com/etcdboot/etcdboot/agent/internal/hostfs"
+	"github.com/etcdboot/etcdboot/agent/internal/etcd/client"
+	"github.com/etcdboot/etcdboot/agent/internal/etcd/datadir"
+	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
 	"github.com/etcdboot/etcdboot/agent/internal/record"
 )
 
@@ -92,9 +92,9 @@ func (m *Member) stageSeed(ctx context.Context, v *View, step decide.Step) error
 // agentKeys leaves no lock in the new cluster, and the tombstones of today.
 func agentKeys(seed decide.Seed) datadir.KeyEdit {
 	known := slices.Concat(seed.Staying, seed.Order.Left)
-	edit := datadir.KeyEdit{Drop: func(key []byte) bool { return cluster.Outdated(key, known) }}
+	edit := datadir.KeyEdit{Drop: func(key []byte) bool { return client.Outdated(key, known) }}
 	for _, name := range seed.Order.Left {
-		edit.Put = append(edit.Put, cluster.Tombstone(name))
+		edit.Put = append(edit.Put, client.Tombstone(name))
 	}
 	return edit
 }

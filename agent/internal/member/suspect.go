@@ -5,9 +5,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/etcdboot/etcdboot/agent/internal/cluster"
-	"github.com/etcdboot/etcdboot/agent/internal/datadir"
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
+	"github.com/etcdboot/etcdboot/agent/internal/etcd/client"
+	"github.com/etcdboot/etcdboot/agent/internal/etcd/datadir"
 )
 
 const (
@@ -86,7 +86,7 @@ func (m *Member) acknowledged(ctx context.Context, v *View) (mark uint64) {
 
 func (m *Member) askLeader(ctx context.Context, v *View) uint64 {
 	q, _ := v.Quorum()
-	i := slices.IndexFunc(v.Probes, func(p cluster.Probe) bool { return p.ClusterID == q.ClusterID && p.Leader == p.MemberID })
+	i := slices.IndexFunc(v.Probes, func(p client.Probe) bool { return p.ClusterID == q.ClusterID && p.Leader == p.MemberID })
 	if i < 0 {
 		return 0
 	}

@@ -7,11 +7,11 @@ import (
 	"reflect"
 	"slices"
 
-	"github.com/etcdboot/etcdboot/agent/internal/aws"
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
-	"github.com/etcdboot/etcdboot/agent/internal/hostfs"
+	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
+	"github.com/etcdboot/etcdboot/agent/internal/node/settings"
 	"github.com/etcdboot/etcdboot/agent/internal/peers"
-	"github.com/etcdboot/etcdboot/agent/internal/settings"
+	"github.com/etcdboot/etcdboot/agent/internal/provider/aws"
 )
 
 // prepareCloud holds this node's member in the cloud, and reports whether that changes the members' setup.

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/etcdboot/etcdboot/agent/internal/metrics"
+	"github.com/etcdboot/etcdboot/agent/internal/node/metrics"
 )
 
 // keepMetrics starts the metrics endpoint, and has it follow the configuration.

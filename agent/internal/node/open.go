@@ -7,12 +7,12 @@ import (
 	"errors"
 	"log/slog"
 
-	"github.com/etcdboot/etcdboot/agent/internal/aws"
 	"github.com/etcdboot/etcdboot/agent/internal/config"
-	"github.com/etcdboot/etcdboot/agent/internal/hostfs"
+	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
 	"github.com/etcdboot/etcdboot/agent/internal/member"
-	"github.com/etcdboot/etcdboot/agent/internal/platform"
-	"github.com/etcdboot/etcdboot/agent/internal/settings"
+	"github.com/etcdboot/etcdboot/agent/internal/node/settings"
+	"github.com/etcdboot/etcdboot/agent/internal/provider"
+	"github.com/etcdboot/etcdboot/agent/internal/provider/aws"
 )
 
 // Options are the global flags.
@@ -72,7 +72,7 @@ func (o Opened) Close() {
 // usable sorts the outcome of loading the settings.
 func usable(s settings.Settings, err error) error {
 	switch {
-	case s.Identity.Platform != "" && s.Identity.Role() == platform.RoleOther:
+	case s.Identity.Platform != "" && s.Identity.Role() == provider.RoleOther:
 		return ErrOtherRole
 	case errors.Is(err, settings.ErrMetadata):
 		return NotReady{err}

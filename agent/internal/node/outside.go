@@ -4,8 +4,8 @@ import (
 	"context"
 	"errors"
 
-	"github.com/etcdboot/etcdboot/agent/internal/aws"
 	"github.com/etcdboot/etcdboot/agent/internal/member"
+	"github.com/etcdboot/etcdboot/agent/internal/provider/aws"
 )
 
 // OpenAnyRole is Open that also lets a machine of another role look at the clusters from

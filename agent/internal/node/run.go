@@ -9,13 +9,13 @@ import (
 	"sync"
 	"time"
 
-	"github.com/etcdboot/etcdboot/agent/internal/aws"
 	"github.com/etcdboot/etcdboot/agent/internal/config"
+	"github.com/etcdboot/etcdboot/agent/internal/host/network"
 	"github.com/etcdboot/etcdboot/agent/internal/member"
-	"github.com/etcdboot/etcdboot/agent/internal/network"
+	"github.com/etcdboot/etcdboot/agent/internal/node/settings"
 	"github.com/etcdboot/etcdboot/agent/internal/peers"
-	"github.com/etcdboot/etcdboot/agent/internal/platform"
-	"github.com/etcdboot/etcdboot/agent/internal/settings"
+	"github.com/etcdboot/etcdboot/agent/internal/provider"
+	"github.com/etcdboot/etcdboot/agent/internal/provider/aws"
 )
 
 const (
@@ -203,7 +203,7 @@ func (a *Agent) reload(ctx context.Context) error {
 // wantsMetadata reports whether it is time to ask again for metadata that was unreadable, or may have been late.
 func (a *Agent) wantsMetadata() bool {
 	s := a.Settings()
-	incomplete := s.Config == nil || s.MetadataErr != nil || s.Identity.Role() == platform.RoleUnknown
+	incomplete := s.Config == nil || s.MetadataErr != nil || s.Identity.Role() == provider.RoleUnknown
 	unnamed := s.Identity.Platform != config.PlatformNone && slices.ContainsFunc(a.members, func(m running) bool {
 		return m.View().Plan.Rule == member.RuleIdentity
 	})

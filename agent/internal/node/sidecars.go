@@ -5,8 +5,8 @@ import (
 	"reflect"
 
 	"github.com/etcdboot/etcdboot/agent/internal/config"
-	"github.com/etcdboot/etcdboot/agent/internal/kube"
-	"github.com/etcdboot/etcdboot/agent/internal/settings"
+	"github.com/etcdboot/etcdboot/agent/internal/node/kube"
+	"github.com/etcdboot/etcdboot/agent/internal/node/settings"
 )
 
 // sidecars remembers which of the jobs beside the members have been started.

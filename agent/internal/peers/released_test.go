@@ -4,7 +4,7 @@ import (
 	"bytes"
 	"testing"
 
-	"github.com/etcdboot/etcdboot/agent/internal/lab/released"
+	"github.com/etcdboot/etcdboot/agent/test/lab/released"
 )
 
 func TestReleasedMessagesOpenWhole(t *testing.T) {

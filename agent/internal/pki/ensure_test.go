@@ -19,7 +19,7 @@ import (
 	"time"
 
 	"github.com/etcdboot/etcdboot/agent/internal/config"
-	"github.com/etcdboot/etcdboot/agent/internal/lab/need"
+	"github.com/etcdboot/etcdboot/agent/test/lab/need"
 )
 
 func TestLeavesCoverTheMemberAndAreWrittenOnce(t *testing.T) {

@@ -17,8 +17,8 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/etcdboot/etcdboot/agent/internal/crashpoint"
-	"github.com/etcdboot/etcdboot/agent/internal/hostfs"
+	"github.com/etcdboot/etcdboot/agent/internal/host/crashpoint"
+	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
 )
 
 // errMalformed marks a file that could be read but holds no usable PEM.

@@ -10,7 +10,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/etcdboot/etcdboot/agent/internal/hostfs"
+	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
 )
 
 // Fetch reads an ssm:// or s3:// URL.

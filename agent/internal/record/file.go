@@ -8,7 +8,7 @@ import (
 	"io/fs"
 	"os"
 
-	"github.com/etcdboot/etcdboot/agent/internal/hostfs"
+	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
 )
 
 // maxSize is far above any record of nine members.

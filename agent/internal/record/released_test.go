@@ -4,7 +4,7 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/etcdboot/etcdboot/agent/internal/lab/released"
+	"github.com/etcdboot/etcdboot/agent/test/lab/released"
 )
 
 func TestReleasedRecordsOpenWhole(t *testing.T) {

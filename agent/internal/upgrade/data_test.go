@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/etcdboot/etcdboot/agent/internal/lab/need"
+	"github.com/etcdboot/etcdboot/agent/test/lab/need"
 )
 
 func TestTheWALOfEachMinorNamesItsClusterVersion(t *testing.T) {

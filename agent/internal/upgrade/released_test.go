@@ -3,8 +3,8 @@ package upgrade
 import (
 	"testing"
 
-	"github.com/etcdboot/etcdboot/agent/internal/hostfs"
-	"github.com/etcdboot/etcdboot/agent/internal/lab/released"
+	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
+	"github.com/etcdboot/etcdboot/agent/test/lab/released"
 )
 
 func TestReleasedRecordsOpenWhole(t *testing.T) {

@@ -15,7 +15,7 @@ import (
 	"github.com/coreos/go-systemd/v22/unit"
 	"github.com/moby/sys/mountinfo"
 
-	"github.com/etcdboot/etcdboot/agent/internal/hostfs"
+	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
 )
 
 // directory is a store at a host path.

@@ -25,8 +25,8 @@ import (
 	"github.com/aws/smithy-go/logging"
 
 	"github.com/etcdboot/etcdboot/agent/internal/config"
-	"github.com/etcdboot/etcdboot/agent/internal/hostfs"
-	"github.com/etcdboot/etcdboot/agent/internal/platform"
+	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
+	"github.com/etcdboot/etcdboot/agent/internal/provider"
 )
 
 const (
@@ -70,7 +70,7 @@ func (b *bucket) client(ctx context.Context) (*s3.Client, error) {
 			WithDialerOptions(func(d *net.Dialer) { d.Timeout = 5 * time.Second }).
 			WithTransportOptions(func(t *http.Transport) { t.ResponseHeaderTimeout = time.Minute })),
 	}
-	onAWS := platform.OnAWS(b.root, b.platform)
+	onAWS := provider.OnAWS(b.root, b.platform)
 	if !onAWS {
 		options = append(options, awsconfig.WithEC2IMDSClientEnableState(imds.ClientDisabled))
 	} else if cmp.Or(b.config.Endpoint, os.Getenv("AWS_ENDPOINT_URL_S3"), os.Getenv("AWS_ENDPOINT_URL")) == "" {

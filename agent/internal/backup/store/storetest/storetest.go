@@ -24,7 +24,7 @@ import (
 	"github.com/johannesboyne/gofakes3/backend/s3mem"
 
 	"github.com/etcdboot/etcdboot/agent/internal/config"
-	"github.com/etcdboot/etcdboot/agent/internal/lab/need"
+	"github.com/etcdboot/etcdboot/agent/test/lab/need"
 )
 
 const (

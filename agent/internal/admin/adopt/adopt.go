@@ -1,0 +1,332 @@
+package adopt
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"os"
+	"time"
+
+	"github.com/etcdboot/etcdboot/agent/internal/config"
+	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
+	"github.com/etcdboot/etcdboot/agent/internal/pki"
+)
+
+// Options are those of `etcdboot adopt`.
+type Options struct {
+	Root hostfs.Root
+	Log  *slog.Logger
+	// Fetch reads a CA that a drop-in has moved to a URL.
+	Fetch pki.Fetch
+	From  Tool
+	// ConfigFile is --config as typed.
+	ConfigFile string
+	// Binary or Image replaces the etcd that the old tool ran.
+	Binary, Image string
+	// External leaves members and manifest to kubeadm.
+	External bool
+	// StopManager lets a running etcd-manager be stopped, together with the etcd that is its child.
+	StopManager bool
+	// AllowDowntime lets a member of a cluster of one or two be restarted.
+	AllowDowntime bool
+	DryRun        bool
+	// Timeout bounds each wait for etcd to stop or to come back.
+	Timeout time.Duration
+}
+
+// Result is what was done, or in a dry run would be.
+type Result struct {
+	// Configuration is the file's text; a revert has none.
+	Configuration string
+	Steps, Notes  []string
+	// Next is what the operator does now.
+	Next string
+}
+
+// Run adopts this node's members, or finishes a run that was interrupted.
+// If a dry run is refused late, the result still holds the configuration.
+func Run(ctx context.Context, o Options) (result Result, err error) {
+	if !o.DryRun {
+		unlock, err := lock(o.Root)
+		if err != nil {
+			return Result{}, err
+		}
+		defer unlock()
+	}
+	j, err := readJournal(o.Root)
+	switch {
+	case err != nil:
+	case j == nil:
+		j, result.Notes, err = plan(ctx, o)
+	case j.Phase == stoppingNew || j.Phase == restoring:
+		err = errors.New("a revert was interrupted; finish it with 'etcdboot adopt --revert'")
+	case j.From != o.From:
+		err = fmt.Errorf("this node was adopted from %s; undo that with 'etcdboot adopt --revert'", j.From)
+	case j.External && !o.External:
+		err = errors.New("this node was adopted with --external; to hand etcd to the agent, first run 'etcdboot adopt --revert', which leaves etcd running")
+	case !j.External && o.External:
+		err = errors.New("the agent has taken etcd over on this node; to give it back to kubeadm, first run 'etcdboot adopt --revert'")
+	}
+	if err != nil {
+		return Result{}, err
+	}
+	configPath, _, err := config.Paths(o.Root, j.ConfigFile)
+	if err != nil {
+		return Result{}, err
+	}
+	if j.Phase == adopted {
+		if _, err := os.Stat(configPath); err != nil {
+			return Result{}, fmt.Errorf("this node is adopted, but its configuration is not there (%w); put it back, or run 'etcdboot adopt --revert'", err)
+		}
+		return Result{Next: "This node is adopted already. Run 'etcdboot status'."}, j.checkStillAside(o)
+	}
+	result.Configuration, result.Steps = j.Configuration, j.steps(o, configPath)
+	members, err := j.adoptees(o)
+	if err != nil {
+		return result, err
+	}
+	if j.Phase != configuring && !j.External {
+		if err := j.stopOld(ctx, o, members); err != nil {
+			return result, err
+		}
+	}
+	if o.DryRun {
+		return result, nil
+	}
+
+	// The file comes last: an agent that is waiting for it starts etcd at once.
+	if err := j.enter(o.Root, configuring); err != nil {
+		return result, err
+	}
+	if err := write(configPath, []byte(j.Configuration)); err != nil {
+		return result, err
+	}
+	startsAgent := j.startsAgent(o)
+	if startsAgent {
+		if err := withSystemd(ctx, o.Root, enableAgent); err != nil {
+			return result, err
+		}
+	}
+	if err := j.enter(o.Root, adopted); err != nil {
+		return result, err
+	}
+	if !startsAgent {
+		result.Next = "Start 'etcdboot run' now, and wait until 'etcdboot status' is healthy before you adopt the next node."
+		return result, nil
+	}
+	if j.External {
+		result.Next = "The agent runs beside kubeadm's etcd. Check it with 'etcdboot status'."
+		return result, nil
+	}
+	if err := awaitServing(ctx, o, members); err != nil {
+		return result, fmt.Errorf("%w; see 'etcdboot plan', or go back with 'etcdboot adopt --revert'", err)
+	}
+	result.Next = "This node serves again. Adopt the next one."
+	return result, nil
+}
+
+// plan reads the old layout, and changes nothing.
+func plan(ctx context.Context, o Options) (j *journal, notes []string, err error) {
+	configPath, _, err := config.Paths(o.Root, o.ConfigFile)
+	if err != nil {
+		return nil, nil, err
+	}
+	if _, err := os.Lstat(configPath); !errors.Is(err, fs.ErrNotExist) {
+		return nil, nil, fmt.Errorf("%s exists, and adopt never overwrites it; move it away, and put your own settings in config.d beside it", configPath)
+	}
+	l, err := discover(o.Root, o.From)
+	if err != nil {
+		return nil, nil, err
+	}
+	j = &journal{From: o.From, Manager: l.manager, External: o.External, ConfigFile: o.ConfigFile}
+	if !o.External {
+		j.Manifests, j.Units = l.manifests, l.units
+	}
+	j.PeerPairs = peerPairsOf(l.members)
+	d := document{Version: 1}
+	for _, m := range l.members {
+		c, p, err := describe(ctx, o, m)
+		if err != nil {
+			return nil, nil, fmt.Errorf("cluster %s: %w", m.cluster, err)
+		}
+		d.Clusters, j.Places = append(d.Clusters, c), append(j.Places, p)
+		d.AWS.HostsFile = d.AWS.HostsFile || c.Discovery.Domain != ""
+		for _, note := range m.notes {
+			notes = append(notes, m.cluster+": "+note)
+		}
+	}
+	j.Configuration, err = d.render(o.From)
+	return j, notes, err
+}
+
+// startsAgent is false for a file of another name, which the agent's unit would not read.
+func (j *journal) startsAgent(o Options) bool {
+	return hasAgentUnit(o.Root) && (j.ConfigFile == "" || j.ConfigFile == config.DefaultFile)
+}
+
+func (j *journal) steps(o Options, configPath string) (steps []string) {
+	for _, manifest := range j.Manifests {
+		steps = append(steps, fmt.Sprintf("move %s to %s", manifest, asidePath(manifest)))
+	}
+	for _, unit := range j.Units {
+		steps = append(steps, fmt.Sprintf("stop %s, and keep it stopped with %s", unit, guardPath(unit)))
+	}
+	steps = append(steps, "write "+configPath)
+	if j.startsAgent(o) {
+		steps = append(steps, "enable and start etcdboot.service")
+	}
+	return steps
+}
+
+func (j *journal) checkManager(o Options) error {
+	pid, err := findProcess(o.Root, j.Manager)
+	if err != nil || pid == "" {
+		return err
+	}
+	advice := "wait until it has finished"
+	switch j.Manager {
+	case etcdManager:
+		// Once its manifest is aside, it is on its way out.
+		if o.StopManager && len(j.Manifests) > 0 || j.Phase == stoppingOld {
+			return nil
+		}
+		advice = "its etcd stops with it, so pass --stop-manager to have both stopped once the other members are seen to hold quorum"
+		if len(j.Manifests) == 0 {
+			advice = "it has no manifest in " + manifestDir + ", so wait for the kubelet to stop it"
+		}
+	case "protokube":
+		advice = "run 'systemctl stop protokube', which leaves etcd running"
+	default:
+		if j.From == KubeAWS {
+			advice = "run 'systemctl stop etcdadm-check.timer etcdadm-save.timer', and " + advice
+		}
+	}
+	return fmt.Errorf("%s still runs on this node (process %s); %s", j.Manager, pid, advice)
+}
+
+// stopOld proves the new etcd and checks quorum before it touches the old one.
+func (j *journal) stopOld(ctx context.Context, o Options, members []adoptee) error {
+	if err := j.checkManager(o); err != nil {
+		return err
+	}
+	for _, m := range members {
+		if _, err := m.checkQuorum(ctx, o.AllowDowntime); err != nil {
+			return err
+		}
+	}
+	if len(j.Units) > 0 && !hasSystemd(o.Root) {
+		if err := allStopped(ctx, members); err != nil {
+			return fmt.Errorf("%w, and the host has no systemd to stop it; stop it yourself, then run this again", err)
+		}
+	}
+	if o.DryRun {
+		return nil
+	}
+	for _, m := range members {
+		if err := m.prove(ctx, o); err != nil {
+			return fmt.Errorf("cluster %s: %w", m.Cluster, err)
+		}
+	}
+	release, err := takeTurns(ctx, o, members)
+	if err != nil {
+		return err
+	}
+	defer release()
+
+	if err := j.enter(o.Root, stoppingOld); err != nil {
+		return err
+	}
+	if err := j.setAside(ctx, o); err != nil {
+		return err
+	}
+	o.Log.Info("waiting for the old etcd to stop")
+	err = await(ctx, o.Timeout, func(context.Context) error {
+		if pid, err := findProcess(o.Root, j.Manager); err != nil || pid != "" {
+			return errors.Join(err, fmt.Errorf("%s still runs (process %s)", j.Manager, pid))
+		}
+		return allStopped(ctx, members)
+	})
+	if err != nil {
+		return fmt.Errorf("%w; stop it and run this again, or go back with 'etcdboot adopt --revert'", err)
+	}
+	return nil
+}
+
+func (j *journal) setAside(ctx context.Context, o Options) error {
+	for _, manifest := range j.Manifests {
+		if err := move(unresolved(o.Root, manifest), unresolved(o.Root, asidePath(manifest))); err != nil {
+			return err
+		}
+	}
+	if len(j.Units) == 0 {
+		return nil
+	}
+	for _, unit := range j.Units {
+		if err := write(o.Root.Path(guardPath(unit)), guardText(unit)); err != nil {
+			return err
+		}
+	}
+	return withSystemd(ctx, o.Root, func(ctx context.Context, s systemdConnection) error { return s.stop(ctx, j.Units...) })
+}
+
+// checkStillAside notices that kops has put its manifests back, as it does at every boot.
+func (j *journal) checkStillAside(o Options) error {
+	for _, manifest := range j.Manifests {
+		if j.From == Kops && exists(o.Root, manifest) {
+			return fmt.Errorf("this node is adopted, but %s is back; remove it, and keep kops from writing it (docs/moving-from-kops.md)", manifest)
+		}
+	}
+	return nil
+}
+
+func takeTurns(ctx context.Context, o Options, members []adoptee) (release func(), err error) {
+	var releases []func()
+	release = func() {
+		for _, r := range releases {
+			r()
+		}
+	}
+	for _, m := range members {
+		r, err := m.takeTurn(ctx, o.AllowDowntime, o.Timeout)
+		if err != nil {
+			release()
+			return nil, err
+		}
+		releases = append(releases, r)
+	}
+	return release, nil
+}
+
+func allStopped(ctx context.Context, members []adoptee) error {
+	for _, m := range members {
+		if err := m.checkStopped(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func awaitServing(ctx context.Context, o Options, members []adoptee) error {
+	o.Log.Info("waiting for etcd to serve again")
+	return await(ctx, o.Timeout, func(ctx context.Context) error {
+		for _, m := range members {
+			if _, err := m.read(ctx, m.ClientURL); err != nil {
+				return fmt.Errorf("%s does not serve: %w", m.Member, err)
+			}
+		}
+		return nil
+	})
+}
+
+func readLayers(files []string) (layers []config.Layer, err error) {
+	for _, file := range files {
+		data, err := os.ReadFile(file)
+		if err != nil {
+			return nil, err
+		}
+		layers = append(layers, config.Layer{Name: file, Data: data})
+	}
+	return layers, nil
+}

@@ -1,0 +1,214 @@
+package adopt
+
+import (
+	"cmp"
+	"context"
+	"crypto/x509"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"maps"
+	"net/netip"
+	"os"
+	"path"
+	"slices"
+	"strings"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+
+	"github.com/etcdboot/etcdboot/agent/internal/config"
+	"github.com/etcdboot/etcdboot/agent/internal/etcd"
+	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
+	"github.com/etcdboot/etcdboot/agent/internal/pki"
+)
+
+// describe turns an old member, and what its etcd knows, into a cluster of the configuration.
+func describe(ctx context.Context, o Options, m *oldMember) (c clusterDocument, p place, err error) {
+	if err := m.check(o.Root); err != nil {
+		return c, p, err
+	}
+	peer, client, _ := m.endpoints()
+	c = clusterDocument{Name: m.cluster, DataDir: m.dataDir(), Ports: portsDocument{Client: client.port, Peer: peer.port}}
+	if c.PKI, err = describePKI(o.Root, m, peer.host); err != nil {
+		return c, p, err
+	}
+	p = place{Cluster: m.cluster, Member: m.name(), DataDir: m.dataDir()}
+	p.ClientURL = config.Cluster{Ports: config.Ports{Client: client.port}}.ClientURL(peer.host)
+	v, err := newLocal(o.Root, p, config.PKI{
+		CACert: c.PKI.CACert, CAKey: c.PKI.CAKey, Client: cmp.Or(c.PKI.Client, c.PKI.Server), Dir: path.Join(hostfs.StateDir, m.cluster, "pki"),
+	}, nil).view(ctx)
+	if err != nil {
+		return c, p, err
+	}
+	if c.Members, err = describeMembers(v.members, m.name(), peer); err != nil {
+		return c, p, err
+	}
+	if p.Version = v.version; v.memberID == 0 && m.version.Compare(v.version) > 0 {
+		p.Version = m.version
+	}
+	if c.Etcd, err = describeEtcd(o, m, p.Version); err != nil {
+		return c, p, err
+	}
+	if err := describeVolume(ctx, o.Root, m, &c); err != nil {
+		return c, p, err
+	}
+	describeListeners(m, &c, peer.host, p.ClientURL)
+	if strings.HasPrefix(m.backupStore, "s3://") || strings.HasPrefix(m.backupStore, "file:///") {
+		c.Backup.Store = m.backupStore
+	} else if m.backupStore != "" {
+		m.note("the backup store " + m.backupStore + " is neither S3 nor a directory; set backup.store, or no snapshots are taken")
+	}
+	if o.External {
+		c.Membership, c.Members, c.PKI.Clients = config.MembershipExternal, nil, nil
+	}
+	return c, p, nil
+}
+
+// describeMembers refuses a member list that a configuration cannot reproduce URL for URL.
+func describeMembers(listed []*pb.Member, self string, own endpoint) (members []config.Member, err error) {
+	for _, m := range listed {
+		if m.Name == "" || m.IsLearner {
+			return nil, fmt.Errorf("the member at %v is still joining; let it finish, or remove it with 'etcdctl member remove %x'", m.PeerURLs, m.ID)
+		}
+		if len(m.PeerURLs) != 1 {
+			return nil, fmt.Errorf("member %s has the peer URLs %v, expected one; choose it with 'etcdctl member update %x'", m.Name, m.PeerURLs, m.ID)
+		}
+		e, err := parseEndpoint(m.PeerURLs[0])
+		if err != nil {
+			return nil, fmt.Errorf("member %s: %w", m.Name, err)
+		}
+		if e.port != own.port || m.Name == self && e != own {
+			return nil, fmt.Errorf("member %s is listed at %s, but this node's settings say host %s and port %d, and all members must use one port; "+
+				"correct it with 'etcdctl member update %x'", m.Name, m.PeerURLs[0], own.host, own.port, m.ID)
+		}
+		members = append(members, config.Member{Name: m.Name, Address: e.host})
+	}
+	if !slices.Contains(members, config.Member{Name: self, Address: own.host}) {
+		return nil, fmt.Errorf("the cluster does not list this node's member %s; let the old tool bring it back first", self)
+	}
+	slices.SortFunc(members, func(a, b config.Member) int { return cmp.Compare(a.Name, b.Name) })
+	return members, nil
+}
+
+func describeEtcd(o Options, m *oldMember, version etcd.Version) (etcdDocument, error) {
+	if version.Minor == 0 {
+		return etcdDocument{}, errors.New("etcd was stopped before it had recorded its version, as in a cluster's first seconds; let the old tool start it again first")
+	}
+	if oldest := (etcd.Version{Major: 3, Minor: 4}); version.Compare(oldest) < 0 {
+		return etcdDocument{}, fmt.Errorf("found etcd %s, expected %s or later; upgrade it with the old tool first", version.Series(), oldest.Series())
+	}
+	e := etcdDocument{Version: version.Series(), Binary: m.binary, Image: m.image, Flags: maps.Clone(m.flags)}
+	if o.Binary != "" || o.Image != "" {
+		e.Binary, e.Image = o.Binary, o.Image
+	}
+	if e.Image != "" {
+		e.Runtime, e.Version = config.RuntimeStaticPod, version.String()
+		if tagged, ok := etcd.ImageVersion(e.Image); ok && tagged.Series() == version.Series() {
+			e.Version = tagged.String()
+		}
+		// With no tag in the file, raising etcd.version is all that an upgrade takes.
+		if tagged, _ := etcd.ParseVersion(e.Version); etcd.ImageFor(etcd.ImageRepository(e.Image), tagged) == e.Image {
+			e.Image = etcd.ImageRepository(e.Image)
+		}
+	} else if builtIn := etcd.BuiltInVersion().Series(); e.Binary == "" && builtIn != e.Version {
+		return e, fmt.Errorf("the cluster runs etcd %s, the built-in etcd is %s, and the old tool left no binary on the host; "+
+			"install etcd %[1]s and pass --etcd-binary PATH", e.Version, builtIn)
+	}
+	maps.DeleteFunc(e.Flags, func(name, _ string) bool { return etcd.OwnedFlag(name) })
+	return e, nil
+}
+
+// describeListeners keeps a loopback metrics port, and says where etcd will no longer listen.
+func describeListeners(m *oldMember, c *clusterDocument, address, clientURL string) {
+	if metrics := m.flags["listen-metrics-urls"]; metrics != "" {
+		if e, err := parseEndpoint(strings.Replace(metrics, "http://", "https://", 1)); err == nil {
+			c.Ports.Metrics = e.port
+		}
+		if metrics != fmt.Sprintf("http://127.0.0.1:%d", c.Ports.Metrics) {
+			m.note("etcd will serve plain metrics on 127.0.0.1 only, instead of at " + metrics)
+		}
+	}
+	if !slices.Contains(strings.Split(m.flags["advertise-client-urls"], ","), clientURL) {
+		m.note("etcd will advertise " + clientURL + " to clients, instead of " + m.flags["advertise-client-urls"])
+	}
+	listen := m.flags["listen-client-urls"]
+	if _, err := netip.ParseAddr(address); err == nil && (strings.Contains(listen, "//0.0.0.0:") || strings.Contains(listen, "//[::]:")) {
+		m.note("etcd will serve clients at " + clientURL + " and on 127.0.0.1, instead of on every address")
+	}
+	if m.flags["client-cert-auth"] != "true" {
+		m.note("etcd will demand a certificate of every client")
+	}
+}
+
+// keyBeside returns the key that lies beside a CA's certificate, or "".
+func keyBeside(root hostfs.Root, cert string) string {
+	base := strings.TrimSuffix(cert, path.Ext(cert))
+	for _, key := range []string{base + ".key", base + "-key.pem"} {
+		if exists(root, key) {
+			return key
+		}
+	}
+	return ""
+}
+
+// describePKI has the agent issue certificates where the CA's key is on the node, and keep the old ones where not.
+func describePKI(root hostfs.Root, m *oldMember, address string) (pkiDocument, error) {
+	server := config.KeyPair{Cert: m.flags["cert-file"], Key: m.flags["key-file"]}
+	p := pkiDocument{CACert: m.flags["trusted-ca-file"]}
+	p.CAKey = keyBeside(root, p.CACert)
+	peerKey := p.CAKey
+	if peerCA := m.flags["peer-trusted-ca-file"]; peerCA != p.CACert {
+		peerKey = keyBeside(root, peerCA)
+		p.PeerCACert, p.PeerCAKey = peerCA, peerKey
+	}
+	if peerKey == "" {
+		p.Peer = config.KeyPair{Cert: m.flags["peer-cert-file"], Key: m.flags["peer-key-file"]}
+	}
+	if p.CAKey == "" {
+		if p.Server = server; m.client.Cert != "" && exists(root, m.client.Cert) {
+			p.Client = m.client
+		}
+		m.note("the CA's key is not on this node, so the agent cannot renew " + server.Cert + "; set pki.caKey and drop the pre-issued certificates to let it")
+		return p, nil
+	}
+
+	// Clients may dial any name that the old certificate has.
+	if cert, err := readCertificate(root, server.Cert); err == nil {
+		p.ExtraSANs = slices.Clone(cert.DNSNames)
+		for _, ip := range cert.IPAddresses {
+			p.ExtraSANs = append(p.ExtraSANs, ip.String())
+		}
+		p.ExtraSANs = slices.DeleteFunc(p.ExtraSANs, func(name string) bool {
+			ip, err := netip.ParseAddr(name)
+			return name == address || name == "localhost" || !pki.ValidHost(name) || err == nil && (ip.IsLoopback() || ip.IsUnspecified())
+		})
+	} else if !os.IsNotExist(err) {
+		return p, err
+	}
+	for _, pair := range m.renew {
+		cert, err := readCertificate(root, pair.Cert)
+		if os.IsNotExist(err) {
+			continue
+		} else if err != nil {
+			return p, err
+		}
+		p.Clients = append(p.Clients, clientDocument{cert.Subject.CommonName, strings.Join(cert.Subject.Organization, ","), pair.Cert, pair.Key})
+	}
+	return p, nil
+}
+
+func readCertificate(root hostfs.Root, hostPath string) (*x509.Certificate, error) {
+	data, err := os.ReadFile(root.Path(hostPath))
+	if err != nil {
+		return nil, err
+	}
+	block, _ := pem.Decode(data)
+	if block == nil {
+		return nil, fmt.Errorf("%s holds no PEM certificate; repair it with the old tool", hostPath)
+	}
+	cert, err := x509.ParseCertificate(block.Bytes)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w; repair it with the old tool", hostPath, err)
+	}
+	return cert, nil
+}

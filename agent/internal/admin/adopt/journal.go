@@ -1,0 +1,123 @@
+package adopt
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+
+	"github.com/gofrs/flock"
+
+	"github.com/etcdboot/etcdboot/agent/internal/host/crashpoint"
+	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
+)
+
+const (
+	journalFile   = hostfs.StateDir + "/adopt.json"
+	journalFormat = 1
+)
+
+// phase is the step that a run is in. Every step may be repeated.
+type phase string
+
+const (
+	stoppingOld phase = "stopping-old"
+	configuring phase = "configuring"
+	adopted     phase = "adopted"
+	stoppingNew phase = "stopping-new"
+	restoring   phase = "restoring"
+)
+
+// journal is written before anything changes, and holds all that a rerun or a revert needs.
+type journal struct {
+	Format  int     `json:"format"`
+	Phase   phase   `json:"phase"`
+	From    Tool    `json:"from"`
+	Manager string  `json:"manager"`
+	Places  []place `json:"places"`
+	// External leaves the old tool in charge of etcd: nothing is stopped.
+	External  bool     `json:"external,omitempty"`
+	Manifests []string `json:"manifests,omitempty"`
+	Units     []string `json:"units,omitempty"`
+	// PeerPairs are the old tool's peer certificates, by cluster.
+	PeerPairs map[string]peerPair `json:"peerPairs,omitempty"`
+	// ConfigFile is --config as it was typed.
+	ConfigFile    string `json:"configFile,omitempty"`
+	Configuration string `json:"configuration"`
+}
+
+// readJournal returns nil if this node was never adopted.
+func readJournal(root hostfs.Root) (*journal, error) {
+	data, err := os.ReadFile(root.Path(journalFile))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	var j journal
+	if err := json.Unmarshal(data, &j); err != nil {
+		return nil, fmt.Errorf("%s is damaged: %w; undo the adoption by hand (docs/moving-from-kops.md) and remove it", journalFile, err)
+	}
+	if j.Format != journalFormat {
+		return nil, fmt.Errorf("%s has format %d, expected %d; use the etcdboot that wrote it", journalFile, j.Format, journalFormat)
+	}
+	return &j, nil
+}
+
+func (j *journal) enter(root hostfs.Root, next phase) error {
+	j.Format, j.Phase = journalFormat, next
+	data, err := json.MarshalIndent(j, "", "  ")
+	if err != nil {
+		return err
+	}
+	return write(root.Path(journalFile), append(data, '\n'))
+}
+
+// lock keeps two runs on one node apart.
+func lock(root hostfs.Root) (unlock func(), err error) {
+	if err := os.MkdirAll(root.Path(hostfs.RunDir), 0o755); err != nil {
+		return nil, err
+	}
+	l := flock.New(root.Path(hostfs.RunDir, "adopt.lock"))
+	if locked, err := l.TryLock(); err != nil {
+		return nil, err
+	} else if !locked {
+		return nil, errors.New("another 'etcdboot adopt' is running on this node; wait for it")
+	}
+	return func() { _ = l.Close() }, nil
+}
+
+// asidePath is in the same directory, so the move is one rename. The kubelet skips names that start with a dot.
+func asidePath(manifest string) string {
+	return path.Join(path.Dir(manifest), "."+path.Base(manifest)+".before-etcdboot")
+}
+
+func write(file string, data []byte) error {
+	changed, err := hostfs.WriteFile(file, data, 0o644)
+	if changed && err == nil {
+		crashpoint.Pass("writing " + file)
+	}
+	return err
+}
+
+// move does nothing if from is gone.
+func move(from, to string) error {
+	if _, err := os.Lstat(from); errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	if err := hostfs.Rename(from, to); err != nil {
+		return err
+	}
+	crashpoint.Pass("moving " + from)
+	return nil
+}
+
+func remove(file string) error {
+	if err := hostfs.Remove(file); err != nil {
+		return err
+	}
+	crashpoint.Pass("removing " + file)
+	return nil
+}

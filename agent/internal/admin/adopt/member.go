@@ -1,0 +1,182 @@
+// Package adopt takes a running member over from the tool that set it up. It moves no data:
+// it writes a configuration that describes what is there, and keeps the old tool from starting etcd.
+package adopt
+
+import (
+	"cmp"
+	"fmt"
+	"net/url"
+	"os"
+	"path"
+	"strconv"
+	"strings"
+
+	"github.com/etcdboot/etcdboot/agent/internal/config"
+	"github.com/etcdboot/etcdboot/agent/internal/etcd"
+	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
+)
+
+// Tool names what a member is taken over from.
+type Tool string
+
+// The tools.
+const (
+	Kops    Tool = "kops"
+	KubeAWS Tool = "kube-aws"
+	Etcdadm Tool = "etcdadm"
+	Kubeadm Tool = "kubeadm"
+)
+
+// Tools lists them for usage messages.
+var Tools = []Tool{Kops, KubeAWS, Etcdadm, Kubeadm}
+
+const manifestDir = "/etc/kubernetes/manifests"
+
+// layout is what the old tool's files say. Paths are host paths.
+type layout struct {
+	// manager is the program that must not run while its member is taken over.
+	manager string
+	// manifests and units start the old etcd. The first unit is etcd's own.
+	manifests, units []string
+	members          []*oldMember
+}
+
+// oldMember is this node's member of one cluster.
+type oldMember struct {
+	cluster string
+	// flags are etcd's own, without dashes.
+	flags map[string]string
+	// Either binary or image is set, unless the old tool kept etcd somewhere that the agent cannot use.
+	binary, image string
+	version       etcd.Version
+	// client is for calling etcd when the CA's key is not on the node.
+	client config.KeyPair
+	// renew are clients' certificates that the old tool looked after.
+	renew []config.KeyPair
+	// volumeDir is where kops mounted the member's volume.
+	volumeDir     string
+	byEtcdManager bool
+	backupStore   string
+	// notes are what the operator should know.
+	notes []string
+}
+
+func discover(root hostfs.Root, from Tool) (layout, error) {
+	switch from {
+	case Kops:
+		return discoverKops(root)
+	case KubeAWS:
+		return discoverKubeAWS(root)
+	case Etcdadm:
+		return discoverEtcdadm(root)
+	case Kubeadm:
+		return discoverKubeadm(root)
+	}
+	return layout{}, fmt.Errorf("cannot adopt from %q; expected one of %v", from, Tools)
+}
+
+func (m *oldMember) note(text string) { m.notes = append(m.notes, text) }
+
+func (m *oldMember) name() string    { return m.flags["name"] }
+func (m *oldMember) dataDir() string { return path.Clean(m.flags["data-dir"]) }
+
+// endpoint is the host and port of one of etcd's URLs.
+type endpoint struct {
+	host string
+	port uint16
+}
+
+func parseEndpoint(text string) (endpoint, error) {
+	u, err := url.Parse(text)
+	if err != nil || u.Hostname() == "" {
+		return endpoint{}, fmt.Errorf("%q is not a URL such as https://10.0.0.11:2380", text)
+	}
+	if u.Scheme != "https" {
+		return endpoint{}, fmt.Errorf("%s has no TLS, and etcdboot runs etcd only with mutual TLS; first turn on TLS for peers and clients "+
+			"with the old tool (kops: move to etcd-manager, or set enableEtcdTLS), then adopt", text)
+	}
+	port, err := strconv.ParseUint(u.Port(), 10, 16)
+	if err != nil {
+		return endpoint{}, fmt.Errorf("%q has no port; expected a URL such as https://10.0.0.11:2380", text)
+	}
+	return endpoint{strings.ToLower(u.Hostname()), uint16(port)}, nil
+}
+
+// endpoints returns where the member serves peers and clients.
+func (m *oldMember) endpoints() (peer, client endpoint, err error) {
+	first := func(flag string) (endpoint, error) {
+		text, _, _ := strings.Cut(m.flags[flag], ",")
+		e, err := parseEndpoint(text)
+		if err != nil {
+			err = fmt.Errorf("--%s: %w", flag, err)
+		}
+		return e, err
+	}
+	peer, peerErr := first("initial-advertise-peer-urls")
+	client, clientErr := first("advertise-client-urls")
+	return peer, client, cmp.Or(peerErr, clientErr)
+}
+
+// check refuses what the agent could not run in place.
+func (m *oldMember) check(root hostfs.Root) error {
+	if m.flags["config-file"] != "" {
+		return fmt.Errorf("etcd takes its settings from %s, which adopt does not read; write the configuration by hand", m.flags["config-file"])
+	}
+	if m.name() == "" || !path.IsAbs(m.dataDir()) {
+		return fmt.Errorf("found the name %q and the data directory %q in etcd's settings, expected both; write the configuration by hand", m.name(), m.flags["data-dir"])
+	}
+	if _, _, err := m.endpoints(); err != nil {
+		return err
+	}
+	for _, flag := range []string{"trusted-ca-file", "peer-trusted-ca-file"} {
+		if m.flags[flag] == "" {
+			return fmt.Errorf("etcd has no --%s, and etcdboot runs etcd only with mutual TLS; give every member certificates from a CA first", flag)
+		}
+	}
+	if wal := m.flags["wal-dir"]; wal != "" {
+		return fmt.Errorf("etcd keeps its log in %s, expected it under %s; stop etcd, move it to %[2]s/member/wal and drop --wal-dir", wal, m.dataDir())
+	}
+	if err := checkLog(root, m.dataDir()); err != nil {
+		return fmt.Errorf("%w; mount the member's volume, or let the old tool bring the member up first", err)
+	}
+	return nil
+}
+
+// checkLog fails unless etcd would restart from this directory, rather than start afresh.
+func checkLog(root hostfs.Root, dataDir string) error {
+	dir := path.Join(dataDir, "member", "wal")
+	entries, err := os.ReadDir(root.Path(dir))
+	if err != nil {
+		return fmt.Errorf("expected etcd's log: %w", err)
+	}
+	for _, entry := range entries {
+		if path.Ext(entry.Name()) == ".wal" {
+			return nil
+		}
+	}
+	return fmt.Errorf("expected etcd's log in %s, found none", dir)
+}
+
+func exists(root hostfs.Root, hostPath string) bool {
+	_, err := os.Stat(root.Path(hostPath))
+	return err == nil
+}
+
+// unresolved opens a symbolic link itself, rather than what it points to.
+func unresolved(root hostfs.Root, hostPath string) string {
+	return path.Join(root.Path(path.Dir(hostPath)), path.Base(hostPath))
+}
+
+// glob returns the host paths of the entries of dir that match pattern, sorted. Only an absent dir has none.
+func glob(root hostfs.Root, dir, pattern string) (matches []string, err error) {
+	entries, err := os.ReadDir(root.Path(dir))
+	if err != nil && !os.IsNotExist(err) {
+		return nil, err
+	}
+	for _, entry := range entries {
+		if matched, _ := path.Match(pattern, entry.Name()); matched {
+			matches = append(matches, path.Join(dir, entry.Name()))
+		}
+	}
+	return matches, nil
+}

@@ -1,0 +1,95 @@
+package adopt
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/etcdboot/etcdboot/agent/internal/config"
+	"github.com/etcdboot/etcdboot/agent/internal/etcd"
+	"github.com/etcdboot/etcdboot/agent/internal/etcd/runtime"
+	"github.com/etcdboot/etcdboot/agent/internal/etcd/runtime/process"
+	"github.com/etcdboot/etcdboot/agent/internal/etcd/runtime/staticpod"
+	"github.com/etcdboot/etcdboot/agent/internal/etcd/runtime/systemd"
+	"github.com/etcdboot/etcdboot/agent/internal/pki"
+)
+
+// adoptee is a member with the settings that the agent will run it on.
+type adoptee struct {
+	local
+	cluster config.Cluster
+}
+
+// adoptees lays the drop-ins over the journal's configuration, as the agent will.
+func (j *journal) adoptees(o Options) ([]adoptee, error) {
+	main, dropIns, err := config.Paths(o.Root, j.ConfigFile)
+	if err != nil {
+		return nil, err
+	}
+	layers, err := readLayers(dropIns)
+	if err != nil {
+		return nil, err
+	}
+	c, err := config.Build(o.Root, append([]config.Layer{{Name: main, Data: []byte(j.Configuration)}}, layers...))
+	if err != nil {
+		return nil, err
+	}
+	return j.adopteesOf(o, c)
+}
+
+func (j *journal) adopteesOf(o Options, c *config.Config) (all []adoptee, err error) {
+	for _, p := range j.Places {
+		selected, err := c.Select(p.Cluster)
+		if err != nil {
+			return nil, err
+		}
+		cluster := selected[0]
+		if strings.Contains(cluster.DataDir, config.VolumeIDPlaceholder) {
+			cluster.DataDir, cluster.Volume = p.DataDir, nil
+		}
+		if cluster.DataDir != p.DataDir {
+			return nil, fmt.Errorf("the configuration puts cluster %s in %s, but its data is in %s; remove dataDir from config.d", p.Cluster, cluster.DataDir, p.DataDir)
+		}
+		// Others' certificates are the agent's to renew, once it is in charge.
+		cluster.PKI.Clients = nil
+		all = append(all, adoptee{newLocal(o.Root, p, cluster.PKI, o.Fetch), cluster})
+	}
+	return all, nil
+}
+
+func (a adoptee) runtime(o Options) runtime.Runtime {
+	switch a.cluster.Etcd.Runtime {
+	case config.RuntimeStaticPod:
+		return staticpod.New(o.Root, a.cluster, o.Log)
+	case config.RuntimeSystemd:
+		return systemd.New(o.Root, a.cluster, o.Log)
+	}
+	return process.New(o.Root, a.cluster, o.Log)
+}
+
+// prove issues the new certificates and tries the new etcd on scratch data, while the old one still serves.
+func (a adoptee) prove(ctx context.Context, o Options) (err error) {
+	own, err := parseEndpoint(a.ClientURL)
+	if err != nil {
+		return err
+	}
+	if _, err := a.pki.Ensure(ctx, pki.Subject{Member: a.Member, Hosts: []string{own.host}}); err != nil {
+		return err
+	}
+	r, e := a.runtime(o), a.cluster.Etcd
+	defer func() { err = errors.Join(err, r.Close()) }()
+	program := etcd.Program{Binary: e.Binary, Image: e.Image, Flags: e.Flags, BuiltIn: e.Binary == "" && e.Runtime != config.RuntimeStaticPod}
+	if program.Version, err = r.Resolve(ctx, program); err != nil {
+		return err
+	}
+	if program.Version.Series() != a.Version.Series() {
+		return fmt.Errorf("the new etcd is %s and the member runs %s; adopt it on etcd %s (--etcd-binary or --image), and upgrade afterwards",
+			program.Version, a.Version, a.Version.Series())
+	}
+	files, peerURL := a.pki.Files(), a.cluster.PeerURL(own.host)
+	return r.Prove(ctx, etcd.Spec{
+		Cluster: a.Cluster, Name: a.Member, DataDir: a.DataDir, Program: program, ClientTLS: files.Server, PeerTLS: files.Peer, Proof: etcd.Proof{Client: files.Client},
+		PeerURL: peerURL, ListenPeerURLs: []string{peerURL}, ClientURL: a.ClientURL, ListenClientURLs: []string{a.ClientURL},
+	})
+}

@@ -1,0 +1,102 @@
+package adopt
+
+import (
+	"context"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/moby/sys/mountinfo"
+	"golang.org/x/sys/unix"
+
+	"github.com/etcdboot/etcdboot/agent/internal/config"
+	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
+	"github.com/etcdboot/etcdboot/agent/internal/host/volume"
+	"github.com/etcdboot/etcdboot/agent/internal/provider"
+)
+
+// describeVolume names the disk that the member has to itself, if there is one.
+func describeVolume(ctx context.Context, root hostfs.Root, m *oldMember, c *clusterDocument) error {
+	if m.volumeDir != "" && provider.Detect(root, config.Source{}) == config.PlatformAWS && describeKopsTags(m, c) {
+		return nil
+	}
+	for dir := m.dataDir(); !slices.Contains([]string{"/", "/var", "/var/lib"}, dir); dir = path.Dir(dir) {
+		mounts, err := mountinfo.GetMounts(func(info *mountinfo.Info) (skip, stop bool) { return info.Mountpoint != root.Path(dir), false })
+		if err != nil {
+			return err
+		}
+		if len(mounts) == 0 {
+			continue
+		}
+		mount := mounts[len(mounts)-1]
+		filesystem := config.Filesystem(mount.FSType)
+		if mount.Root != "/" || filesystem != config.Ext4 && filesystem != config.XFS {
+			m.note(dir + " is not a whole ext4 or XFS disk, so mounting it stays the host's job")
+			return nil
+		}
+		device, err := nameDevice(root, mount)
+		if err != nil {
+			return err
+		}
+		c.Volume = volumeDocument{Device: device, MountPoint: dir, Filesystem: filesystem}
+		// Unlike a device's name, its serial number is the same at the next boot.
+		state, err := volume.Inspect(ctx, root, config.Volume{Device: device, MountPoint: dir})
+		if err != nil {
+			return err
+		}
+		if state.Serial != "" {
+			if bySerial, err := volume.Inspect(ctx, root, config.Volume{Serial: state.Serial, MountPoint: dir}); err == nil && bySerial.Mounted {
+				c.Volume.Device, c.Volume.Serial = "", state.Serial
+			}
+		}
+		return nil
+	}
+	return nil
+}
+
+// nameDevice finds the host's most lasting name for a mounted device.
+func nameDevice(root hostfs.Root, mount *mountinfo.Info) (string, error) {
+	for _, dir := range []string{"/dev/mapper", "/dev/disk/by-id", "/dev/disk/by-uuid", "/dev"} {
+		names, err := glob(root, dir, "*")
+		if err != nil {
+			return "", err
+		}
+		for _, name := range names {
+			var stat unix.Stat_t
+			if unix.Stat(root.Path(name), &stat) == nil && stat.Mode&unix.S_IFMT == unix.S_IFBLK &&
+				stat.Rdev == unix.Mkdev(uint32(mount.Major), uint32(mount.Minor)) {
+				return name, nil
+			}
+		}
+	}
+	return "", fmt.Errorf("%s is mounted from device %d:%d, which is not in the host's /dev; put the host's /dev under --root", mount.Mountpoint, mount.Major, mount.Minor)
+}
+
+// describeKopsTags selects the volume and the members by kops's own tags, so that the same file
+// serves a replacement instance. It reports false if the names are not those that kops gives.
+func describeKopsTags(m *oldMember, c *clusterDocument) bool {
+	volumeID, _ := strings.CutPrefix(path.Base(m.volumeDir), "master-")
+	_, kopsCluster, _ := strings.Cut(c.Members[0].Address, ".internal.")
+	discovery := discoveryDocument{NamePrefix: "etcd-" + m.cluster + "-", Domain: "internal." + kopsCluster}
+	if m.cluster == "main" {
+		discovery.NamePrefix = "etcd-"
+	}
+	if !strings.HasPrefix(volumeID, "vol-") || slices.ContainsFunc(c.Members, func(member config.Member) bool {
+		return !strings.HasPrefix(member.Name, discovery.NamePrefix) || member.Address != member.Name+"."+discovery.Domain
+	}) {
+		return false
+	}
+	tag := "k8s.io/etcd/" + m.cluster
+	c.Members, c.Discovery, c.PKI.ExtraSANs = nil, discovery, nil
+	c.DataDir = strings.Replace(c.DataDir, volumeID, config.VolumeIDPlaceholder, 1)
+	c.Volume = volumeDocument{
+		Tags: map[string]string{tag: "", "KubernetesCluster": kopsCluster}, MemberTag: tag,
+		MountPoint: strings.Replace(m.volumeDir, volumeID, config.VolumeIDPlaceholder, 1),
+	}
+	if m.byEtcdManager {
+		// etcd-manager filters on the newer tag, protokube on the older.
+		c.Volume.Tags = map[string]string{tag: "", "kubernetes.io/cluster/" + kopsCluster: "owned"}
+	}
+	return true
+}

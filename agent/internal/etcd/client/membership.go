@@ -1,0 +1,169 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"google.golang.org/grpc"
+
+	"github.com/etcdboot/etcdboot/agent/internal/record"
+)
+
+const (
+	tombstonePrefix = KeyPrefix + "left/"
+	// changeTimeout is short because raft drops a change in silence while another is pending.
+	changeTimeout = 2 * time.Second
+)
+
+// Voters are the members of one cluster that have just answered a linearizable read.
+// After any error a change may or may not have happened, and only a fresh list can tell.
+type Voters struct {
+	client *Client
+	probes []Probe
+}
+
+// Voters picks a cluster's answering voters from probes, the leader first.
+func (c *Client) Voters(clusterID record.ID, probes []Probe) Voters {
+	voters := slices.DeleteFunc(slices.Clone(probes), func(p Probe) bool { return p.ClusterID != clusterID || p.Members == nil })
+	if i := slices.IndexFunc(voters, func(p Probe) bool { return p.MemberID == p.Leader }); i > 0 {
+		voters[0], voters[i] = voters[i], voters[0]
+	}
+	return Voters{c, voters}
+}
+
+// Except leaves out a member that is about to go.
+func (v Voters) Except(id record.ID) Voters {
+	return Voters{v.client, slices.DeleteFunc(slices.Clone(v.probes), func(p Probe) bool { return p.MemberID == id })}
+}
+
+// call asks the first voter, and the next only if that one declined because of its own connections or limits.
+// An error that is harmless counts as none.
+func (v Voters) call(ctx context.Context, do func(context.Context, *grpc.ClientConn) error, harmless ...func(error) bool) error {
+	ctx, cancel := context.WithTimeout(ctx, changeTimeout)
+	defer cancel()
+	err := errors.New("no voter answers")
+	for _, p := range v.probes {
+		var conn *grpc.ClientConn
+		if conn, err = v.client.conn(p.Address); err != nil {
+			return err
+		}
+		if err = do(ctx, conn); !is(err, rpctypes.ErrUnhealthy) && !overLimit(err) {
+			break
+		}
+	}
+	switch {
+	case slices.ContainsFunc(harmless, func(matches func(error) bool) bool { return matches(err) }):
+		return nil
+	case is(err, rpctypes.ErrUnhealthy):
+		return fmt.Errorf("%w (etcd wants its voters connected for five seconds first)", plain(err))
+	}
+	return plain(err)
+}
+
+func is(err error, targets ...error) bool {
+	return err != nil && slices.ContainsFunc(targets, func(target error) bool { return errors.Is(rpctypes.Error(err), target) })
+}
+
+// AddLearner asks for a new member at a peer URL. Its ID is read from the next list.
+func (v Voters) AddLearner(ctx context.Context, peerURL string) error {
+	return v.call(ctx, func(ctx context.Context, conn *grpc.ClientConn) error {
+		_, err := pb.NewClusterClient(conn).MemberAdd(ctx, &pb.MemberAddRequest{PeerURLs: []string{peerURL}, IsLearner: true})
+		return err
+	})
+}
+
+// Promote makes a learner a voter. etcd declines until it has caught up.
+func (v Voters) Promote(ctx context.Context, id record.ID) error {
+	return v.call(ctx, func(ctx context.Context, conn *grpc.ClientConn) error {
+		_, err := pb.NewClusterClient(conn).MemberPromote(ctx, &pb.MemberPromoteRequest{ID: uint64(id)})
+		if is(err, rpctypes.ErrMemberNotLearner) {
+			return nil
+		}
+		return err
+	})
+}
+
+// Remove removes a member. One that is gone already is no error.
+func (v Voters) Remove(ctx context.Context, id record.ID) error {
+	return v.Except(id).call(ctx, func(ctx context.Context, conn *grpc.ClientConn) error {
+		_, err := pb.NewClusterClient(conn).MemberRemove(ctx, &pb.MemberRemoveRequest{ID: uint64(id)})
+		if is(err, rpctypes.ErrMemberNotFound) {
+			return nil
+		}
+		return err
+	})
+}
+
+// UpdatePeerURL tells the cluster where a member is now.
+func (v Voters) UpdatePeerURL(ctx context.Context, id record.ID, peerURL string) error {
+	return v.call(ctx, func(ctx context.Context, conn *grpc.ClientConn) error {
+		_, err := pb.NewClusterClient(conn).MemberUpdate(ctx, &pb.MemberUpdateRequest{ID: uint64(id), PeerURLs: []string{peerURL}})
+		return err
+	})
+}
+
+// HandOver moves leadership from a member, if it leads, to the voter that is furthest ahead.
+func (v Voters) HandOver(ctx context.Context, from record.ID) error {
+	others := v.Except(from).probes
+	if len(others) == 0 || v.probes[0].MemberID != from || v.probes[0].Leader != from {
+		return nil
+	}
+	heir := slices.MaxFunc(others, func(a, b Probe) int { return cmp.Compare(a.Index, b.Index) })
+	return Voters{v.client, v.probes[:1]}.call(ctx, func(ctx context.Context, conn *grpc.ClientConn) error {
+		_, err := pb.NewMaintenanceClient(conn).MoveLeader(ctx, &pb.MoveLeaderRequest{TargetID: uint64(heir.MemberID)})
+		return err
+	})
+}
+
+// SetTombstone records, or clears the record, that a name left on purpose.
+func (v Voters) SetTombstone(ctx context.Context, name string, left bool) error {
+	key := []byte(tombstonePrefix + name)
+	return v.call(ctx, func(ctx context.Context, conn *grpc.ClientConn) (err error) {
+		if left {
+			_, err = pb.NewKVClient(conn).Put(ctx, &pb.PutRequest{Key: key, Value: fmt.Appendf(nil, `{"format":%d}`, record.Format)})
+		} else {
+			_, err = pb.NewKVClient(conn).DeleteRange(ctx, &pb.DeleteRangeRequest{Key: key})
+		}
+		if is(err, rpctypes.ErrNoSpace, rpctypes.ErrCorrupt) || denied(err) {
+			return fmt.Errorf("%w: %w", ErrNoWrites, plain(err))
+		}
+		return err
+	})
+}
+
+// ErrNoWrites means that etcd takes no key from the agent, although members can still change.
+var ErrNoWrites = errors.New("etcd accepts no key")
+
+// Tombstones lists the names that left on purpose.
+func (v Voters) Tombstones(ctx context.Context) (names []string, err error) {
+	err = v.call(ctx, func(ctx context.Context, conn *grpc.ClientConn) error {
+		names, err = tombstones(ctx, conn)
+		return err
+	})
+	return names, err
+}
+
+func tombstones(ctx context.Context, conn *grpc.ClientConn) ([]string, error) {
+	response, err := pb.NewKVClient(conn).Range(ctx, &pb.RangeRequest{
+		Key: []byte(tombstonePrefix), RangeEnd: []byte(clientv3.GetPrefixRangeEnd(tombstonePrefix)), KeysOnly: true, Limit: 1000,
+	})
+	// Where the agent may not read it cannot have written; and repair must work under a CORRUPT alarm.
+	if denied(err) || is(err, rpctypes.ErrCorrupt) {
+		return nil, nil
+	}
+	var names []string
+	for _, kv := range response.GetKvs() {
+		names = append(names, strings.TrimPrefix(string(kv.Key), tombstonePrefix))
+	}
+	return names, err
+}
+
+func denied(err error) bool { return is(err, rpctypes.ErrPermissionDenied, rpctypes.ErrUserEmpty) }

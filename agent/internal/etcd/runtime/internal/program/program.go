@@ -1,0 +1,219 @@
+// Package program starts etcd binaries as children of the agent: to ask their version, to prove them, or to serve.
+package program
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"os/exec"
+	"regexp"
+	"runtime"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/etcdboot/etcdboot/agent/internal/etcd"
+	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
+)
+
+// Self is this very program, even after its file was replaced or removed.
+const Self = "/proc/self/exe"
+
+const versionTimeout = 30 * time.Second
+
+// Name is how messages call a program.
+func Name(p etcd.Program) string {
+	if p.Binary == "" {
+		return "the built-in etcd"
+	}
+	return p.Binary
+}
+
+// Command prepares a program to run with args. The child inherits no ETCD_*
+// variable, since etcd exits when a setting is given both ways, nor systemd's sockets.
+func Command(root hostfs.Root, p etcd.Program, args ...string) *exec.Cmd {
+	cmd := &exec.Cmd{Path: Self, Args: []string{"etcdboot"}}
+	if p.Binary != "" {
+		cmd.Path = root.Path(p.Binary)
+		cmd.Args[0] = cmd.Path
+	}
+	if p.BuiltIn || p.Binary == "" {
+		cmd.Args = append(cmd.Args, "etcd")
+	}
+	cmd.Args = append(cmd.Args, args...)
+	cmd.Dir = "/"
+	cmd.Env = []string{"PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"}
+	for _, name := range []string{"TZ", "GOGC", "GOMAXPROCS", "GOMEMLIMIT"} {
+		if value, ok := os.LookupEnv(name); ok {
+			cmd.Env = append(cmd.Env, name+"="+value)
+		}
+	}
+	// In a group of its own, it gets a terminal's Ctrl-C from the agent, in order, and not directly.
+	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL, Setpgid: true}
+	return cmd
+}
+
+// Child is a started command, which dies with the agent.
+type Child struct {
+	cmd  *exec.Cmd
+	done chan struct{}
+	err  error
+}
+
+// Start runs a command from Command, which itself is left unstarted.
+func Start(cmd *exec.Cmd) (*Child, error) {
+	// A binary that was just copied is busy for as long as another fork holds the descriptor that wrote it.
+	const attempts, pause = 100, 20 * time.Millisecond
+	for attempt := 1; ; attempt++ {
+		child, err := start(&exec.Cmd{
+			Path: cmd.Path, Args: cmd.Args, Env: cmd.Env, Dir: cmd.Dir,
+			Stdout: cmd.Stdout, Stderr: cmd.Stderr, SysProcAttr: cmd.SysProcAttr, WaitDelay: time.Second,
+		})
+		if !errors.Is(err, syscall.ETXTBSY) || attempt == attempts {
+			return child, err
+		}
+		time.Sleep(pause)
+	}
+}
+
+func start(cmd *exec.Cmd) (*Child, error) {
+	child := &Child{cmd: cmd, done: make(chan struct{})}
+	started := make(chan error)
+	go func() {
+		// The kernel sends Pdeathsig when the thread that forked ends, so that thread is held for the child's life.
+		runtime.LockOSThread()
+		defer runtime.UnlockOSThread()
+		err := cmd.Start()
+		started <- err
+		if err == nil {
+			child.err = cmd.Wait()
+			close(child.done)
+		}
+	}()
+	if err := <-started; err != nil {
+		return nil, err
+	}
+	return child, nil
+}
+
+// PID is the child's process ID.
+func (c *Child) PID() int { return c.cmd.Process.Pid }
+
+// Done is closed once the child has exited and its output has been written.
+func (c *Child) Done() <-chan struct{} { return c.done }
+
+// Outcome says how the child ended. It may be called once Done is closed.
+func (c *Child) Outcome() string { return c.cmd.ProcessState.String() }
+
+// Signal sends a signal, unless the child has exited.
+func (c *Child) Signal(signal syscall.Signal) { _ = c.cmd.Process.Signal(signal) }
+
+// kill ends the child and waits for it.
+func (c *Child) kill() {
+	c.Signal(syscall.SIGKILL)
+	<-c.done
+}
+
+// UnderRoot returns the spec with the paths at which a child of this process sees its files.
+func UnderRoot(root hostfs.Root, spec etcd.Spec) etcd.Spec {
+	if root.IsHost() {
+		return spec
+	}
+	for _, path := range []*string{
+		&spec.DataDir,
+		&spec.ClientTLS.CA, &spec.ClientTLS.Cert, &spec.ClientTLS.Key,
+		&spec.PeerTLS.CA, &spec.PeerTLS.Cert, &spec.PeerTLS.Key,
+		&spec.Proof.Client.CA, &spec.Proof.Client.Cert, &spec.Proof.Client.Key,
+	} {
+		if *path != "" {
+			*path = root.Path(*path)
+		}
+	}
+	spec.Program.Flags = maps.Clone(spec.Program.Flags)
+	for name, value := range spec.Program.Flags {
+		if etcd.FileFlag(name) && value != "" {
+			spec.Program.Flags[name] = root.Path(value)
+		}
+	}
+	return spec
+}
+
+// Binaries resolves and proves etcd binaries, for the runtimes that run one.
+type Binaries struct {
+	Root hostfs.Root
+
+	mu       sync.Mutex
+	versions map[fileIdentity]etcd.Version
+}
+
+// fileIdentity changes whenever a binary does.
+type fileIdentity struct {
+	path           string
+	builtIn        bool
+	inode          uint64
+	size, modified int64
+}
+
+// Resolve asks a binary for its version, once for as long as its file stays the same.
+func (b *Binaries) Resolve(ctx context.Context, p etcd.Program) (etcd.Version, error) {
+	if p.Binary == "" {
+		return etcd.BuiltInVersion(), nil
+	}
+	info, err := os.Stat(b.Root.Path(p.Binary))
+	if err != nil {
+		return etcd.Version{}, fmt.Errorf("no etcd binary: %w; install it, or correct etcd.binary", err)
+	}
+	identity := fileIdentity{p.Binary, p.BuiltIn, info.Sys().(*syscall.Stat_t).Ino, info.Size(), info.ModTime().UnixNano()}
+
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if v, ok := b.versions[identity]; ok {
+		return v, nil
+	}
+	v, err := b.askVersion(ctx, p)
+	if err != nil {
+		return etcd.Version{}, fmt.Errorf("%s --version: %w; expected an etcd binary for this machine: correct etcd.binary", p.Binary, err)
+	}
+	if b.versions == nil {
+		b.versions = map[fileIdentity]etcd.Version{}
+	}
+	b.versions[identity] = v
+	return v, nil
+}
+
+func (b *Binaries) askVersion(ctx context.Context, p etcd.Program) (etcd.Version, error) {
+	var output Tail
+	cmd := Command(b.Root, p, "--version")
+	cmd.Stdout, cmd.Stderr = &output, &output
+	child, err := Start(cmd)
+	if err != nil {
+		return etcd.Version{}, err
+	}
+	defer child.kill()
+	ctx, cancel := context.WithTimeout(ctx, versionTimeout)
+	defer cancel()
+	select {
+	case <-ctx.Done():
+		return etcd.Version{}, ctx.Err()
+	case <-child.Done():
+	}
+	if child.err != nil {
+		return etcd.Version{}, fmt.Errorf("%w: %s", child.err, Complaint(output.String()))
+	}
+	return ParseVersionOutput(output.String())
+}
+
+var versionLine = regexp.MustCompile(`(?m)^etcd Version: (\S+)`)
+
+// ParseVersionOutput reads what "etcd --version" prints.
+func ParseVersionOutput(output string) (etcd.Version, error) {
+	match := versionLine.FindStringSubmatch(output)
+	if match == nil {
+		first, _, _ := strings.Cut(output, "\n")
+		return etcd.Version{}, fmt.Errorf("it printed %.200q and no etcd version", first)
+	}
+	return etcd.ParseVersion(match[1])
+}

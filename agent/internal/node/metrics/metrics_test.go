@@ -1,0 +1,156 @@
+package metrics
+
+import (
+	"bytes"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"os/exec"
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/etcdboot/etcdboot/agent/internal/decide"
+	"github.com/etcdboot/etcdboot/agent/internal/etcd/datadir"
+	"github.com/etcdboot/etcdboot/agent/internal/peers"
+	"github.com/etcdboot/etcdboot/agent/internal/record"
+	"github.com/etcdboot/etcdboot/agent/test/lab/need"
+)
+
+const (
+	rulesFile = "../../../../images/alerts/etcdboot.rules.yaml"
+	casesFile = "../../../../images/alerts/etcdboot.test.yaml"
+	docsFile  = "../../../../docs/monitoring.md"
+)
+
+var metricName = regexp.MustCompile(`etcdboot_[a-z_]+`)
+
+func message(cluster string, phase peers.Phase) peers.Message {
+	return peers.Message{Cluster: cluster, Status: peers.Status{
+		Member: "a", Phase: phase, Reason: "a private path", Quorum: true, Space: datadir.Space{Free: 1, Total: 2},
+		CertExpiry: time.Unix(100, 0), CAExpiry: time.Unix(200, 0),
+	}}
+}
+
+func get(state State, path string) *httptest.ResponseRecorder {
+	response := httptest.NewRecorder()
+	Handler(func() State { return state }).ServeHTTP(response, httptest.NewRequest(http.MethodGet, path, nil))
+	return response
+}
+
+func scrape() string {
+	main := message("main", peers.Voting)
+	main.Hashes = decide.Comparison{Outcome: decide.Disputed, At: time.Unix(300, 0), Odd: []record.Member{{ID: 1}, {ID: 2}}}
+	return get(State{
+		Messages:      []peers.Message{main, message("events", peers.Waiting), message("spare", peers.Idle)},
+		SnapshotEvery: map[string]time.Duration{"main": time.Minute},
+	}, "/metrics").Body.String()
+}
+
+func read(t *testing.T, file string) string {
+	t.Helper()
+	data, err := os.ReadFile(file)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return string(data)
+}
+
+func TestSeriesExistOnlyWhereTheyMeanSomething(t *testing.T) {
+	exposed := scrape()
+	for series, want := range map[string]bool{
+		`etcdboot_phase{etcd_cluster="main",phase="voting"} 1`:                             true,
+		`etcdboot_phase{etcd_cluster="events",phase="voting"} 0`:                           true,
+		`etcdboot_last_snapshot_timestamp_seconds{etcd_cluster="main"} 0`:                  true,
+		`etcdboot_certificate_expiry_timestamp_seconds{etcd_cluster="main",kind="ca"} 200`: true,
+		`etcdboot_last_snapshot_timestamp_seconds{etcd_cluster="events"}`:                  false,
+		`etcdboot_hashes_differ{etcd_cluster="main"} 1`:                                    true,
+		`etcdboot_hashes_differ{etcd_cluster="events"}`:                                    false,
+		`etcdboot_quorum{etcd_cluster="spare"}`:                                            false,
+	} {
+		if strings.Contains(exposed, series) != want {
+			t.Errorf("%s: want present = %t in\n%s", series, want, exposed)
+		}
+	}
+}
+
+func TestPromtoolAcceptsMetricsAndAlerts(t *testing.T) {
+	for _, args := range [][]string{{"check", "metrics"}, {"check", "rules", rulesFile}, {"test", "rules", casesFile}} {
+		cmd := exec.Command(need.Program(t, "promtool"), args...)
+		cmd.Stdin = bytes.NewBufferString(scrape())
+		if out, err := cmd.CombinedOutput(); err != nil {
+			t.Errorf("promtool %s: %v\n%s", args, err, out)
+		}
+	}
+}
+
+func TestAlertsAndDocsMatchTheRealMetrics(t *testing.T) {
+	exposed, rules, cases, docs := scrape(), read(t, rulesFile), read(t, casesFile), read(t, docsFile)
+	for _, name := range metricName.FindAllString(rules+cases+docs, -1) {
+		if !strings.Contains(exposed, "# TYPE "+name+" ") {
+			t.Errorf("there is no metric %s", name)
+		}
+	}
+	for _, label := range regexp.MustCompile(`(phase|kind)="\w+"`).FindAllString(rules, -1) {
+		if !strings.Contains(exposed, label) {
+			t.Errorf("no series has %s", label)
+		}
+	}
+	for _, name := range metricName.FindAllString(exposed, -1) {
+		if !strings.Contains(docs, "`"+name+"`") {
+			t.Fatalf("%s is not documented", name)
+		}
+	}
+	for _, alert := range regexp.MustCompile(`alert: (\w+)`).FindAllStringSubmatch(rules, -1) {
+		if !strings.Contains(cases, alert[1]) || !strings.Contains(docs, alert[1]) {
+			t.Errorf("%s lacks a test or its documentation", alert[1])
+		}
+	}
+}
+
+func TestReadyOnlyWhileEveryMemberVotes(t *testing.T) {
+	for _, c := range []struct {
+		phases []peers.Phase
+		want   int
+	}{
+		{nil, 503}, {[]peers.Phase{peers.Idle}, 503}, {[]peers.Phase{peers.Voting, ""}, 503}, {[]peers.Phase{peers.Learning, peers.Voting}, 503},
+		{[]peers.Phase{peers.Voting}, 200}, {[]peers.Phase{peers.Voting, peers.Idle}, 200},
+	} {
+		var state State
+		for _, phase := range c.phases {
+			state.Messages = append(state.Messages, message("main", phase))
+		}
+		for path, want := range map[string]int{"/readyz": c.want, "/healthz": c.want, "/livez": 200} {
+			if got := get(state, path); got.Code != want || strings.Contains(got.Body.String(), "private") {
+				t.Errorf("%s with %q: got %d %q, want %d", path, c.phases, got.Code, got.Body, want)
+			}
+		}
+	}
+}
+
+func TestServerTakesItsPortOnceFreeAndGivesItBack(t *testing.T) {
+	squatter, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	address, server := squatter.Addr().String(), Server{Handler: Handler(func() State { return State{} })}
+	defer server.Close()
+	if server.Listen(t.Context(), address) == nil {
+		t.Fatal("a taken port gave no error")
+	}
+	_ = squatter.Close()
+	for _, next := range []string{address, address, "", address} {
+		if err := server.Listen(t.Context(), next); err != nil {
+			t.Fatal(err)
+		}
+		response, err := (&http.Client{Transport: &http.Transport{DisableKeepAlives: true}}).Get("http://" + address + "/livez")
+		if (err == nil) != (next != "") {
+			t.Fatalf("listening on %q, a request gave %v", next, err)
+		}
+		if err == nil {
+			_ = response.Body.Close()
+		}
+	}
+}

@@ -1,0 +1,48 @@
+package settings
+
+import (
+	"encoding/json"
+	"os"
+
+	"github.com/etcdboot/etcdboot/agent/internal/config"
+	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
+)
+
+// LastGoodFile is the host path of the last good configuration.
+const LastGoodFile = hostfs.StateDir + "/last-good.json"
+
+const formatVersion = 1
+
+// lastGood holds the validated result rather than its text, so that it still
+// serves when a newer agent refuses that text.
+type lastGood struct {
+	Version int           `json:"version"`
+	Source  config.Source `json:"source"`
+	// UserData is the #etcdboot documents alone; the rest may hold others' secrets.
+	UserData [][]byte       `json:"userData"`
+	Config   *config.Config `json:"config"`
+}
+
+// recall returns nil if there is no copy that this program can use.
+func recall(root hostfs.Root) *lastGood {
+	data, err := os.ReadFile(root.Path(LastGoodFile))
+	var last lastGood
+	if err != nil || json.Unmarshal(data, &last) != nil || last.Version != formatVersion || last.Config == nil || len(last.Config.Clusters) == 0 {
+		return nil
+	}
+	return &last
+}
+
+// Remember stores these settings as the last good ones. It writes nothing if
+// they are unchanged, or are themselves a fallback for a bad configuration.
+func (s Settings) Remember(root hostfs.Root) error {
+	if s.good == nil {
+		return nil
+	}
+	data, err := json.MarshalIndent(s.good, "", "  ")
+	if err != nil {
+		return err
+	}
+	_, err = hostfs.WriteFile(root.Path(LastGoodFile), append(data, '\n'), 0o600)
+	return err
+}

@@ -1,0 +1,56 @@
+package settings
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/etcdboot/etcdboot/agent/internal/config"
+	"github.com/etcdboot/etcdboot/agent/internal/decide"
+	"github.com/etcdboot/etcdboot/agent/internal/etcd/datadir"
+	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
+	"github.com/etcdboot/etcdboot/agent/internal/record"
+)
+
+// keepMembers adds to a valid configuration the clusters that it has dropped while this machine is
+// their member, and names them. It fails for one that would turn a member into something else.
+func keepMembers(root hostfs.Root, last, now *config.Config) (kept []string, err error) {
+	before := listings(last)
+	here := record.MachineID{Machine: datadir.MachineID(root)}
+	for i, c := range last.Clusters {
+		machine, err := datadir.Of(root, c).Machine()
+		before[i].HasMember = err != nil || machine != nil && machine.Volume.Launched() && !machine.Volume.Left && !machine.Owner.Differs(here)
+	}
+	kept, refusal := decide.Relist(before, listings(now))
+	if refusal.Exists() {
+		return nil, config.Problems{{Position: config.Position{File: "clusters"}, Message: refusal.Reason, Suggestion: refusal.Next}}
+	}
+	for _, c := range last.Clusters {
+		if slices.Contains(kept, c.Name) {
+			now.Clusters = append(now.Clusters, c)
+		}
+	}
+	return kept, nil
+}
+
+func listings(cfg *config.Config) (all []decide.Listing) {
+	for _, c := range cfg.Clusters {
+		l := decide.Listing{Name: c.Name, Holds: []string{c.DataDir, c.PKI.Dir}}
+		for _, port := range []uint16{c.Ports.Client, c.Ports.Peer, c.Ports.Metrics} {
+			if port != 0 {
+				l.Holds = append(l.Holds, fmt.Sprint(port))
+			}
+		}
+		if c.Etcd.Runtime == config.RuntimeStaticPod {
+			l.Holds = append(l.Holds, c.Etcd.Manifest)
+		}
+		if c.Discovery != nil {
+			l.Discovery = fmt.Sprint(*c.Discovery)
+		}
+		if v := c.Volume; v != nil && len(v.Tags) > 0 {
+			// Such a path may stand for another one on each volume.
+			l.Holds, l.Tags = l.Holds[2:], fmt.Sprint(v.Tags, v.MemberTag)
+		}
+		all = append(all, l)
+	}
+	return all
+}

@@ -1,0 +1,249 @@
+package aws
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/etcdboot/etcdboot/agent/internal/config"
+	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
+	"github.com/etcdboot/etcdboot/agent/internal/provider"
+)
+
+// Progress is how far this node has come, taken over all its clusters.
+type Progress struct {
+	// Prepared means that only peers are missing: the volume, certificates and etcd all work.
+	Prepared bool
+	// Voting means that the member votes and has caught up.
+	Voting bool
+	// Fatal, if set, says why waiting cannot help.
+	Fatal string
+	// Reason says what the node is waiting for.
+	Reason string
+}
+
+// ErrSignalledFailure wraps the reason for which Signal reported failure.
+var ErrSignalledFailure = errors.New("signalled failure")
+
+const (
+	progressEvery = 200 * time.Millisecond
+	// EvidenceTimeout keeps a dead store from holding back the failure signal.
+	EvidenceTimeout = 30 * time.Second
+	// deliveryTimeout is how long a signal is retried, well past any stack's patience for a throttled call.
+	deliveryTimeout = 15 * time.Minute
+	signalPath      = hostfs.RunDir + "/aws/signal.json"
+	signalFormat    = 1
+)
+
+// Signals reports whether there is anybody to signal.
+func Signals(c config.AWS) bool { return c.Signal.CloudFormation || c.Signal.LifecycleHook != "" }
+
+// Signal watches progress and tells CloudFormation and the lifecycle hook the
+// outcome, once in each boot. Before a failure it calls evidence, which should
+// save whatever must outlive the instance. It returns when the outcome is
+// delivered, nobody is waiting for it, or ctx ends.
+func Signal(ctx context.Context, root hostfs.Root, c config.AWS, id provider.Identity, progress func() Progress, evidence func(context.Context) error, log *slog.Logger) error {
+	s := &signaller{session: &session{}, root: root, config: c, id: id, progress: progress, evidence: evidence, log: log}
+	return s.run(ctx)
+}
+
+// SignalNow sends an operator's verdict, whatever was or was not sent before.
+func SignalNow(ctx context.Context, root hostfs.Root, c config.AWS, id provider.Identity, success bool, log *slog.Logger) error {
+	s := &signaller{session: &session{}, root: root, config: c, id: id, log: log}
+	if err := s.try(ctx, s.identify); err != nil {
+		return err
+	}
+	s.state = signalState{Format: signalFormat, Instance: s.id.InstanceID}
+	return s.deliver(ctx, success)
+}
+
+type signaller struct {
+	session  *session
+	root     hostfs.Root
+	config   config.AWS
+	id       provider.Identity
+	progress func() Progress
+	evidence func(context.Context) error
+	log      *slog.Logger
+	state    signalState
+	lastErr  string
+}
+
+// signalState outlives the agent but not the boot, so that restarts neither
+// put off the deadline nor repeat a signal.
+type signalState struct {
+	Format   int    `json:"format"`
+	Instance string `json:"instance"`
+	// Started is the time since boot, which a clock correction does not move.
+	Started time.Duration `json:"started"`
+	// Outcome is empty until it has been delivered.
+	Outcome string `json:"outcome,omitempty"`
+	Reason  string `json:"reason,omitempty"`
+}
+
+func (s *signaller) run(ctx context.Context) error {
+	if !Signals(s.config) {
+		return nil
+	}
+	if err := s.persist(ctx, s.identify); err != nil {
+		return err
+	}
+	if data, err := os.ReadFile(s.root.Path(signalPath)); err != nil || json.Unmarshal(data, &s.state) != nil || s.state.Instance != s.id.InstanceID {
+		s.state = signalState{Format: signalFormat, Instance: s.id.InstanceID, Started: sinceBoot()}
+	}
+	if s.state.Outcome != "" {
+		s.log.Info("already signalled in this boot", "outcome", s.state.Outcome)
+		return nil
+	}
+	if err := s.leaveWarmPool(ctx); err != nil {
+		return err
+	}
+	s.save()
+	failure, err := s.await(ctx)
+	if err != nil {
+		return err
+	}
+	if failure == "" {
+		err = s.deliver(ctx, true)
+		if !errors.Is(err, errWrongTarget) || !s.retarget() {
+			return err
+		}
+		// The instance's own resource would otherwise wait out its whole time-out.
+		failure = err.Error()
+	}
+	s.state.Reason = failure
+	s.save()
+	s.log.Error("signalling failure", "reason", failure)
+	upload, cancel := context.WithTimeout(ctx, EvidenceTimeout)
+	defer cancel()
+	if err := s.evidence(upload); err != nil {
+		s.log.Error("the bundle was not uploaded; run 'etcdboot bundle' before this instance goes", "error", err)
+	}
+	if err = s.deliver(ctx, false); errors.Is(err, errWrongTarget) && s.retarget() {
+		err = s.deliver(ctx, false)
+	}
+	if err != nil {
+		return err
+	}
+	return fmt.Errorf("%w: %s", ErrSignalledFailure, failure)
+}
+
+// leaveWarmPool lets the instance into a warm pool, and waits until it is called out.
+func (s *signaller) leaveWarmPool(ctx context.Context) error {
+	pace := backoff{first: 500 * time.Millisecond, limit: 5 * time.Second}
+	for admitted, warmed := "", false; ; {
+		state, err := s.session.targetState(ctx)
+		if err == nil && !isWarmed(state) || err != nil && !warmed {
+			return ctx.Err()
+		}
+		warmed = true
+		if err == nil && state != admitted && s.config.Signal.LifecycleHook != "" {
+			if s.try(ctx, func(ctx context.Context) error { return s.completeHook(ctx, true) }) == nil {
+				admitted = state
+			}
+		}
+		if !sleep(ctx, pace.next()) {
+			return ctx.Err()
+		}
+		s.state.Started = sinceBoot()
+	}
+}
+
+// await returns the reason for failure, or "" for success.
+func (s *signaller) await(ctx context.Context) (failure string, err error) {
+	pace := backoff{first: time.Second, limit: 15 * time.Second}
+	var creating, known bool
+	var nextAsk time.Time
+	for {
+		p := s.progress()
+		if p.Prepared && !p.Voting && !known && time.Now().After(nextAsk) {
+			known = s.try(ctx, func(ctx context.Context) (err error) {
+				creating, err = s.stackIsBeingCreated(ctx)
+				return err
+			}) == nil
+			nextAsk, p = time.Now().Add(pace.next()), s.progress()
+		}
+		switch deadline := s.config.Signal.Deadline; {
+		case p.Fatal != "":
+			return p.Fatal, nil
+		case p.Voting, p.Prepared && creating:
+			return "", nil
+		case deadline > 0 && sinceBoot()-s.state.Started > deadline:
+			return fmt.Sprintf("not ready within aws.signal.deadline (%s): %s", deadline, p.Reason), nil
+		}
+		if !sleep(ctx, progressEvery) {
+			return "", ctx.Err()
+		}
+	}
+}
+
+// deliver tells both listeners. Neither waits for the other to be reachable.
+func (s *signaller) deliver(ctx context.Context, success bool) error {
+	hookDone, stackDone := s.config.Signal.LifecycleHook == "", !s.config.Signal.CloudFormation
+	err := s.persist(ctx, func(ctx context.Context) error {
+		var stackErr, hookErr error
+		// The stack hears first, because an abandoned instance may be terminated at once.
+		if !stackDone {
+			stackErr = s.signalStack(ctx, success)
+			if stackDone = stackErr == nil; errors.Is(stackErr, errWrongTarget) && s.ownResourceDiffers() {
+				return stackErr
+			}
+		}
+		if !hookDone {
+			hookErr = s.completeHook(ctx, success)
+			hookDone = hookErr == nil
+		}
+		return errors.Join(stackErr, hookErr)
+	})
+	if err == nil {
+		s.state.Outcome = map[bool]string{true: "success", false: "failure"}[success]
+		s.save()
+	}
+	return err
+}
+
+// persist repeats a step until it works, cannot work, or has been tried for long enough.
+func (s *signaller) persist(ctx context.Context, step func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(ctx, deliveryTimeout)
+	defer cancel()
+	pace := backoff{first: 500 * time.Millisecond, limit: 15 * time.Second}
+	for {
+		err := s.try(ctx, step)
+		if err == nil || errors.Is(err, errWrongTarget) || !sleep(ctx, pace.next()) {
+			return err
+		}
+	}
+}
+
+func (s *signaller) try(ctx context.Context, step func(context.Context) error) error {
+	limited, cancel := context.WithTimeout(ctx, tryTimeout)
+	defer cancel()
+	err := step(limited)
+	if err != nil && ctx.Err() == nil && err.Error() != s.lastErr {
+		s.lastErr = err.Error()
+		s.log.Warn("cannot signal", "error", err)
+	}
+	return err
+}
+
+func (s *signaller) save() {
+	data, err := json.Marshal(s.state)
+	if err == nil {
+		_, err = hostfs.WriteFile(s.root.Path(signalPath), append(data, '\n'), 0o644)
+	}
+	if err != nil {
+		s.log.Warn("a restart of the agent will start the signal's deadline again", "error", err)
+	}
+}
+
+func sinceBoot() time.Duration {
+	var now unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &now) // Fails only for an unknown clock.
+	return time.Duration(now.Nano())
+}

@@ -1,0 +1,6 @@
+# BENCH picks among Lifecycle, Large and Idle, as in: make bench BENCH=Lifecycle/3
+BENCH ?= .
+
+.PHONY: bench
+bench: build
+	ETCDBOOT_BIN='$(CURDIR)/bin/etcdboot' go test -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 0 -v ./agent/test/bench
