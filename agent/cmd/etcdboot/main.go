@@ -4,6 +4,12 @@ package main
 import (
 	"os"
 
+	"github.com/etcdboot/etcdboot/agent/internal/config"
+	"github.com/etcdboot/etcdboot/agent/internal/etcd/runtime"
+	"github.com/etcdboot/etcdboot/agent/internal/etcd/runtime/process"
+	"github.com/etcdboot/etcdboot/agent/internal/etcd/runtime/staticpod"
+	"github.com/etcdboot/etcdboot/agent/internal/etcd/runtime/systemd"
+
 	"go.etcd.io/etcd/server/v3/etcdmain"
 
 	"github.com/etcdboot/etcdboot/agent/internal/cli"
@@ -18,5 +24,5 @@ func main() {
 		etcdmain.Main(os.Args)
 		return
 	}
-	os.Exit(cli.Main(os.Args[1:]))
+	os.Exit(cli.Main(os.Args[1:], runtime.List{config.RuntimeSystemd: systemd.New, config.RuntimeStaticPod: staticpod.New, config.RuntimeProcess: process.New}))
 }

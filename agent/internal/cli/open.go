@@ -11,7 +11,7 @@ import (
 )
 
 func (g *globals) options() node.Options {
-	return node.Options{Root: g.root, ConfigFile: g.configFile, Member: g.member, Cluster: g.cluster, Log: g.log}
+	return node.Options{Root: g.root, ConfigFile: g.configFile, Member: g.member, Cluster: g.cluster, Log: g.log, Runtimes: g.runtimes}
 }
 
 // open returns the node's members, for looking only. The caller closes them.

@@ -14,7 +14,6 @@ import (
 	"github.com/etcdboot/etcdboot/agent/internal/member"
 	"github.com/etcdboot/etcdboot/agent/internal/node"
 	"github.com/etcdboot/etcdboot/agent/internal/text"
-	"github.com/etcdboot/etcdboot/agent/internal/upgrade"
 )
 
 // planOutput is the JSON of `plan`.
@@ -28,8 +27,8 @@ type clusterPlan struct {
 	Name   string `json:"name"`
 	Member string `json:"member"`
 	decide.Plan
-	Change upgrade.Change `json:"change,omitzero"`
-	Files  []plannedFile  `json:"files,omitempty"`
+	Change decide.Change `json:"change,omitzero"`
+	Files  []plannedFile `json:"files,omitempty"`
 	// FilesError says why the files cannot be rendered.
 	FilesError string `json:"filesError,omitempty"`
 	// Agent is nil unless one runs on this node.

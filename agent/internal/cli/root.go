@@ -12,6 +12,8 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/etcdboot/etcdboot/agent/internal/etcd/runtime"
+
 	"github.com/spf13/cobra"
 
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
@@ -26,7 +28,8 @@ const (
 
 // globals are the flags that every command takes.
 type globals struct {
-	root hostfs.Root
+	runtimes runtime.List
+	root     hostfs.Root
 	// configFile is as typed, or empty for the default under the root.
 	configFile string
 	member     string
@@ -43,11 +46,11 @@ func (e usageError) Unwrap() error { return e.error }
 var errReported = errors.New("already reported")
 
 // Main runs the command line and returns the exit code.
-func Main(args []string) int {
+func Main(args []string, runtimes runtime.List) int {
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
 	defer stop()
 
-	g := &globals{}
+	g := &globals{runtimes: runtimes}
 	root := newRootCommand(g)
 	root.SetArgs(args)
 	cmd, err := root.ExecuteContextC(ctx)

@@ -10,8 +10,7 @@ import (
 	"time"
 
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
-	"github.com/etcdboot/etcdboot/agent/internal/etcd/client"
-	"github.com/etcdboot/etcdboot/agent/internal/peers"
+	"github.com/etcdboot/etcdboot/agent/internal/etcd"
 	"github.com/etcdboot/etcdboot/agent/internal/record"
 )
 
@@ -31,9 +30,9 @@ type target struct {
 	// listed is the member that the cluster has at this host, perhaps on another port or under another name.
 	listed record.Member
 
-	message    peers.Message
+	message    decide.Message
 	messageErr error
-	probe      client.Probe
+	probe      decide.Probe
 	probed     bool
 	stalled    bool
 }
@@ -65,7 +64,7 @@ func (m *Member) askAround(ctx context.Context, v *View) {
 		if t.probed {
 			v.Probes = append(v.Probes, t.probe)
 			f.EtcdSeen = append(f.EtcdSeen, t.peerURL)
-			_, clientPorts[hostOf(t.peerURL)] = client.SplitURL("//" + t.probe.Address)
+			_, clientPorts[hostOf(t.peerURL)] = etcd.SplitURL("//" + t.probe.Address)
 		}
 		if t.self {
 			m.takeOwn(v, t)
@@ -241,7 +240,7 @@ func (m *Member) appliedMembers(ctx context.Context, v *View) []record.Member {
 	if err != nil {
 		return nil
 	}
-	_, port := client.SplitURL(v.Facts.Self.PeerURL)
+	_, port := etcd.SplitURL(v.Facts.Self.PeerURL)
 	members, _ := m.Etcd.LocalMembers(ctx, "https://"+hostPort(v.dialHost(), port), config)
 	return members
 }
@@ -274,7 +273,7 @@ func (p place) dialHost() string {
 }
 
 func hostOf(peerURL string) string {
-	host, _ := client.SplitURL(peerURL)
+	host, _ := etcd.SplitURL(peerURL)
 	return host
 }
 

@@ -9,14 +9,15 @@ import (
 
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/etcd"
-	"github.com/etcdboot/etcdboot/agent/internal/upgrade"
+	"github.com/etcdboot/etcdboot/agent/internal/etcd/datadir"
+	"github.com/etcdboot/etcdboot/agent/internal/record"
 )
 
 const cipherSuites = "cipher-suites"
 
 // restart is a proved change that waits for the member's turn.
 type restart struct {
-	to   upgrade.Etcd
+	to   record.Etcd
 	spec etcd.Spec
 	why  string
 	// downgrade is true while etcd's downgrade has yet to be enabled for it.
@@ -43,14 +44,14 @@ func (p *programs) assess(ctx context.Context, m *Member, v *View) {
 	}
 }
 
-func (p *programs) trialChange() upgrade.Change {
+func (p *programs) trialChange() decide.Change {
 	t := p.rec.Trial
-	return upgrade.Change{From: p.rec.Working.Version, To: t.Etcd.Version, Verdict: upgrade.Verdict{State: upgrade.Rolling, Reason: "etcd has been restarted, and has yet to show that it works"}}
+	return decide.Change{From: p.rec.Working.Version, To: t.Etcd.Version, Verdict: decide.Verdict{State: decide.Rolling, Reason: "etcd has been restarted, and has yet to show that it works"}}
 }
 
-func (p *programs) change(ctx context.Context, m *Member, v *View) upgrade.Change {
+func (p *programs) change(ctx context.Context, m *Member, v *View) decide.Change {
 	current := v.choice.etcd
-	change := upgrade.Change{From: current.Version, To: current.Version}
+	change := decide.Change{From: current.Version, To: current.Version}
 	me, answers := v.Probe(v.memberID())
 	if answers {
 		change.From = me.Version
@@ -60,12 +61,12 @@ func (p *programs) change(ctx context.Context, m *Member, v *View) upgrade.Chang
 		return p.trialChange()
 	case f != nil:
 		change.To = f.Etcd.Version
-		change.Verdict = upgrade.Verdict{State: upgrade.Failed, Reason: f.Reason, Next: "correct the configuration; no member is restarted until this node's has changed"}
+		change.Verdict = decide.Verdict{State: decide.Failed, Reason: f.Reason, Next: "correct the configuration; no member is restarted until this node's has changed"}
 		return change
 	case o.Exists() && answers:
-		return upgrade.Change{From: me.Version, Verdict: upgrade.Verdict{State: upgrade.Refused, Reason: o.Reason, Next: o.Next}}
+		return decide.Change{From: me.Version, Verdict: decide.Verdict{State: decide.Refused, Reason: o.Reason, Next: o.Next}}
 	case o.Exists():
-		return upgrade.Change{}
+		return decide.Change{}
 	}
 
 	var next *restart
@@ -78,34 +79,34 @@ func (p *programs) change(ctx context.Context, m *Member, v *View) upgrade.Chang
 		{restart{to: current, spec: v.choice.wanted, why: howItDiffers(v.Spec, v.choice.wanted)}, &p.resettling},
 		{restart{to: current, spec: v.Spec, why: p.stale(m, v)}, &p.reproof},
 	} {
-		if lesser.why == "" || next != nil || change.State == upgrade.Checking {
+		if lesser.why == "" || next != nil || change.State == decide.Checking {
 			continue
 		}
 		verdict := p.prove(ctx, m, v, lesser.proof, &lesser.to, lesser.spec)
 		if !verdict.Stops() {
 			next = &lesser.restart
-		} else if !change.Exists() || change.State == upgrade.Held && verdict.State != upgrade.Checking {
+		} else if !change.Exists() || change.State == decide.Held && verdict.State != decide.Checking {
 			change.Verdict = verdict
 		}
 	}
 	v.choice.next = next
 	if next != nil && !change.Exists() {
 		if change.Verdict = p.roll.waitsFor(v); !change.Exists() {
-			change.Verdict = upgrade.Verdict{State: upgrade.Queued, Reason: next.why}
+			change.Verdict = decide.Verdict{State: decide.Queued, Reason: next.why}
 		}
 	}
 	if !change.Exists() {
-		return upgrade.Change{}
+		return decide.Change{}
 	}
 	return change
 }
 
 // aim finds the restart that takes the member to the configured etcd, or as near as it may go, and why no nearer.
-func (p *programs) aim(ctx context.Context, m *Member, v *View) (to etcd.Version, next *restart, verdict upgrade.Verdict) {
+func (p *programs) aim(ctx context.Context, m *Member, v *View) (to etcd.Version, next *restart, verdict decide.Verdict) {
 	current, configured := v.choice.etcd, p.asConfigured(m)
 	if !configured.SameCode(current) {
 		t, shelf, unknown := m.tools, p.shelf, configured
-		found := p.inspection.poll(ctx, m, fmt.Sprint(unknown), func(ctx context.Context) (upgrade.Etcd, error) {
+		found := p.inspection.poll(ctx, m, fmt.Sprint(unknown), func(ctx context.Context) (record.Etcd, error) {
 			e, err := t.resolve(ctx, unknown)
 			if err != nil {
 				return e, err
@@ -118,7 +119,7 @@ func (p *programs) aim(ctx context.Context, m *Member, v *View) (to etcd.Version
 		configured = found.etcd
 	}
 	to = configured.Version
-	held := upgrade.Aim(current.Version, to, m.Cluster.Etcd.Version)
+	held := decide.Aim(current.Version, to, m.Cluster.Etcd.Version)
 	if pinned, err := etcd.ParseVersion(m.Cluster.Etcd.Version); held.Stops() && err == nil && to == current.Version {
 		to = pinned
 	}
@@ -128,12 +129,12 @@ func (p *programs) aim(ctx context.Context, m *Member, v *View) (to etcd.Version
 		target.Flags = configured.Flags
 	}
 	// Flags that were written for a version that is not to be had are not for the kept one.
-	if target.Same(current) || held.Stops() && !upgrade.Satisfies(current.Version, m.Cluster.Etcd.Version) {
+	if target.Same(current) || held.Stops() && !decide.Satisfies(current.Version, m.Cluster.Etcd.Version) {
 		return to, nil, held
 	}
 
 	if verdict = p.prove(ctx, m, v, &p.proof, &target, v.choice.wanted); verdict.Stops() {
-		if held.Stops() && verdict.State != upgrade.Checking {
+		if held.Stops() && verdict.State != decide.Checking {
 			verdict = held
 		}
 		return to, nil, verdict
@@ -151,18 +152,18 @@ func (p *programs) aim(ctx context.Context, m *Member, v *View) (to etcd.Version
 	return to, next, held
 }
 
-func judged(o outcome, doing string) upgrade.Verdict {
+func judged(o outcome, doing string) decide.Verdict {
 	switch {
 	case !o.known:
-		return upgrade.Verdict{State: upgrade.Checking, Reason: doing}
+		return decide.Verdict{State: decide.Checking, Reason: doing}
 	case o.err != nil:
-		return upgrade.Verdict{State: upgrade.Refused, Reason: o.err.Error(), Next: "correct 'etcd' in the configuration; the member keeps its last working etcd meanwhile"}
+		return decide.Verdict{State: decide.Refused, Reason: o.err.Error(), Next: "correct 'etcd' in the configuration; the member keeps its last working etcd meanwhile"}
 	}
-	return upgrade.Verdict{}
+	return decide.Verdict{}
 }
 
 // prove tries an etcd with a spec and puts it on the shelf. A member that only looks checks its flags.
-func (p *programs) prove(ctx context.Context, m *Member, v *View, j *job, target *upgrade.Etcd, spec etcd.Spec) upgrade.Verdict {
+func (p *programs) prove(ctx context.Context, m *Member, v *View, j *job, target *record.Etcd, spec etcd.Spec) decide.Verdict {
 	e, shelf, t, room := *target, p.shelf, m.tools, v.spareRoom()
 	spec.Program, _ = shelf.Locate(e)
 	if _, err := spec.Flags(); err != nil || !m.daemon() {
@@ -173,7 +174,7 @@ func (p *programs) prove(ctx context.Context, m *Member, v *View, j *job, target
 	}
 	spec.Proof.OlderClients = e.Flags[cipherSuites] != v.choice.etcd.Flags[cipherSuites]
 	isNew := !e.SameCode(v.choice.etcd)
-	proved := j.poll(ctx, m, fmt.Sprint(v.choice.key, spec), func(ctx context.Context) (upgrade.Etcd, error) {
+	proved := j.poll(ctx, m, fmt.Sprint(v.choice.key, spec), func(ctx context.Context) (record.Etcd, error) {
 		if err := t.Runtime.Prove(ctx, spec); err != nil || !isNew {
 			return e, err
 		}
@@ -196,15 +197,15 @@ func (v View) spareRoom() int64 {
 }
 
 // checkMinor holds a change of minor version against the other members and the data.
-func (p *programs) checkMinor(ctx context.Context, m *Member, v *View, to etcd.Version) (downgrade bool, verdict upgrade.Verdict) {
+func (p *programs) checkMinor(ctx context.Context, m *Member, v *View, to etcd.Version) (downgrade bool, verdict decide.Verdict) {
 	from := v.choice.etcd.Version
 	q, _ := v.Quorum()
 	if !v.Voting() {
-		return false, upgrade.Verdict{State: upgrade.Waiting, Reason: "the member must vote first", Next: "run 'etcdboot status'"}
+		return false, decide.Verdict{State: decide.Waiting, Reason: "the member must vote first", Next: "run 'etcdboot status'"}
 	}
 	c, err := m.versions(ctx, v, q)
 	if err != nil {
-		return false, upgrade.Verdict{State: upgrade.Checking, Reason: err.Error()}
+		return false, decide.Verdict{State: decide.Checking, Reason: err.Error()}
 	}
 	if verdict = c.Allows(from, to); verdict.Stops() || to.Minor < from.Minor {
 		return c.NeedsDowngrade(to), v.unlessPausing(verdict)
@@ -212,34 +213,34 @@ func (p *programs) checkMinor(ctx context.Context, m *Member, v *View, to etcd.V
 
 	dataDir, voters := m.root.Path(m.Cluster.DataDir), m.Etcd.Voters(q.ClusterID, v.Probes)
 	skipV2 := m.Cluster.Etcd.Flags["v2-deprecation"] == "write-only-skip-check"
-	fit := p.fitness.poll(ctx, m, fmt.Sprint(v.choice.key, from), func(ctx context.Context) (upgrade.Etcd, error) {
+	fit := p.fitness.poll(ctx, m, fmt.Sprint(v.choice.key, from), func(ctx context.Context) (record.Etcd, error) {
 		switch {
 		case from.Minor == 4:
 			enabled, err := voters.AuthEnabled(ctx)
 			if enabled {
-				err = upgrade.ErrAuthEnabled
+				err = decide.ErrAuthEnabled
 			}
-			return upgrade.Etcd{}, err
+			return record.Etcd{}, err
 		case from.Minor == 5 && !skipV2:
-			key, err := upgrade.V2Key(dataDir)
+			key, err := datadir.V2Key(dataDir)
 			if key != "" {
-				err = fmt.Errorf("%w, such as %.80q", upgrade.ErrV2Data, key)
+				err = fmt.Errorf("%w, such as %.80q", decide.ErrV2Data, key)
 			}
-			return upgrade.Etcd{}, err
+			return record.Etcd{}, err
 		}
-		return upgrade.Etcd{}, nil
+		return record.Etcd{}, nil
 	})
 	if !fit.known {
 		return false, judged(fit, "checking the data")
 	}
-	return false, upgrade.Unfit(fit.err)
+	return false, decide.Unfit(fit.err)
 }
 
 // versionsOf is what the view shows of each member's version.
-func (v View) versionsOf(q decide.Quorum) (c upgrade.Cluster) {
+func (v View) versionsOf(q decide.Quorum) (c decide.Versions) {
 	for _, listed := range q.Members {
 		probe, _ := v.Probe(listed.ID)
-		member := upgrade.Member{Name: listed.Label(), Version: probe.Version, Storage: probe.Storage, Wants: v.Messages[listed.Name].Turn.Wants}
+		member := decide.MemberVersion{Name: listed.Label(), Version: probe.Version, Storage: probe.Storage, Wants: v.Messages[listed.Name].Turn.Wants}
 		if listed.ID == v.memberID() {
 			member.Wants = v.choice.wants
 		}
@@ -249,7 +250,7 @@ func (v View) versionsOf(q decide.Quorum) (c upgrade.Cluster) {
 }
 
 // versions adds the cluster's version, which takes a call.
-func (m *Member) versions(ctx context.Context, v *View, q decide.Quorum) (c upgrade.Cluster, err error) {
+func (m *Member) versions(ctx context.Context, v *View, q decide.Quorum) (c decide.Versions, err error) {
 	c = v.versionsOf(q)
 	c.Version, err = m.clusterVersion(ctx, v, q)
 	return c, err

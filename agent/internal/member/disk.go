@@ -20,8 +20,8 @@ import (
 type diskView struct {
 	decide.Disk
 	serial  string
-	wal     datadir.WAL
-	depth   datadir.Depth
+	wal     decide.WAL
+	depth   decide.Depth
 	machine *record.Machine
 	// baked is true if machine came with the image.
 	baked bool
@@ -55,7 +55,7 @@ func (v *View) adoptDisk() {
 	f.Self.Disk, f.Self.Damage, f.Self.Record = d.State, d.Damage, d.Record
 	f.Unrecorded, f.Staged = d.Unrecorded, d.Staged
 	f.Self.Running = v.Process.Active && !f.External
-	if d.Record.Order.Exists() && !f.Self.Running && d.depth == datadir.Whole {
+	if d.Record.Order.Exists() && !f.Self.Running && d.depth == decide.Whole {
 		f.Self.Position = decide.Position{Known: true, Term: d.wal.Term, Index: d.wal.Index, Voters: d.wal.Voters, Reconfiguring: d.wal.Reconfiguring}
 	}
 }
@@ -123,22 +123,22 @@ func (m *Member) readDisk(ctx context.Context, v *View, machine *record.Machine,
 }
 
 // depthFor reads no more of the WAL than the moment calls for: etcd is about to read all of it again.
-func (m *Member) depthFor(v *View, rec *record.Volume) datadir.Depth {
+func (m *Member) depthFor(v *View, rec *record.Volume) decide.Depth {
 	switch {
 	case m.Cluster.Membership == config.MembershipExternal:
-		return datadir.Head
+		return decide.Head
 	case v.Process.Exits > m.health.exitsWhenWell+1, rec != nil && rec.Order.Exists():
-		return datadir.Whole
+		return decide.Whole
 	case m.health.recheck:
-		return datadir.Whole
+		return decide.Whole
 	case v.Process.Active && m.health.checked:
-		return datadir.Head
+		return decide.Head
 	}
-	return datadir.Tail
+	return decide.Tail
 }
 
 // readWAL believes in damage only when it reads the same twice, because etcd may be in the middle of a write.
-func (m *Member) readWAL(depth datadir.Depth, serial string) (datadir.WAL, error) {
+func (m *Member) readWAL(depth decide.Depth, serial string) (decide.WAL, error) {
 	w, err := m.Dir.ReadWAL(depth, serial)
 	if err != nil || w.Damage == "" {
 		return w, err

@@ -12,7 +12,6 @@ import (
 	"github.com/etcdboot/etcdboot/agent/internal/backup"
 	"github.com/etcdboot/etcdboot/agent/internal/backup/room"
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
-	"github.com/etcdboot/etcdboot/agent/internal/etcd/client"
 	"github.com/etcdboot/etcdboot/agent/internal/record"
 )
 
@@ -154,9 +153,9 @@ func (v View) SaveSnapshotAfter(ctx context.Context, hashes decide.Comparison, r
 }
 
 // SnapshotSource is the etcd that a comparison allows a snapshot of.
-func (v View) SnapshotSource(hashes decide.Comparison) (client.Probe, error) {
-	if !slices.ContainsFunc(v.Probes, func(p client.Probe) bool { return p.ClusterID == v.clusterID() }) {
-		return client.Probe{}, fmt.Errorf("no etcd of cluster %s answers; run 'etcdboot status'", v.Cluster.Name)
+func (v View) SnapshotSource(hashes decide.Comparison) (decide.Probe, error) {
+	if !slices.ContainsFunc(v.Probes, func(p decide.Probe) bool { return p.ClusterID == v.clusterID() }) {
+		return decide.Probe{}, fmt.Errorf("no etcd of cluster %s answers; run 'etcdboot status'", v.Cluster.Name)
 	}
 	sound, err := hashes.SnapshotSource(v.Facts)
 	source, _ := v.Probe(sound.ID)

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
-	"github.com/etcdboot/etcdboot/agent/internal/peers"
 	"github.com/etcdboot/etcdboot/agent/internal/record"
 )
 
@@ -103,7 +102,7 @@ func (m *Member) watchSilence(v *View) (dead []record.ID) {
 	silent := map[record.ID]time.Time{}
 	for _, q := range v.Facts.Quorums {
 		for _, member := range q.Members {
-			if _, answered := v.Probe(member.ID); answered || v.Messages[member.Name].Turn.Busy == peers.Defragmenting {
+			if _, answered := v.Probe(member.ID); answered || v.Messages[member.Name].Turn.Busy == decide.Defragmenting {
 				continue
 			}
 			since, known := m.health.silentSince[member.ID]

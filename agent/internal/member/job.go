@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/etcdboot/etcdboot/agent/internal/upgrade"
+	"github.com/etcdboot/etcdboot/agent/internal/record"
 )
 
 // A job that fails is run again after firstRetry, and then ever later.
@@ -13,7 +13,7 @@ const firstRetry, lastRetry = 10 * time.Second, 10 * time.Minute
 // outcome is what a job came to, once it is known.
 type outcome struct {
 	known bool
-	etcd  upgrade.Etcd
+	etcd  record.Etcd
 	err   error
 }
 
@@ -29,7 +29,7 @@ type job struct {
 }
 
 // poll starts the work if it is due, and returns its last outcome. A member that only looks waits for it.
-func (j *job) poll(ctx context.Context, m *Member, key string, work func(context.Context) (upgrade.Etcd, error)) outcome {
+func (j *job) poll(ctx context.Context, m *Member, key string, work func(context.Context) (record.Etcd, error)) outcome {
 	if key != j.key {
 		j.stop()
 		j.key = key

@@ -14,10 +14,7 @@ import (
 
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/etcd"
-	"github.com/etcdboot/etcdboot/agent/internal/etcd/client"
 	"github.com/etcdboot/etcdboot/agent/internal/text"
-	"github.com/etcdboot/etcdboot/agent/internal/upgrade"
-	"github.com/etcdboot/etcdboot/agent/internal/upkeep"
 )
 
 // stayPut puts an intact member where its etcd last ran, in place of where the configuration wants it.
@@ -95,7 +92,7 @@ func listenURLs(s etcd.Spec) []string {
 
 func listensOn(s etcd.Spec, port uint16) bool {
 	return slices.ContainsFunc(listenURLs(s), func(listen string) bool {
-		_, own := client.SplitURL(listen)
+		_, own := etcd.SplitURL(listen)
 		return own == port
 	})
 }
@@ -109,28 +106,28 @@ func (v View) largestDatabase() (size int64) {
 }
 
 // vet finds what a trial run on scratch data and spare ports cannot.
-func (m *Member) vet(ctx context.Context, v *View, to etcd.Spec) upgrade.Verdict {
+func (m *Member) vet(ctx context.Context, v *View, to etcd.Spec) decide.Verdict {
 	const stays = "; the member stays as it is meanwhile"
 	if address := hostOf(to.PeerURL); address != v.Address && v.choice.wantedIsLocal != decide.Yes {
-		return upgrade.Verdict{
-			State: upgrade.Refused, Reason: fmt.Sprintf("the configured address %s does not lead to this machine, and %s is in use", address, v.Address),
+		return decide.Verdict{
+			State: decide.Refused, Reason: fmt.Sprintf("the configured address %s does not lead to this machine, and %s is in use", address, v.Address),
 			Next: "check the member's address in 'members' against 'ip address' and DNS" + stays,
 		}
 	}
 	for _, listen := range listenURLs(to) {
-		host, port := client.SplitURL(listen)
+		host, port := etcd.SplitURL(listen)
 		if listensOn(v.Spec, port) {
 			continue
 		}
 		listener, err := net.Listen("tcp", hostPort(host, port))
 		if err != nil {
-			return upgrade.Verdict{State: upgrade.Refused, Reason: "etcd could not " + err.Error(), Next: "free the port, or correct 'ports' in the configuration" + stays}
+			return decide.Verdict{State: decide.Refused, Reason: "etcd could not " + err.Error(), Next: "free the port, or correct 'ports' in the configuration" + stays}
 		}
 		_ = listener.Close()
 	}
-	if size, quota := v.largestDatabase(), upkeep.Quota(to.Program.Flags); !decide.QuotaFits(size, upkeep.Quota(v.choice.etcd.Flags), quota) {
-		return upgrade.Verdict{
-			State: upgrade.Refused, Reason: fmt.Sprintf("a quota of %s leaves the database of %s no room, and would stop the cluster's writes", text.Bytes(quota), text.Bytes(size)),
+	if size, quota := v.largestDatabase(), decide.Quota(to.Program.Flags); !decide.QuotaFits(size, decide.Quota(v.choice.etcd.Flags), quota) {
+		return decide.Verdict{
+			State: decide.Refused, Reason: fmt.Sprintf("a quota of %s leaves the database of %s no room, and would stop the cluster's writes", text.Bytes(quota), text.Bytes(size)),
 			Next: "raise quota-backend-bytes in etcd.flags, or compact and defragment first" + stays,
 		}
 	}
@@ -140,36 +137,36 @@ func (m *Member) vet(ctx context.Context, v *View, to etcd.Spec) upgrade.Verdict
 	return m.vetPeerPort(ctx, v, to)
 }
 
-func (v View) vetClientURL(to etcd.Spec) upgrade.Verdict {
+func (v View) vetClientURL(to etcd.Spec) decide.Verdict {
 	if !v.Voting() || to.ClientURL == v.Spec.ClientURL {
-		return upgrade.Verdict{}
+		return decide.Verdict{}
 	}
 	q, _ := v.Quorum()
-	host, port := client.SplitURL(to.ClientURL)
-	answersThere := func(p client.Probe) bool {
-		_, theirs := client.SplitURL("//" + p.Address)
+	host, port := etcd.SplitURL(to.ClientURL)
+	answersThere := func(p decide.Probe) bool {
+		_, theirs := etcd.SplitURL("//" + p.Address)
 		return host == v.Address && theirs == port && p.ClusterID == q.ClusterID && p.Answers()
 	}
 	if err := q.CanMove(slices.ContainsFunc(v.Probes, answersThere)); err != nil {
-		return v.unlessPausing(upgrade.Verdict{
-			State: upgrade.Waiting, Reason: err.Error(),
+		return v.unlessPausing(decide.Verdict{
+			State: decide.Waiting, Reason: err.Error(),
 			Next: "if it has moved, open its new port to the members, or put the configuration back; else repair or replace it",
 		})
 	}
-	return upgrade.Verdict{}
+	return decide.Verdict{}
 }
 
 // vetPeerPort keeps a second member from a port that is shut. The first still votes there, over the connections that it opens itself.
-func (m *Member) vetPeerPort(ctx context.Context, v *View, to etcd.Spec) upgrade.Verdict {
-	_, port := client.SplitURL(to.PeerURL)
-	if _, now := client.SplitURL(v.Spec.PeerURL); now == port {
-		return upgrade.Verdict{}
+func (m *Member) vetPeerPort(ctx context.Context, v *View, to etcd.Spec) decide.Verdict {
+	_, port := etcd.SplitURL(to.PeerURL)
+	if _, now := etcd.SplitURL(v.Spec.PeerURL); now == port {
+		return decide.Verdict{}
 	}
 	ctx, cancel := context.WithTimeout(ctx, askPatience)
 	defer cancel()
 	q, _ := v.Quorum()
 	for _, voter := range q.Voters() {
-		if _, theirs := client.SplitURL(voter.PeerURL); theirs != port || !voter.Answers || voter.ID == v.memberID() {
+		if _, theirs := etcd.SplitURL(voter.PeerURL); theirs != port || !voter.Answers || voter.ID == v.memberID() {
 			continue
 		}
 		config, err := m.PKI.PeerTLS()
@@ -177,11 +174,11 @@ func (m *Member) vetPeerPort(ctx context.Context, v *View, to etcd.Spec) upgrade
 			_, err = m.Etcd.ClusterVersion(ctx, voter.PeerURL, config)
 		}
 		if err != nil {
-			return v.unlessPausing(upgrade.Verdict{
-				State: upgrade.Waiting, Reason: fmt.Sprintf("%s has moved to %s, and cannot be reached there", voter.Label(), voter.PeerURL),
+			return v.unlessPausing(decide.Verdict{
+				State: decide.Waiting, Reason: fmt.Sprintf("%s has moved to %s, and cannot be reached there", voter.Label(), voter.PeerURL),
 				Next: fmt.Sprintf("open port %d between the members, or put ports.peer back", port),
 			})
 		}
 	}
-	return upgrade.Verdict{}
+	return decide.Verdict{}
 }

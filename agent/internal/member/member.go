@@ -13,12 +13,10 @@ import (
 
 	"github.com/etcdboot/etcdboot/agent/internal/backup"
 	"github.com/etcdboot/etcdboot/agent/internal/config"
+	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/etcd/client"
 	"github.com/etcdboot/etcdboot/agent/internal/etcd/datadir"
 	"github.com/etcdboot/etcdboot/agent/internal/etcd/runtime"
-	"github.com/etcdboot/etcdboot/agent/internal/etcd/runtime/process"
-	"github.com/etcdboot/etcdboot/agent/internal/etcd/runtime/staticpod"
-	"github.com/etcdboot/etcdboot/agent/internal/etcd/runtime/systemd"
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
 	"github.com/etcdboot/etcdboot/agent/internal/host/network"
 	"github.com/etcdboot/etcdboot/agent/internal/member/history"
@@ -37,10 +35,13 @@ type Setup struct {
 	Unsure error
 	// ConfigErr is set while Cluster is the last good configuration, and not the current one.
 	ConfigErr error
+	// Platform is the configuration's.
+	Platform   config.Platform
+	NewRuntime func(config.Cluster) runtime.Runtime
+	// Fetch reads a CA at a URL, and OpenStore opens a cluster's backup store. Access changes whenever they would do so differently.
 	Fetch     pki.Fetch
-	// Platform and Region are the configuration's. Fetch reads from that region.
-	Platform config.Platform
-	Region   string
+	OpenStore func(config.Cluster) (*backup.Repository, error)
+	Access    string
 	// Clusters are all of the node's: the backup store must not fill their disks, and their data is no trace of this one.
 	Clusters []config.Cluster
 }
@@ -63,7 +64,7 @@ type Member struct {
 
 	mu      sync.Mutex
 	pending *Setup
-	message peers.Message
+	message decide.Message
 	// latest is the last view, for the duties that run beside the loop.
 	latest View
 	// warnings are by topic, so that each is withdrawn by whoever raised it.
@@ -89,7 +90,7 @@ type tools struct {
 // New returns a member that can observe. It does no I/O.
 func New(root hostfs.Root, setup Setup, log *slog.Logger) *Member {
 	m := &Member{root: root, log: log.With("cluster", setup.Cluster.Name), wake: make(chan struct{}, 1), warnings: map[string]string{}}
-	m.message = peers.Message{Protocol: peers.Protocol, Cluster: setup.Cluster.Name}
+	m.message = decide.Message{Protocol: peers.Protocol, Cluster: setup.Cluster.Name}
 	m.equip(setup)
 	return m
 }
@@ -136,13 +137,13 @@ func (m *Member) equip(setup Setup) {
 	old, c := m.Cluster, &setup.Cluster
 	m.where.configured = *c
 	if m.Runtime == nil {
-		m.Runtime = newRuntime(m.root, *c, m.log)
+		m.Runtime = setup.NewRuntime(*c)
 	} else {
 		// Only a look at the disks may move the member.
 		*c = inPlace(*c, placeOf(old))
 		c.Etcd.Runtime, c.Etcd.Manifest = old.Etcd.Runtime, old.Etcd.Manifest
 	}
-	if m.PKI == nil || !reflect.DeepEqual(old.PKI, c.PKI) || m.Region != setup.Region || m.Platform != setup.Platform {
+	if m.PKI == nil || !reflect.DeepEqual(old.PKI, c.PKI) || m.Access != setup.Access {
 		if m.PKI != nil {
 			m.agents.Close()
 			m.Etcd.Close()
@@ -152,24 +153,13 @@ func (m *Member) equip(setup Setup) {
 		m.agents.Caller = m.caller
 		m.Etcd = client.NewClient(m.PKI.ClientTLS, m.dial)
 	}
-	if !reflect.DeepEqual(old.Backup, c.Backup) || m.Identity.Platform != setup.Identity.Platform || !reflect.DeepEqual(m.Clusters, setup.Clusters) {
+	if !reflect.DeepEqual(old.Backup, c.Backup) || m.Access != setup.Access || !reflect.DeepEqual(m.Clusters, setup.Clusters) {
 		m.Store, m.StoreErr, m.store = nil, nil, storeMemory{}
 		if c.Backup != nil {
-			m.Store, m.StoreErr = backup.Open(context.Background(), m.root, c.Name, *c.Backup, backup.On(setup.Identity.Platform), backup.Beside(setup.Clusters))
+			m.Store, m.StoreErr = setup.OpenStore(*c)
 		}
 	}
 	m.Setup, m.Dir = setup, datadir.Of(m.root, *c)
-}
-
-func newRuntime(root hostfs.Root, c config.Cluster, log *slog.Logger) runtime.Runtime {
-	switch c.Etcd.Runtime {
-	case config.RuntimeSystemd:
-		return systemd.New(root, c, log)
-	case config.RuntimeStaticPod:
-		return staticpod.New(root, c, log)
-	default:
-		return process.New(root, c, log)
-	}
 }
 
 // dial resolves names as the host does, afresh for every connection.

@@ -10,7 +10,6 @@ import (
 	"github.com/etcdboot/etcdboot/agent/internal/backup"
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/record"
-	"github.com/etcdboot/etcdboot/agent/internal/upgrade"
 )
 
 // newcomerProof is the last trial run for a new member.
@@ -47,7 +46,7 @@ func (p *programs) installObstacle(ctx context.Context, m *Member, v *View) deci
 			return decide.Obstacle{Reason: err.Error(), Next: "run 'etcdboot status'"}
 		}
 		verdict := c.Admits(configured.Version, pin)
-		obstacle = decide.Obstacle{Reason: verdict.Reason, Next: verdict.Next, Permanent: verdict.State == upgrade.Refused}
+		obstacle = decide.Obstacle{Reason: verdict.Reason, Next: verdict.Next, Permanent: verdict.State == decide.Refused}
 		if verdict.Stops() && verdict.Next == "" {
 			obstacle.Next = "wait a few seconds"
 		}
@@ -71,13 +70,13 @@ func quorumToEnter(v *View) (decide.Quorum, bool) {
 	return v.Quorum()
 }
 
-func answering(v *View, q decide.Quorum) upgrade.Cluster {
+func answering(v *View, q decide.Quorum) decide.Versions {
 	c := v.versionsOf(q)
-	c.Members = slices.DeleteFunc(c.Members, func(m upgrade.Member) bool { return m.Version.IsZero() })
+	c.Members = slices.DeleteFunc(c.Members, func(m decide.MemberVersion) bool { return m.Version.IsZero() })
 	return c
 }
 
-func (p *programs) proveNewcomer(ctx context.Context, m *Member, v *View, e upgrade.Etcd) decide.Obstacle {
+func (p *programs) proveNewcomer(ctx context.Context, m *Member, v *View, e record.Etcd) decide.Obstacle {
 	spec := v.Spec
 	spec.Program, _ = p.shelf.Locate(e)
 	if _, err := spec.Flags(); err != nil {
@@ -102,7 +101,7 @@ func (p *programs) proveNewcomer(ctx context.Context, m *Member, v *View, e upgr
 
 // fitSeed chooses the etcd that a recovery's source is restored for: one of its own minor if there is any.
 func (p *programs) fitSeed(ctx context.Context, m *Member, v *View, source backup.Snapshot) error {
-	candidates := []upgrade.Etcd{v.choice.etcd}
+	candidates := []record.Etcd{v.choice.etcd}
 	if configured, err := p.configured(ctx, m); err == nil && checkPin(configured, m.Cluster.Etcd.Version) == nil {
 		candidates = append(candidates, configured)
 	}
@@ -110,7 +109,7 @@ func (p *programs) fitSeed(ctx context.Context, m *Member, v *View, source backu
 		candidates = append(candidates, p.rec.Working)
 	}
 	v.choice.newcomer = v.choice.etcd
-	if i := slices.IndexFunc(candidates, func(e upgrade.Etcd) bool { return e.Version.Minor == source.Version.Minor }); i >= 0 {
+	if i := slices.IndexFunc(candidates, func(e record.Etcd) bool { return e.Version.Minor == source.Version.Minor }); i >= 0 {
 		v.choice.newcomer = candidates[i]
 	}
 	if err := CanRestore(source, v.choice.newcomer.Version); err != nil {
@@ -136,7 +135,7 @@ func (v View) CanRestore(s backup.Snapshot) error {
 // assign binds a staged member to its etcd, before the disk is committed to that member.
 func (p *programs) assign(m *Member, v *View, id record.ID) error {
 	p.use(v, v.choice.newcomer)
-	return p.save(m, func(r *upgrade.Record) {
-		*r = upgrade.Record{Member: r.Member, Working: r.Working, Started: v.run(id)}
+	return p.save(m, func(r *record.EtcdState) {
+		*r = record.EtcdState{Member: r.Member, Working: r.Working, Started: v.run(id)}
 	})
 }

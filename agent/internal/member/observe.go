@@ -10,12 +10,8 @@ import (
 	"github.com/etcdboot/etcdboot/agent/internal/config"
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/etcd"
-	"github.com/etcdboot/etcdboot/agent/internal/etcd/client"
-	"github.com/etcdboot/etcdboot/agent/internal/etcd/datadir"
 	"github.com/etcdboot/etcdboot/agent/internal/etcd/runtime"
-	"github.com/etcdboot/etcdboot/agent/internal/peers"
 	"github.com/etcdboot/etcdboot/agent/internal/record"
-	"github.com/etcdboot/etcdboot/agent/internal/upgrade"
 )
 
 const (
@@ -37,12 +33,12 @@ type View struct {
 	// Spec is what etcd should run with. It is zero if the member has no name yet.
 	Spec etcd.Spec
 	// Change is how the running etcd differs from the configuration, and what becomes of that.
-	Change upgrade.Change
+	Change decide.Change
 	// Probes are the etcds that answered, and Messages the agents, by member name.
-	Probes   []client.Probe
-	Messages map[string]peers.Message
+	Probes   []decide.Probe
+	Messages map[string]decide.Message
 	Process  runtime.State
-	Space    datadir.Space
+	Space    decide.Space
 
 	// tombstonesErr is set if a quorum's tombstones are unknown.
 	tombstonesErr error
@@ -62,13 +58,13 @@ func (v View) Quorum() (decide.Quorum, bool) {
 }
 
 // Probe returns what a member's etcd said, if it answered.
-func (v View) Probe(id record.ID) (client.Probe, bool) {
+func (v View) Probe(id record.ID) (decide.Probe, bool) {
 	for _, p := range v.Probes {
 		if p.MemberID == id {
 			return p, true
 		}
 	}
-	return client.Probe{}, false
+	return decide.Probe{}, false
 }
 
 // Voting reports whether this member is a voter that has just answered a linearizable read.
@@ -103,7 +99,7 @@ type memory struct {
 func (m *Member) Observe(ctx context.Context) View {
 	m.takePendingSetup()
 	c := m.Cluster
-	v := View{tools: m.tools, began: time.Now(), Messages: map[string]peers.Message{}}
+	v := View{tools: m.tools, began: time.Now(), Messages: map[string]decide.Message{}}
 	v.Facts = decide.Facts{
 		Fresh: FreshToken(), AutoRecover: c.Recovery == config.RecoveryAuto, External: c.Membership == config.MembershipExternal,
 		Self: decide.Report{Disk: decide.Unavailable},

@@ -9,12 +9,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
-	"github.com/etcdboot/etcdboot/agent/internal/peers"
 	"github.com/etcdboot/etcdboot/agent/internal/record"
 )
-
-// removing is the turn of an agent that takes a live member out.
-const removing peers.Pause = "removing"
 
 // clearToPause is the last thing before this member is stopped or defragmented. It shuts out removals and
 // other pauses until release, hands the leadership over, and has the voters answer once more.
@@ -70,15 +66,15 @@ func (m *Member) removeLive(ctx context.Context, v *View, step decide.Step) erro
 	}
 	// Where etcd takes no key, and for agents that defragment without one, the word must do.
 	m.mu.Lock()
-	defragmenting := m.message.Turn.Busy == peers.Defragmenting
+	defragmenting := m.message.Turn.Busy == decide.Defragmenting
 	if !defragmenting {
-		m.message.Turn.Busy = removing
+		m.message.Turn.Busy = decide.Removing
 	}
 	m.mu.Unlock()
 	if defragmenting {
 		return errors.New("this node's member is being defragmented, and the removal goes on when it is back")
 	}
-	defer m.release(removing)
+	defer m.release(decide.Removing)
 
 	voters := m.Etcd.Voters(q.ClusterID, v.Probes)
 	guard, err := voters.Except(id).Guard(ctx, 0)
@@ -104,19 +100,19 @@ func (m *Member) removeLive(ctx context.Context, v *View, step decide.Step) erro
 }
 
 // fetchAgain asks the other agents that answered what they say now.
-func (v View) fetchAgain(ctx context.Context, q decide.Quorum, leaving record.ID) map[string]peers.Message {
+func (v View) fetchAgain(ctx context.Context, q decide.Quorum, leaving record.ID) map[string]decide.Message {
 	ctx, cancel := context.WithTimeout(ctx, askPatience)
 	defer cancel()
 	var mu sync.Mutex
 	var wg sync.WaitGroup
-	messages := map[string]peers.Message{}
+	messages := map[string]decide.Message{}
 	for _, voter := range q.Voters() {
 		if _, answered := v.Messages[voter.Name]; answered && voter.ID != leaving && voter.ID != v.memberID() {
 			wg.Go(func() {
 				message, err := v.agents.Fetch(ctx, hostPort(hostOf(voter.PeerURL), v.Cluster.Ports.Agent))
 				if err != nil {
 					// What it has claimed since is unknown.
-					message.Turn.Busy = peers.Restarting
+					message.Turn.Busy = decide.Restarting
 				}
 				mu.Lock()
 				defer mu.Unlock()
@@ -128,11 +124,11 @@ func (v View) fetchAgain(ctx context.Context, q decide.Quorum, leaving record.ID
 	return messages
 }
 
-func (m *Member) turnsOf(v *View, q decide.Quorum, messages map[string]peers.Message) (t decide.Turns) {
+func (m *Member) turnsOf(v *View, q decide.Quorum, messages map[string]decide.Message) (t decide.Turns) {
 	for _, voter := range q.Voters() {
 		turn, own := messages[voter.Name].Turn, voter.ID == v.memberID()
 		switch {
-		case own && m.programs.onTrial(v), !own && turn.Busy != "" && turn.Busy != removing:
+		case own && m.programs.onTrial(v), !own && turn.Busy != "" && turn.Busy != decide.Removing:
 			t.Busy = append(t.Busy, voter.ID)
 		case own, turn.Halted != "":
 			t.Resting = append(t.Resting, voter.ID)

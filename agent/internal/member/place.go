@@ -126,7 +126,7 @@ func (m *Member) survey(ctx context.Context, former record.Volume, last decide.F
 	w.ManifestExists = !absent(old.Etcd.Manifest)
 	w.RuntimeGone = old.Etcd.Runtime == config.RuntimeSystemd && absent("/run/systemd/system")
 	if rec := w.AtRecorded.Record; rec != nil && (rec.Left || rec.Condemned.Reason != "") {
-		r := newRuntime(m.root, old, m.log)
+		r := m.NewRuntime(old)
 		state, err := r.State(ctx)
 		w.Stopped = errors.Join(err, r.Close()) == nil && !state.Active
 	}
@@ -146,7 +146,7 @@ func (m *Member) sight(ctx context.Context, c config.Cluster) decide.Sight {
 	}
 	dir := datadir.Of(m.root, c)
 	rec, recordErr := dir.Record()
-	wal, walErr := dir.ReadWAL(datadir.Head, state.Serial)
+	wal, walErr := dir.ReadWAL(decide.Head, state.Serial)
 	return decide.Sight{Usable: recordErr == nil && walErr == nil, Record: rec, Home: dir.Home(state.Serial), WAL: wal.Identity}
 }
 
@@ -163,7 +163,7 @@ func (m *Member) occupy(ctx context.Context, c config.Cluster, running bool) {
 	// A child process is told its directory at each start, and would end with its runtime.
 	if otherRuntime || c.Etcd.Runtime != config.RuntimeProcess && (old.DataDir != now.DataDir || old.Device.MountPoint != now.Device.MountPoint) {
 		_ = m.Runtime.Close()
-		m.Runtime = newRuntime(m.root, c, m.log)
+		m.Runtime = m.NewRuntime(c)
 	}
 	m.Cluster, m.Dir = c, datadir.Of(m.root, c)
 }

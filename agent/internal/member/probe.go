@@ -6,7 +6,8 @@ import (
 	"errors"
 	"time"
 
-	"github.com/etcdboot/etcdboot/agent/internal/etcd/client"
+	"github.com/etcdboot/etcdboot/agent/internal/decide"
+	"github.com/etcdboot/etcdboot/agent/internal/etcd"
 )
 
 // knockPause lies between tries at an etcd that has only just been started.
@@ -17,13 +18,13 @@ func (v View) clientPort() uint16 {
 	if v.choice.last == nil {
 		return v.Cluster.Ports.Client
 	}
-	_, port := client.SplitURL(v.choice.last.ClientURL)
+	_, port := etcd.SplitURL(v.choice.last.ClientURL)
 	return port
 }
 
 func (v View) clientAddress() string { return hostPort(v.clientHost(), v.clientPort()) }
 
-func (m *Member) probeOwn(ctx context.Context, v *View) (client.Probe, error) {
+func (m *Member) probeOwn(ctx context.Context, v *View) (decide.Probe, error) {
 	probe, err := m.Etcd.Probe(ctx, v.clientAddress())
 	// Knocking costs far less than the turns that would otherwise pass until etcd listens.
 	for err != nil && time.Since(m.started) < eagerPause && sleep(ctx, knockPause) == nil {
@@ -34,9 +35,9 @@ func (m *Member) probeOwn(ctx context.Context, v *View) (client.Probe, error) {
 
 // probePeer tries the likeliest port, and if that fails or is slow, the one that the member itself names.
 // reported may deliver the peer URL that its agent gives.
-func (m *Member) probePeer(ctx context.Context, v *View, t *target, reported <-chan string) (client.Probe, error) {
+func (m *Member) probePeer(ctx context.Context, v *View, t *target, reported <-chan string) (decide.Probe, error) {
 	type answer struct {
-		probe client.Probe
+		probe decide.Probe
 		err   error
 	}
 	ctx, cancel := context.WithCancel(ctx)
@@ -50,10 +51,10 @@ func (m *Member) probePeer(ctx context.Context, v *View, t *target, reported <-c
 			close(failed)
 		}
 	}()
-	named := func() (client.Probe, error) {
+	named := func() (decide.Probe, error) {
 		select {
 		case <-ctx.Done():
-			return client.Probe{}, ctx.Err()
+			return decide.Probe{}, ctx.Err()
 		case <-failed:
 		case <-time.After(agentHeadStart):
 		}
@@ -62,14 +63,14 @@ func (m *Member) probePeer(ctx context.Context, v *View, t *target, reported <-c
 		}
 		config, err := pki.PeerTLS()
 		if err != nil {
-			return client.Probe{}, err
+			return decide.Probe{}, err
 		}
 		// A peer port that hangs must not hold up a look at a member whose client port has already said no.
 		asking, cancel := context.WithTimeout(ctx, startPatience)
 		defer cancel()
 		port, err := etcds.ClientPort(asking, peerURL, config)
 		if err != nil || port == likeliest {
-			return client.Probe{}, err
+			return decide.Probe{}, err
 		}
 		return etcds.Probe(ctx, hostPort(host, port))
 	}
@@ -85,5 +86,5 @@ func (m *Member) probePeer(ctx context.Context, v *View, t *target, reported <-c
 		}
 		failures = append(failures, a.err)
 	}
-	return client.Probe{}, errors.Join(failures...)
+	return decide.Probe{}, errors.Join(failures...)
 }

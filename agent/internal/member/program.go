@@ -9,17 +9,17 @@ import (
 	"github.com/etcdboot/etcdboot/agent/internal/config"
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/etcd"
+	"github.com/etcdboot/etcdboot/agent/internal/etcd/datadir"
 	"github.com/etcdboot/etcdboot/agent/internal/host/crashpoint"
 	"github.com/etcdboot/etcdboot/agent/internal/record"
-	"github.com/etcdboot/etcdboot/agent/internal/upgrade"
 )
 
 // programs decides which etcd runs. It belongs to the loop's goroutine.
 type programs struct {
 	// rec is the shelf's record, read once for each disk. This agent is its only writer.
-	shelf upgrade.Shelf
+	shelf datadir.BinaryCache
 	disk  record.DiskID
-	rec   upgrade.Record
+	rec   record.EtcdState
 	// unread is why the record is unknown.
 	unread error
 
@@ -36,10 +36,10 @@ type programs struct {
 
 // choice is the etcd that would start now.
 type choice struct {
-	etcd     upgrade.Etcd
+	etcd     record.Etcd
 	obstacle decide.Obstacle
 	// newcomer is the etcd of a new member, if one is made.
-	newcomer upgrade.Etcd
+	newcomer record.Etcd
 	// key changes whenever anything does that etcd is started with.
 	key, trust string
 	// last is the spec that the member stays on until a roll, or nil. wanted is the configured one.
@@ -57,14 +57,14 @@ func (v View) memberID() record.ID { return v.Facts.Self.Record.Launch.MemberID 
 
 // load reads the record of a disk that it has yet to read. A command reads it every time, since the agent writes it.
 func (p *programs) load(m *Member, v *View) {
-	shelf, disk := upgrade.Shelf{Root: m.root, Dir: m.Cluster.StateDir()}, v.Facts.Self.Record.Disk
+	shelf, disk := datadir.BinaryCache{Root: m.root, Dir: m.Cluster.StateDir()}, v.Facts.Self.Record.Disk
 	if shelf == p.shelf && disk == p.disk && p.unread == nil && m.daemon() {
 		return
 	}
 	p.shelf, p.disk = shelf, disk
 	p.rec, p.unread = shelf.Read()
 	warning := ""
-	if errors.Is(p.unread, upgrade.ErrGarbled) {
+	if errors.Is(p.unread, datadir.ErrGarbled) {
 		warning, p.unread = p.unread.Error()+"; the version is taken from etcd's own files instead", nil
 	}
 	m.warn("etcd record", warning)
@@ -82,8 +82,9 @@ func (p *programs) choose(ctx context.Context, m *Member, v *View) {
 		}
 		return
 	}
+	e0 := m.Cluster.Etcd
 	v.choice.trust, _ = m.PKI.TrustDigest()
-	v.choice.key = upgrade.Key(m.Cluster.Etcd, p.shelf.Stamp(m.Cluster.Etcd.Binary), v.Spec, v.choice.trust)
+	v.choice.key = decide.Key(decide.EtcdConfig{Runtime: string(e0.Runtime), Version: e0.Version, Binary: e0.Binary, Image: e0.Image, Manifest: e0.Manifest, Flags: e0.Flags}, p.shelf.Stamp(m.Cluster.Etcd.Binary), v.Spec, v.choice.trust)
 	if v.choice.wanted = v.Spec; v.choice.last != nil {
 		v.Spec = m.asLastStarted(*v.choice.last, v.Spec)
 	}
@@ -92,13 +93,13 @@ func (p *programs) choose(ctx context.Context, m *Member, v *View) {
 	p.use(v, e)
 }
 
-func (p *programs) use(v *View, e upgrade.Etcd) {
+func (p *programs) use(v *View, e record.Etcd) {
 	v.choice.etcd = e
 	v.Spec.Program, _ = p.shelf.Locate(e)
 }
 
 // failure is the failed trial of the present configuration, or nil.
-func (p *programs) failure(v *View) *upgrade.Failure {
+func (p *programs) failure(v *View) *record.Failure {
 	if f := p.rec.Failure; f != nil && f.Key == v.choice.key && p.rec.Started.Member == v.memberID() {
 		return f
 	}
@@ -110,12 +111,12 @@ func (p *programs) onTrial(v *View) bool {
 }
 
 // usable reports whether this runtime could start an etcd now.
-func (p *programs) usable(m *Member, e upgrade.Etcd) bool {
+func (p *programs) usable(m *Member, e record.Etcd) bool {
 	_, found := p.shelf.Locate(e)
 	return found && (e.Image != "") == (m.Cluster.Etcd.Runtime == config.RuntimeStaticPod)
 }
 
-func (p *programs) pick(ctx context.Context, m *Member, v *View) (upgrade.Etcd, decide.Obstacle) {
+func (p *programs) pick(ctx context.Context, m *Member, v *View) (record.Etcd, decide.Obstacle) {
 	self, working := v.Facts.Self, p.rec.Working
 	if p.onTrial(v) {
 		return p.rec.Trial.Etcd, decide.Obstacle{}
@@ -125,20 +126,20 @@ func (p *programs) pick(ctx context.Context, m *Member, v *View) (upgrade.Etcd, 
 		var err error
 		if minor, err = p.dataMinor(ctx, m, v); err != nil {
 			next := "mend what the reason names, or replace the disk; the agent keeps trying"
-			if errors.Is(err, upgrade.ErrInUse) {
+			if errors.Is(err, datadir.ErrInUse) {
 				next = "stop that etcd, or let this agent reach it"
 			}
-			return upgrade.Etcd{}, decide.Obstacle{Reason: "the version of the data is unknown: " + err.Error(), Next: next}
+			return record.Etcd{}, decide.Obstacle{Reason: "the version of the data is unknown: " + err.Error(), Next: next}
 		}
 	}
-	fits := func(e upgrade.Etcd) bool { return (minor.IsZero() || e.Version.Minor == minor.Minor) && p.usable(m, e) }
+	fits := func(e record.Etcd) bool { return (minor.IsZero() || e.Version.Minor == minor.Minor) && p.usable(m, e) }
 	if p.rec.Member == v.memberID() && fits(working) {
 		return working, decide.Obstacle{}
 	}
 	if f := p.rec.Failure; f != nil && minor.Minor > working.Version.Minor && fits(f.Etcd) {
 		return f.Etcd, decide.Obstacle{}
 	}
-	var started upgrade.Etcd
+	var started record.Etcd
 	if p.rec.Started.Member == v.memberID() {
 		started = p.rec.Started.Etcd
 	}
@@ -158,9 +159,9 @@ func (p *programs) pick(ctx context.Context, m *Member, v *View) (upgrade.Etcd, 
 	case (!minor.IsZero() || len(v.Facts.Quorums) > 0) && fits(working):
 		return working, decide.Obstacle{}
 	case err != nil:
-		return upgrade.Etcd{}, badEtcd(err)
+		return record.Etcd{}, badEtcd(err)
 	}
-	return upgrade.Etcd{}, decide.Obstacle{
+	return record.Etcd{}, decide.Obstacle{
 		Reason:    fmt.Sprintf("the data is of etcd %s, which the configured etcd %s must not open, and no other is kept on the volume", minor.Series(), configured.Version),
 		Next:      fmt.Sprintf("give this node etcd %s and that etcd.version; once it has voted on that, change the version one minor at a time", minor.Series()),
 		Permanent: true,
@@ -171,8 +172,8 @@ func badEtcd(err error) decide.Obstacle {
 	return decide.Obstacle{Reason: err.Error(), Next: "correct 'etcd' in the configuration, or put the binary that it names in place; 'etcdboot plan' checks again", Permanent: true}
 }
 
-func checkPin(e upgrade.Etcd, pin string) error {
-	if upgrade.Satisfies(e.Version, pin) {
+func checkPin(e record.Etcd, pin string) error {
+	if decide.Satisfies(e.Version, pin) {
 		return nil
 	}
 	return fmt.Errorf("etcd.version is %s, but the configured etcd is %s", pin, e.Version)
@@ -191,14 +192,14 @@ func (p *programs) dataMinor(ctx context.Context, m *Member, v *View) (etcd.Vers
 		return later(known, me.Version), nil
 	}
 	// The record can be behind: another tool may have upgraded the data, or a reverted trial the cluster.
-	stored, err := upgrade.DataVersion(m.root.Path(m.Cluster.DataDir))
+	stored, err := datadir.DataVersion(m.root.Path(m.Cluster.DataDir))
 	if known.IsZero() && err != nil {
 		return known, err
 	}
 	known = later(known, stored)
 	// Only the WAL may know that a trial raised the version. If it cannot be read, the old etcd finds out by itself.
 	if f := p.rec.Failure; f != nil && f.Etcd.Version.Minor > known.Minor {
-		logged, _ := upgrade.LoggedVersion(m.root.Path(m.Cluster.DataDir))
+		logged, _ := datadir.LoggedVersion(m.root.Path(m.Cluster.DataDir))
 		known = later(known, logged)
 	}
 	if q, ok := v.Quorum(); ok && (known.IsZero() || p.rec.Failure != nil) {
@@ -217,16 +218,16 @@ func later(a, b etcd.Version) etcd.Version {
 }
 
 // asConfigured is the configured etcd, with its version only where that is known without running anything.
-func (p *programs) asConfigured(m *Member) upgrade.Etcd {
+func (p *programs) asConfigured(m *Member) record.Etcd {
 	c, working := m.Cluster.Etcd, p.rec.Working
-	e := upgrade.Etcd{Program: etcd.Program{Flags: c.Flags}}
+	e := record.Etcd{Program: etcd.Program{Flags: c.Flags}}
 	switch {
 	case c.Runtime == config.RuntimeStaticPod:
 		var tagged bool
 		if e.Version, tagged = etcd.ImageVersion(c.Image); !tagged {
 			e.Version, _ = etcd.ImageRelease(c.Image, c.Version)
 			// A release with known faults is left as soon as the configuration allows another.
-			if working.Exists() && upgrade.Satisfies(working.Version, c.Version) && (working.Version.IsSound() || !e.Exists()) {
+			if working.Exists() && decide.Satisfies(working.Version, c.Version) && (working.Version.IsSound() || !e.Exists()) {
 				e.Version = working.Version
 			}
 		}
@@ -237,7 +238,7 @@ func (p *programs) asConfigured(m *Member) upgrade.Etcd {
 		e.BuiltIn, e.Version = true, etcd.BuiltInVersion()
 	default:
 		e.Binary, e.Stamp = c.Binary, p.shelf.Stamp(c.Binary)
-		for _, known := range []upgrade.Etcd{p.rec.Started.Etcd, working} {
+		for _, known := range []record.Etcd{p.rec.Started.Etcd, working} {
 			if e.Binary == known.Binary && e.Stamp == known.Stamp {
 				e.Version, e.Digest = known.Version, known.Digest
 			}
@@ -246,11 +247,11 @@ func (p *programs) asConfigured(m *Member) upgrade.Etcd {
 	return e
 }
 
-func (p *programs) configured(ctx context.Context, m *Member) (upgrade.Etcd, error) {
+func (p *programs) configured(ctx context.Context, m *Member) (record.Etcd, error) {
 	return m.resolve(ctx, p.asConfigured(m))
 }
 
-func (t tools) resolve(ctx context.Context, e upgrade.Etcd) (upgrade.Etcd, error) {
+func (t tools) resolve(ctx context.Context, e record.Etcd) (record.Etcd, error) {
 	var err error
 	switch c := t.Cluster.Etcd; {
 	case e.Exists():
@@ -268,7 +269,7 @@ func (p *programs) isLastWorking(v *View) bool {
 }
 
 // save stores a changed record. What cannot be stored is not believed either.
-func (p *programs) save(m *Member, change func(*upgrade.Record)) error {
+func (p *programs) save(m *Member, change func(*record.EtcdState)) error {
 	rec := p.rec
 	change(&rec)
 	changed, err := p.shelf.Write(rec)
@@ -282,10 +283,10 @@ func (p *programs) save(m *Member, change func(*upgrade.Record)) error {
 	return err
 }
 
-func (v View) run(id record.ID) upgrade.Run {
+func (v View) run(id record.ID) record.Run {
 	spec := v.Spec
 	spec.Program, spec.Proof = etcd.Program{}, etcd.Proof{}
-	return upgrade.Run{Member: id, Etcd: v.choice.etcd, Spec: spec, Trust: v.choice.trust}
+	return record.Run{Member: id, Etcd: v.choice.etcd, Spec: spec, Trust: v.choice.trust}
 }
 
 // start runs etcd with the view's spec.
@@ -295,7 +296,7 @@ func (p *programs) start(ctx context.Context, m *Member, v *View) error {
 	}
 	// An intact member starts even if nothing can be written.
 	p.rec.Started = v.run(v.memberID())
-	_ = p.save(m, func(*upgrade.Record) {})
+	_ = p.save(m, func(*record.EtcdState) {})
 	p.roll.startErr = v.Runtime.Start(ctx, v.Spec)
 	return p.roll.startErr
 }

@@ -8,12 +8,12 @@ import (
 	"time"
 
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
-	"github.com/etcdboot/etcdboot/agent/internal/peers"
+	"github.com/etcdboot/etcdboot/agent/internal/record"
 	"github.com/etcdboot/etcdboot/agent/internal/text"
 )
 
 // Message is what this agent tells its peers, and `status`.
-func (m *Member) Message() peers.Message {
+func (m *Member) Message() decide.Message {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	message := m.message
@@ -101,22 +101,22 @@ func (v View) wakeAgentAt(ctx context.Context, host string) {
 }
 
 // Phase says how far the member has come.
-func (v View) Phase() peers.Phase {
+func (v View) Phase() record.Phase {
 	q, hasQuorum := v.Quorum()
 	me, _ := q.Member(v.Facts.Self.Record.Launch.MemberID)
 	switch {
 	case v.Idle:
-		return peers.Idle
+		return record.Idle
 	case v.Voting():
-		return peers.Voting
+		return record.Voting
 	case v.Plan.Action == decide.Refuse:
-		return peers.Refused
+		return record.Refused
 	case me.Learner && v.Facts.Self.Disk == decide.Intact:
-		return peers.Learning
+		return record.Learning
 	case v.Plan.Prepared, v.Plan.Rule == decide.RuleIntact && v.Facts.Self.Running && !hasQuorum:
-		return peers.Prepared
+		return record.Prepared
 	}
-	return peers.Waiting
+	return record.Waiting
 }
 
 // publish makes a decision known: to peers, to `status`, in the log and to the node.
@@ -131,15 +131,15 @@ func (m *Member) publish(v View, failure string) {
 	m.warnErr("configuration", m.ConfigErr)
 
 	_, hasQuorum := v.Quorum()
-	status := peers.Status{
+	status := decide.Status{
 		Member: v.Facts.Self.Name, Phase: v.Phase(), Action: v.Plan.Action, Rule: v.Plan.Rule, Since: time.Now(),
 		Reason: text.Plain(v.Plan.Reason), Next: text.Plain(v.Plan.Next), Failure: text.Plain(failure), Quorum: hasQuorum, Space: v.Space,
 	}
-	if status.Phase == peers.Prepared && v.Plan.Rule == decide.RuleIntact {
+	if status.Phase == record.Prepared && v.Plan.Rule == decide.RuleIntact {
 		status.Reason += "; etcd runs, and waits for a quorum"
 		status.Next = "bring the other members back; if they are gone for good, 'etcdboot recover' shows what can be saved"
 	}
-	if status.Phase == peers.Refused && v.Plan.Rule != decide.RuleRequest {
+	if status.Phase == record.Refused && v.Plan.Rule != decide.RuleRequest {
 		status.Fatal = status.Reason
 	}
 	m.publishTurn(&v, &status)
@@ -160,7 +160,7 @@ func (m *Member) publish(v View, failure string) {
 	}
 }
 
-func (m *Member) logDecision(old, status peers.Status) {
+func (m *Member) logDecision(old, status decide.Status) {
 	log := m.log.With("member", status.Member)
 	switch {
 	case old.Action == status.Action && old.Reason == status.Reason:
@@ -171,7 +171,7 @@ func (m *Member) logDecision(old, status peers.Status) {
 	default:
 		log.Info("decided", "action", status.Action, "reason", status.Reason)
 	}
-	if status.Phase == peers.Voting && old.Phase != peers.Voting {
+	if status.Phase == record.Voting && old.Phase != record.Voting {
 		log.Info("voting")
 	}
 }

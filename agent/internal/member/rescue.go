@@ -6,8 +6,6 @@ import (
 
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/host/crashpoint"
-	"github.com/etcdboot/etcdboot/agent/internal/peers"
-	"github.com/etcdboot/etcdboot/agent/internal/upgrade"
 )
 
 // outageMemory is what the loop has seen of an intact member that does not vote.
@@ -24,7 +22,7 @@ type outageMemory struct {
 func (p *programs) rescue(ctx context.Context, m *Member, v *View) (restarted bool) {
 	f, seen := v.Facts, &p.outage
 	meantToRun := v.Plan.Rule == decide.RuleIntact && v.choice.etcd.Exists() && !f.CannotStart.Exists() && !f.Staged
-	if !meantToRun || v.Voting() || m.Message().Turn.Busy == peers.Defragmenting {
+	if !meantToRun || v.Voting() || m.Message().Turn.Busy == decide.Defragmenting {
 		seen.since = time.Time{}
 		m.warn("rescue", "")
 		return false
@@ -75,7 +73,7 @@ func (p *programs) otherSettings(ctx context.Context, m *Member, v *View) (next 
 	}
 	current, pin := v.choice.etcd, m.Cluster.Etcd.Version
 	next = restart{to: current, spec: v.choice.wanted, why: "it serves nobody on its last settings, and the configuration has others"}
-	if upgrade.Satisfies(current.Version, pin) {
+	if decide.Satisfies(current.Version, pin) {
 		next.to.Flags = m.Cluster.Etcd.Flags
 	}
 	if e, err := p.configured(ctx, m); err == nil && checkPin(e, pin) == nil && e.Version.Minor == current.Version.Minor && !e.SameCode(current) {
@@ -85,7 +83,7 @@ func (p *programs) otherSettings(ctx context.Context, m *Member, v *View) (next 
 		return next, false
 	}
 	verdict := p.prove(ctx, m, v, &p.rescuing, &next.to, next.spec)
-	if verdict.Stops() && verdict.State != upgrade.Checking {
+	if verdict.Stops() && verdict.State != decide.Checking {
 		m.warn("rescue", "etcd serves nobody, and the configured settings are no way out: "+verdict.Reason+"; "+verdict.Next)
 	}
 	return next, !verdict.Stops()

@@ -12,11 +12,10 @@ import (
 	"github.com/etcdboot/etcdboot/agent/internal/backup"
 	"github.com/etcdboot/etcdboot/agent/internal/backup/room"
 	"github.com/etcdboot/etcdboot/agent/internal/config"
+	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/etcd/client"
-	"github.com/etcdboot/etcdboot/agent/internal/peers"
 	"github.com/etcdboot/etcdboot/agent/internal/record"
 	"github.com/etcdboot/etcdboot/agent/internal/text"
-	"github.com/etcdboot/etcdboot/agent/internal/upgrade"
 )
 
 const (
@@ -45,7 +44,7 @@ func (p *programs) converge(ctx context.Context, m *Member, v *View) error {
 		return nil
 	}
 	if p.rec.Failure != nil && p.failure(v) == nil {
-		if err := p.save(m, func(r *upgrade.Record) { r.Failure = nil }); err != nil {
+		if err := p.save(m, func(r *record.EtcdState) { r.Failure = nil }); err != nil {
 			return err
 		}
 	}
@@ -84,39 +83,39 @@ func (p *programs) converge(ctx context.Context, m *Member, v *View) error {
 }
 
 // hindrance is why no restart may begin now, whoever has the lock.
-func (r *rollMemory) hindrance(v *View) upgrade.Verdict {
+func (r *rollMemory) hindrance(v *View) decide.Verdict {
 	q, _ := v.Quorum()
 	if !v.Voting() {
-		return upgrade.Verdict{State: upgrade.Waiting, Reason: "the member must vote first", Next: "run 'etcdboot status'"}
+		return decide.Verdict{State: decide.Waiting, Reason: "the member must vote first", Next: "run 'etcdboot status'"}
 	}
 	for _, peer := range v.peerTurns() {
 		if peer.Halted != "" {
-			return upgrade.Verdict{
-				State: upgrade.Waiting, Reason: fmt.Sprintf("the roll has stopped, because %s did not come back: %s", peer.name, peer.Halted),
+			return decide.Verdict{
+				State: decide.Waiting, Reason: fmt.Sprintf("the roll has stopped, because %s did not come back: %s", peer.name, peer.Halted),
 				Next: "correct the configuration on every node, and on " + peer.name + " last: that lets the roll go on",
 			}
 		}
 	}
 	if err := q.CanPause(v.memberID()); err != nil {
-		return v.unlessPausing(upgrade.Verdict{
-			State: upgrade.Waiting, Reason: "stopping this member would cost the quorum: " + err.Error(), Next: "run 'etcdboot status', and repair or replace what is down",
+		return v.unlessPausing(decide.Verdict{
+			State: decide.Waiting, Reason: "stopping this member would cost the quorum: " + err.Error(), Next: "run 'etcdboot status', and repair or replace what is down",
 		})
 	}
 	if r.lastKey == v.choice.key && v.choice.next.to.Same(v.choice.etcd) && sameSettings(v.choice.next.spec, v.Spec) && time.Since(r.lastRestart) < repeatDelay {
-		return upgrade.Verdict{State: upgrade.Waiting, Reason: v.choice.next.why + ", right after a restart", Next: "find what else changes etcd's files; overrides belong in /etc/etcdboot/config.d"}
+		return decide.Verdict{State: decide.Waiting, Reason: v.choice.next.why + ", right after a restart", Next: "find what else changes etcd's files; overrides belong in /etc/etcdboot/config.d"}
 	}
-	return upgrade.Verdict{}
+	return decide.Verdict{}
 }
 
 // waitsFor says what a member that is ready to restart waits for, if anything.
-func (r *rollMemory) waitsFor(v *View) upgrade.Verdict {
+func (r *rollMemory) waitsFor(v *View) decide.Verdict {
 	q, _ := v.Quorum()
 	verdict := r.hindrance(v)
-	if holder, listed := q.Member(r.holder); listed && holder.ID != v.memberID() && verdict.State != upgrade.Waiting {
-		verdict = upgrade.Verdict{State: upgrade.Queued, Reason: holder.Label() + " has its turn"}
+	if holder, listed := q.Member(r.holder); listed && holder.ID != v.memberID() && verdict.State != decide.Waiting {
+		verdict = decide.Verdict{State: decide.Queued, Reason: holder.Label() + " has its turn"}
 		if _, answers := v.Messages[holder.Name]; !answers {
-			verdict = upgrade.Verdict{
-				State: upgrade.Waiting, Reason: holder.Label() + " holds the lock " + client.RollKey + ", and its agent does not answer",
+			verdict = decide.Verdict{
+				State: decide.Waiting, Reason: holder.Label() + " holds the lock " + client.RollKey + ", and its agent does not answer",
 				Next: "start that agent, or remove the member with 'etcdboot leave " + holder.Label() + "'",
 			}
 		}
@@ -124,9 +123,9 @@ func (r *rollMemory) waitsFor(v *View) upgrade.Verdict {
 	switch voters := len(q.Voters()); {
 	case verdict.Stops():
 	case voters > 1 && v.leads():
-		verdict = upgrade.Verdict{State: upgrade.Queued, Reason: v.choice.next.why + ", and the leader goes last"}
+		verdict = decide.Verdict{State: decide.Queued, Reason: v.choice.next.why + ", and the leader goes last"}
 	case voters <= 2:
-		verdict = upgrade.Verdict{State: upgrade.Queued, Reason: v.choice.next.why + "; with fewer than three voters that is a short outage"}
+		verdict = decide.Verdict{State: decide.Queued, Reason: v.choice.next.why + "; with fewer than three voters that is a short outage"}
 	}
 	return verdict
 }
@@ -141,7 +140,7 @@ func (r *rollMemory) letsOthersGo(v *View) bool {
 // lock reports whether it is this member's turn, by a view that was made after it became so.
 func (p *programs) lock(ctx context.Context, m *Member, v *View) (mine bool, err error) {
 	q, _ := v.Quorum()
-	if err := p.save(m, func(r *upgrade.Record) { r.Locked = true }); err != nil {
+	if err := p.save(m, func(r *record.EtcdState) { r.Locked = true }); err != nil {
 		return false, err
 	}
 	p.roll.holder, err = m.Etcd.Voters(q.ClusterID, v.Probes).Lock(ctx, v.memberID())
@@ -154,14 +153,14 @@ func (p *programs) lock(ctx context.Context, m *Member, v *View) (mine bool, err
 	case err != nil:
 		return false, fmt.Errorf("take the lock %s: %w", client.RollKey, err)
 	case p.roll.holder != v.memberID():
-		m.release(peers.Restarting)
+		m.release(decide.Restarting)
 		return false, nil
 	}
-	return m.claim(v, peers.Restarting), nil
+	return m.claim(v, decide.Restarting), nil
 }
 
 func (p *programs) unlock(ctx context.Context, m *Member, v *View) error {
-	m.release(peers.Restarting)
+	m.release(decide.Restarting)
 	if !p.rec.Locked {
 		return nil
 	}
@@ -171,19 +170,19 @@ func (p *programs) unlock(ctx context.Context, m *Member, v *View) error {
 	}
 	defer m.Wake()
 	v.wakePeers()
-	return p.save(m, func(r *upgrade.Record) { r.Locked = false })
+	return p.save(m, func(r *record.EtcdState) { r.Locked = false })
 }
 
 // saveSnapshot reports whether the snapshot is there that the first member to change its version takes.
 func (p *programs) saveSnapshot(ctx context.Context, m *Member, v *View) (ready bool, err error) {
 	q, _ := v.Quorum()
 	to, c := v.choice.next.to.Version, v.versionsOf(q)
-	if !c.DowngradeTo.IsZero() || slices.ContainsFunc(c.Members, func(m upgrade.Member) bool { return m.Version == to }) {
+	if !c.DowngradeTo.IsZero() || slices.ContainsFunc(c.Members, func(m decide.MemberVersion) bool { return m.Version == to }) {
 		return true, nil
 	}
 	view, file := *v, p.shelf.SnapshotPath()
-	saved := p.snapshot.poll(ctx, m, fmt.Sprint(v.choice.key, p.roll.queued), func(ctx context.Context) (upgrade.Etcd, error) {
-		return upgrade.Etcd{}, m.snapshotBeforeChange(ctx, view, file)
+	saved := p.snapshot.poll(ctx, m, fmt.Sprint(v.choice.key, p.roll.queued), func(ctx context.Context) (record.Etcd, error) {
+		return record.Etcd{}, m.snapshotBeforeChange(ctx, view, file)
 	})
 	if saved.err != nil {
 		return false, fmt.Errorf("save a snapshot first: %w", saved.err)
@@ -224,7 +223,7 @@ func (m *Member) snapshotBeforeChange(ctx context.Context, v View, file string) 
 
 func (p *programs) beginDowngrade(ctx context.Context, m *Member, v *View) error {
 	q, _ := v.Quorum()
-	if err := p.save(m, func(r *upgrade.Record) { r.Downgrade = true }); err != nil {
+	if err := p.save(m, func(r *record.EtcdState) { r.Downgrade = true }); err != nil {
 		return err
 	}
 	to := v.choice.next.to.Version
@@ -237,7 +236,7 @@ func (p *programs) beginDowngrade(ctx context.Context, m *Member, v *View) error
 
 // endDowngrade cancels a downgrade that this member began and no longer wants. etcd ends a finished one itself.
 func (p *programs) endDowngrade(ctx context.Context, m *Member, v *View) error {
-	if !p.rec.Downgrade || v.Change.State == upgrade.Checking {
+	if !p.rec.Downgrade || v.Change.State == decide.Checking {
 		return nil
 	}
 	q, _ := v.Quorum()
@@ -254,5 +253,5 @@ func (p *programs) endDowngrade(ctx context.Context, m *Member, v *View) error {
 		}
 		m.log.Info("cancelled etcd's downgrade", "to", to.Series())
 	}
-	return p.save(m, func(r *upgrade.Record) { r.Downgrade = false })
+	return p.save(m, func(r *record.EtcdState) { r.Downgrade = false })
 }

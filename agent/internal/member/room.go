@@ -6,7 +6,6 @@ import (
 	"syscall"
 
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
-	"github.com/etcdboot/etcdboot/agent/internal/etcd/datadir"
 	"github.com/etcdboot/etcdboot/agent/internal/text"
 )
 
@@ -28,7 +27,7 @@ func (e roomError) Error() string {
 }
 
 // fits is nil unless it is known that a new member, and copies of this size, lack room.
-func (t tools) fits(space datadir.Space, what string, size int64) error {
+func (t tools) fits(space decide.Space, what string, size int64) error {
 	if need := size + roomToStart; size > 0 && space.Total > 0 && space.Free < need {
 		return roomError{what, t.Cluster.DataDir, need, space.Free}
 	}

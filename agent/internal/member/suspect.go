@@ -6,8 +6,6 @@ import (
 	"time"
 
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
-	"github.com/etcdboot/etcdboot/agent/internal/etcd/client"
-	"github.com/etcdboot/etcdboot/agent/internal/etcd/datadir"
 )
 
 const (
@@ -38,9 +36,9 @@ func (i inspection) advice() string {
 // suspectData gathers what the WAL's identity does not show: that the data is out of date, damaged, or cannot be written.
 func (m *Member) suspectData(ctx context.Context, v *View) decide.Suspicion {
 	s := decide.Suspicion{Acknowledged: m.acknowledged(ctx, v), Hashes: m.health.hashes.last, PeerHashes: v.peerHashes()}
-	if s.Behind = v.disk.depth != datadir.Head && v.disk.wal.Index < s.Acknowledged; s.Behind {
+	if s.Behind = v.disk.depth != decide.Head && v.disk.wal.Index < s.Acknowledged; s.Behind {
 		// The marks were fetched after the WAL was read, and etcd may have run meanwhile.
-		w, err := m.readWAL(datadir.Whole, v.disk.serial)
+		w, err := m.readWAL(decide.Whole, v.disk.serial)
 		s.End, s.WAL = w.Index, finding(w.Damage, err)
 	}
 	m.health.checked = s.WAL.Unread == ""
@@ -75,7 +73,7 @@ func (m *Member) acknowledged(ctx context.Context, v *View) (mark uint64) {
 		mark = max(mark, message.Marks[id])
 	}
 	// The leader knows best, but asking costs a start some time. So it is asked only if no agent knows, or etcd fails.
-	if !v.Facts.Self.Serving && (v.disk.depth == datadir.Whole || v.disk.depth == datadir.Tail && mark == 0) {
+	if !v.Facts.Self.Serving && (v.disk.depth == decide.Whole || v.disk.depth == decide.Tail && mark == 0) {
 		mark = max(mark, m.askLeader(ctx, v))
 	}
 	if machine := v.disk.machine; machine != nil && machine.Volume.Launch.MemberID == id {
@@ -86,7 +84,7 @@ func (m *Member) acknowledged(ctx context.Context, v *View) (mark uint64) {
 
 func (m *Member) askLeader(ctx context.Context, v *View) uint64 {
 	q, _ := v.Quorum()
-	i := slices.IndexFunc(v.Probes, func(p client.Probe) bool { return p.ClusterID == q.ClusterID && p.Leader == p.MemberID })
+	i := slices.IndexFunc(v.Probes, func(p decide.Probe) bool { return p.ClusterID == q.ClusterID && p.Leader == p.MemberID })
 	if i < 0 {
 		return 0
 	}

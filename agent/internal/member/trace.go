@@ -2,6 +2,7 @@ package member
 
 import (
 	"github.com/etcdboot/etcdboot/agent/internal/config"
+	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/etcd/datadir"
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
 	"github.com/etcdboot/etcdboot/agent/internal/record"
@@ -31,6 +32,6 @@ func HasRun(root hostfs.Root, c config.Cluster) (bool, error) {
 }
 
 func holdsLog(dir datadir.Dir) (bool, error) {
-	w, err := dir.ReadWAL(datadir.Head, "")
+	w, err := dir.ReadWAL(decide.Head, "")
 	return w.Identity.MemberID != 0 || w.Damage != "", err
 }

@@ -7,7 +7,7 @@ import (
 
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/host/crashpoint"
-	"github.com/etcdboot/etcdboot/agent/internal/upgrade"
+	"github.com/etcdboot/etcdboot/agent/internal/record"
 )
 
 const (
@@ -34,13 +34,13 @@ func (p *programs) beginTrial(ctx context.Context, m *Member, v *View, next rest
 	p.roll.lastKey, p.roll.lastRestart = v.choice.key, time.Now()
 	p.roll.trial = trialMemory{began: time.Now(), exits: v.Process.Exits}
 
-	trial := &upgrade.Trial{Key: v.choice.key, Etcd: next.to, Rescue: rescue}
+	trial := &record.Trial{Key: v.choice.key, Etcd: next.to, Rescue: rescue}
 	if p.rec.Started.Member == v.memberID() {
 		trial.Before = p.rec.Started
 	}
 	v.Spec = next.spec
 	p.use(v, next.to)
-	if err := p.save(m, func(r *upgrade.Record) { r.Trial, r.Started = trial, v.run(v.memberID()) }); err != nil {
+	if err := p.save(m, func(r *record.EtcdState) { r.Trial, r.Started = trial, v.run(v.memberID()) }); err != nil {
 		return err
 	}
 	return p.start(ctx, m, v)
@@ -71,7 +71,9 @@ func (p *programs) judgeTrial(ctx context.Context, m *Member, v *View) (ended bo
 	if v.began.Sub(seen.back) < trialSoak {
 		return false
 	}
-	if p.save(m, func(r *upgrade.Record) { r.Member, r.Working, r.Trial, r.Failure = v.memberID(), trial.Etcd, nil, nil }) != nil {
+	if p.save(m, func(r *record.EtcdState) {
+		r.Member, r.Working, r.Trial, r.Failure = v.memberID(), trial.Etcd, nil, nil
+	}) != nil {
 		return false
 	}
 	m.log.Info("etcd is back and votes", "version", trial.Etcd.Version)
@@ -111,9 +113,9 @@ func (p *programs) revert(ctx context.Context, m *Member, v *View, reason string
 	key := p.rec.Trial.Key
 	err := m.Runtime.Stop(ctx)
 	if err == nil {
-		err = p.save(m, func(r *upgrade.Record) {
+		err = p.save(m, func(r *record.EtcdState) {
 			if !r.Trial.Rescue {
-				r.Failure = &upgrade.Failure{Trial: *r.Trial, Reason: reason}
+				r.Failure = &record.Failure{Trial: *r.Trial, Reason: reason}
 			}
 			if r.Trial.Before.Member != 0 {
 				r.Started = r.Trial.Before
@@ -145,11 +147,11 @@ func (p *programs) keep(ctx context.Context, m *Member, v *View) (busy bool) {
 	}
 	if p.isLastWorking(v) && shelf.Holds(e) {
 		if time.Since(m.health.votingSince) > settleTime && shelf.Shared(e) && e.CopySize < room {
-			p.keeping.poll(ctx, m, fmt.Sprint("unshare", e), func(context.Context) (upgrade.Etcd, error) { return e, shelf.Unshare(e) })
+			p.keeping.poll(ctx, m, fmt.Sprint("unshare", e), func(context.Context) (record.Etcd, error) { return e, shelf.Unshare(e) })
 		}
 		return false
 	}
-	kept := p.keeping.poll(ctx, m, fmt.Sprint(e.Program, e.Stamp), func(context.Context) (upgrade.Etcd, error) { return shelf.Keep(e, room) })
+	kept := p.keeping.poll(ctx, m, fmt.Sprint(e.Program, e.Stamp), func(context.Context) (record.Etcd, error) { return shelf.Keep(e, room) })
 	if !kept.known {
 		return true
 	}
@@ -162,7 +164,7 @@ func (p *programs) keep(ctx context.Context, m *Member, v *View) (busy bool) {
 	if p.isLastWorking(v) && kept.err != nil {
 		return false
 	}
-	err := p.save(m, func(r *upgrade.Record) {
+	err := p.save(m, func(r *record.EtcdState) {
 		if r.Working.Version.Minor != e.Version.Minor {
 			// There was no way back, and the etcd that had failed has come up after all.
 			r.Failure = nil

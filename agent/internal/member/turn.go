@@ -5,17 +5,16 @@ import (
 	"slices"
 	"time"
 
-	"github.com/etcdboot/etcdboot/agent/internal/peers"
+	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/record"
 	"github.com/etcdboot/etcdboot/agent/internal/text"
-	"github.com/etcdboot/etcdboot/agent/internal/upgrade"
 )
 
 // peerTurn is what the agent of another listed member says of its turn.
 type peerTurn struct {
 	name string
 	id   record.ID
-	peers.Turn
+	decide.Turn
 }
 
 func (v View) peerTurns() (turns []peerTurn) {
@@ -32,10 +31,10 @@ func (v View) peerTurns() (turns []peerTurn) {
 }
 
 // unlessPausing turns a wait for a member that is away on purpose into a place in the queue.
-func (v View) unlessPausing(verdict upgrade.Verdict) upgrade.Verdict {
+func (v View) unlessPausing(verdict decide.Verdict) decide.Verdict {
 	for _, peer := range v.peerTurns() {
-		if peer.Busy != "" && verdict.State == upgrade.Waiting {
-			return upgrade.Verdict{State: upgrade.Queued, Reason: peer.name + " has its turn"}
+		if peer.Busy != "" && verdict.State == decide.Waiting {
+			return decide.Verdict{State: decide.Queued, Reason: peer.name + " has its turn"}
 		}
 	}
 	return verdict
@@ -49,7 +48,7 @@ func (v View) leads() bool {
 // claim reports whether this member may pause, without needing a write to etcd. It first tells
 // its peers, and then needs a later view in which none of them has: so of two that
 // try at once, at least one sees the other. The one with the higher ID then gives way.
-func (m *Member) claim(v *View, purpose peers.Pause) (granted bool) {
+func (m *Member) claim(v *View, purpose decide.PauseReason) (granted bool) {
 	busy := slices.DeleteFunc(v.peerTurns(), func(t peerTurn) bool { return t.Busy == "" })
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -66,7 +65,7 @@ func (m *Member) claim(v *View, purpose peers.Pause) (granted bool) {
 	return false
 }
 
-func (m *Member) release(purpose peers.Pause) {
+func (m *Member) release(purpose decide.PauseReason) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.message.Turn.Busy == purpose {
@@ -84,7 +83,7 @@ func (v View) wakePeers() {
 }
 
 // publishTurn tells the peers where this member stands in a roll, and adds the same to its status.
-func (m *Member) publishTurn(v *View, status *peers.Status) {
+func (m *Member) publishTurn(v *View, status *decide.Status) {
 	p, change := &m.programs, v.Change
 	change.Reason, change.Next = text.Plain(change.Reason), text.Plain(change.Next)
 	queued := change.UnderWay() || v.choice.next != nil && v.Voting() && !p.roll.hindrance(v).Stops()
@@ -107,11 +106,11 @@ func (m *Member) publishTurn(v *View, status *peers.Status) {
 		turn.Halted = text.Plain(f.Reason)
 	}
 	switch {
-	case change.State == upgrade.Rolling:
-		turn.Busy = peers.Restarting
-	case turn.Busy == peers.Restarting && v.choice.next == nil:
+	case change.State == decide.Rolling:
+		turn.Busy = decide.Restarting
+	case turn.Busy == decide.Restarting && v.choice.next == nil:
 		turn.Busy = ""
-	case turn.Busy == peers.Defragmenting && status.Phase != peers.Voting && v.Facts.Self.Running:
+	case turn.Busy == decide.Defragmenting && status.Phase != record.Voting && v.Facts.Self.Running:
 		status.Reason, status.Next = "etcd is being defragmented, and answers again when that is done", ""
 	}
 }

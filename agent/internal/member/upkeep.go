@@ -7,10 +7,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/etcdboot/etcdboot/agent/internal/peers"
+	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/record"
 	"github.com/etcdboot/etcdboot/agent/internal/text"
-	"github.com/etcdboot/etcdboot/agent/internal/upkeep"
 )
 
 const (
@@ -28,16 +27,16 @@ type upkeepDuty struct {
 	noSpace bool
 	// listed is when the alarms last were, and due since when a defragmentation has been.
 	listed, due, defragmented time.Time
-	compaction                upkeep.Compaction
+	compaction                decide.Compaction
 }
 
-func (v View) database(id record.ID, name string) (upkeep.Database, bool) {
+func (v View) database(id record.ID, name string) (decide.Database, bool) {
 	probe, answers := v.Probe(id)
-	d := upkeep.Database{Member: name, Size: probe.Size, InUse: probe.SizeInUse, Quota: probe.Quota}
+	d := decide.Database{Member: name, Size: probe.Size, InUse: probe.SizeInUse, Quota: probe.Quota}
 	if d.Quota == 0 {
 		// Before 3.6 etcd does not say. Outside a roll, all members have the same flags.
-		if d.Quota = upkeep.Quota(v.Spec.Program.Flags); v.Facts.External {
-			d.Quota = upkeep.Quota(v.Cluster.Etcd.Flags)
+		if d.Quota = decide.Quota(v.Spec.Program.Flags); v.Facts.External {
+			d.Quota = decide.Quota(v.Cluster.Etcd.Flags)
 		}
 	}
 	return d, answers
@@ -62,7 +61,7 @@ func (u *upkeepDuty) tendAlarms(ctx context.Context, m *Member, v View) {
 		return
 	}
 	var members []record.Member
-	var databases []upkeep.Database
+	var databases []decide.Database
 	for _, listed := range q.Members {
 		members = append(members, listed.Member)
 		if d, answers := v.database(listed.ID, listed.Label()); answers {
@@ -74,8 +73,8 @@ func (u *upkeepDuty) tendAlarms(ctx context.Context, m *Member, v View) {
 	var warnings []string
 	u.noSpace = false
 	for _, alarm := range alarms {
-		u.noSpace = u.noSpace || alarm.Kind == upkeep.NoSpace
-		why := upkeep.Judge(alarm, members, databases)
+		u.noSpace = u.noSpace || alarm.Kind == decide.NoSpace
+		why := decide.JudgeAlarm(alarm, members, databases)
 		if why == "" && settled {
 			if err := voters.Disarm(ctx, alarm); err != nil {
 				why = fmt.Sprintf("cannot clear the %s alarm: %v; run 'etcdctl alarm disarm'", alarm.Kind, err)
@@ -135,15 +134,15 @@ func (u *upkeepDuty) defragment(ctx context.Context, m *Member, v View, views <-
 	if !due || v.leads() && len(v.peerTurns()) > 0 && time.Since(u.due) < leaderDelay {
 		return
 	}
-	defer m.release(peers.Defragmenting)
+	defer m.release(decide.Defragmenting)
 	for patience := time.After(claimPatience); ; {
 		if !v.mayDefragment() {
 			return
 		}
-		if m.claim(&v, peers.Defragmenting) {
+		if m.claim(&v, decide.Defragmenting) {
 			break
 		}
-		if m.Message().Turn.Busy != peers.Defragmenting {
+		if m.Message().Turn.Busy != decide.Defragmenting {
 			return
 		}
 		select {
@@ -174,7 +173,7 @@ func (u *upkeepDuty) defragment(ctx context.Context, m *Member, v View, views <-
 		return
 	}
 	m.log.Info("defragmented", "took", time.Since(began).Round(time.Millisecond))
-	m.release(peers.Defragmenting)
+	m.release(decide.Defragmenting)
 	m.Wake()
 	v.wakePeers()
 }

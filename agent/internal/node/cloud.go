@@ -10,8 +10,8 @@ import (
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
 	"github.com/etcdboot/etcdboot/agent/internal/node/settings"
-	"github.com/etcdboot/etcdboot/agent/internal/peers"
 	"github.com/etcdboot/etcdboot/agent/internal/provider/aws"
+	"github.com/etcdboot/etcdboot/agent/internal/record"
 )
 
 // prepareCloud holds this node's member in the cloud, and reports whether that changes the members' setup.
@@ -87,11 +87,11 @@ func (a *Agent) progress() aws.Progress {
 	p := aws.Progress{Prepared: len(messages) > 0, Voting: len(messages) > 0}
 	for _, m := range messages {
 		s := m.Status
-		p.Voting = p.Voting && s.Phase == peers.Voting && !s.Settling
-		p.Prepared = p.Prepared && (s.Phase == peers.Voting || s.Phase == peers.Prepared)
+		p.Voting = p.Voting && s.Phase == record.Voting && !s.Settling
+		p.Prepared = p.Prepared && (s.Phase == record.Voting || s.Phase == record.Prepared)
 		if s.Fatal != "" {
 			p.Fatal = m.Cluster + ": " + s.Fatal
-		} else if s.Phase != peers.Voting || s.Settling {
+		} else if s.Phase != record.Voting || s.Settling {
 			p.Reason = m.Cluster + ": " + cmp.Or(s.Failure, s.Reason)
 		}
 	}

@@ -9,7 +9,8 @@ import (
 
 	"github.com/coreos/go-systemd/v22/daemon"
 
-	"github.com/etcdboot/etcdboot/agent/internal/peers"
+	"github.com/etcdboot/etcdboot/agent/internal/decide"
+	"github.com/etcdboot/etcdboot/agent/internal/record"
 	"github.com/etcdboot/etcdboot/agent/internal/text"
 )
 
@@ -28,14 +29,14 @@ func newNotifier() *notifier {
 	return &notifier{}
 }
 
-func (n *notifier) status(messages []peers.Message, waiting error) {
+func (n *notifier) status(messages []decide.Message, waiting error) {
 	var parts []string
 	if waiting != nil {
 		parts = append(parts, "wait: "+waiting.Error())
 	}
 	for _, m := range messages {
 		switch s := m.Status; {
-		case s.Phase == peers.Voting:
+		case s.Phase == record.Voting:
 			parts = append(parts, fmt.Sprintf("%s: %s is voting", m.Cluster, s.Member))
 		case s.Next != "":
 			parts = append(parts, fmt.Sprintf("%s: %s: %s. Next: %s", m.Cluster, s.Action, s.Reason, s.Next))

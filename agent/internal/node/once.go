@@ -10,7 +10,7 @@ import (
 
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/host/network"
-	"github.com/etcdboot/etcdboot/agent/internal/peers"
+	"github.com/etcdboot/etcdboot/agent/internal/record"
 )
 
 // idleGrace is how long --once gives an address or a tag to turn up and make the machine a member.
@@ -29,15 +29,15 @@ func (a *Agent) finished(ctx context.Context) (bool, error) {
 	idle := 0
 	for _, m := range messages {
 		switch s := m.Status; s.Phase {
-		case peers.Voting:
+		case record.Voting:
 			if s.Settling {
 				return false, nil
 			} else if s.Fatal != "" {
 				refusals = append(refusals, fmt.Errorf("cluster %s: %s; %s", m.Cluster, s.Fatal, s.Next))
 			}
-		case peers.Idle:
+		case record.Idle:
 			idle++
-		case peers.Refused:
+		case record.Refused:
 			if s.Rule == decide.RuleRequest {
 				// Only an old request was turned down.
 				return false, nil

@@ -5,7 +5,11 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
+
+	"github.com/etcdboot/etcdboot/agent/internal/backup"
+	"github.com/etcdboot/etcdboot/agent/internal/etcd/runtime"
 
 	"github.com/etcdboot/etcdboot/agent/internal/config"
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
@@ -22,6 +26,7 @@ type Options struct {
 	Member     string
 	Cluster    string
 	Log        *slog.Logger
+	Runtimes   runtime.List
 }
 
 // ErrOtherRole means that the machine's tags give it a job other than running etcd.
@@ -92,7 +97,11 @@ func (o Options) setups(s settings.Settings, prepared aws.Prepared) ([]member.Se
 		name := cmp.Or(o.Member, prepared.Members[c.Name])
 		setups = append(setups, member.Setup{
 			Cluster: c, Identity: s.Identity, Name: name, Unsure: unsure(s, name),
-			ConfigErr: s.ConfigErr, Fetch: aws.Fetch(o.Root, s.Config), Platform: s.Config.Platform, Region: s.Config.AWS.Region,
+			ConfigErr: s.ConfigErr, Fetch: aws.Fetch(o.Root, s.Config), Platform: s.Config.Platform, Access: fmt.Sprint(s.Config.Platform, s.Identity.Platform, s.Config.AWS.Region),
+			NewRuntime: func(c config.Cluster) runtime.Runtime { return o.Runtimes[c.Etcd.Runtime](o.Root, c, o.Log) },
+			OpenStore: func(c config.Cluster) (*backup.Repository, error) {
+				return backup.Open(context.Background(), o.Root, c.Name, *c.Backup, backup.On(s.Identity.Platform), backup.Beside(prepared.Config.Clusters))
+			},
 			Clusters: prepared.Config.Clusters,
 		})
 	}

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/etcdboot/etcdboot/agent/internal/config"
+	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/host/network"
 	"github.com/etcdboot/etcdboot/agent/internal/member"
 	"github.com/etcdboot/etcdboot/agent/internal/node/settings"
@@ -76,7 +77,7 @@ func (a *Agent) Settings() settings.Settings {
 }
 
 // Messages returns what each member says of itself, and why there are none, if so.
-func (a *Agent) Messages() (messages []peers.Message, waiting error) {
+func (a *Agent) Messages() (messages []decide.Message, waiting error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	for _, m := range a.members {

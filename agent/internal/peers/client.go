@@ -12,6 +12,7 @@ import (
 	"net/url"
 	"time"
 
+	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/etcd"
 )
 
@@ -75,10 +76,10 @@ func handshake(ctx context.Context, conn net.Conn, cluster, address string, load
 func (c *Client) ServerName() string { return serverName(c.cluster) }
 
 // Fetch returns the message of the agent at host:port. Any error means unknown.
-func (c *Client) Fetch(ctx context.Context, address string) (Message, error) {
+func (c *Client) Fetch(ctx context.Context, address string) (decide.Message, error) {
 	response, err := c.call(ctx, http.MethodGet, address, "/v1/facts")
 	if err != nil {
-		return Message{}, err
+		return decide.Message{}, err
 	}
 	defer finish(response)
 	return Decode(response.Body, c.cluster)

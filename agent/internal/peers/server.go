@@ -14,6 +14,8 @@ import (
 	"time"
 
 	"golang.org/x/net/netutil"
+
+	"github.com/etcdboot/etcdboot/agent/internal/decide"
 )
 
 const (
@@ -25,7 +27,7 @@ const (
 // Source is one cluster's side of the server.
 type Source struct {
 	TLS     func() (*tls.Config, error)
-	Message func() Message
+	Message func() decide.Message
 	Wake    func()
 }
 

@@ -6,7 +6,6 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
-	"strings"
 	"testing"
 	"time"
 )
@@ -45,9 +44,12 @@ func TestFormat1OpensForEver(t *testing.T) {
 
 func opens[T Stored](t *testing.T, name string, want T) {
 	t.Helper()
-	got, found, err := Read[T](filepath.Join("testdata", "format1", name))
-	if err != nil || !found || !reflect.DeepEqual(got, want) {
-		t.Errorf("%s: found %t, error %v\n got %+v\nwant %+v", name, found, err, got, want)
+	data, err := os.ReadFile(filepath.Join("testdata", "format1", name))
+	if err != nil {
+		t.Fatal(err)
+	}
+	if got, err := Decode[T](data); err != nil || !reflect.DeepEqual(got, want) {
+		t.Errorf("%s: error %v\n got %+v\nwant %+v", name, err, got, want)
 	}
 }
 
@@ -56,41 +58,6 @@ func TestACharterGivesTheSameIDsForEver(t *testing.T) {
 	c := Charter{Token: "f00d", Seats: seats}
 	if got, want := c.ClusterID().String()+" "+c.MemberID("a").String(), "464d6fe9fded9dac 94d8a9acaaa54113"; got != want {
 		t.Errorf("the IDs are %s, want %s", got, want)
-	}
-}
-
-func TestWriteChangesAFileOnlyOnce(t *testing.T) {
-	path := filepath.Join(t.TempDir(), "state", "volume.json")
-	if _, found, err := Read[Volume](path); found || err != nil {
-		t.Fatalf("a missing file: found %t, error %v", found, err)
-	}
-	for _, want := range []bool{true, false} {
-		if changed, err := Write(path, volume); err != nil || changed != want {
-			t.Fatalf("changed %t, error %v; want changed %t", changed, err, want)
-		}
-	}
-	if got, _, err := Read[Volume](path); err != nil || !reflect.DeepEqual(got, volume) {
-		t.Errorf("read back %+v, error %v", got, err)
-	}
-}
-
-func TestABadRecordIsNotAMissingOne(t *testing.T) {
-	for content, want := range map[string]string{
-		``:                              "not valid JSON",
-		`{"format": 1, "cluster": "ma`:  "not valid JSON",
-		`null`:                          "format 0",
-		`{"format": 2}`:                 "format 2",
-		`{"format": 1, "members": "a"}`: "members",
-		`{"format": 1, "launch": {"memberID": "xyz"}}`:                     "xyz",
-		`{"format": 1, "cluster": "` + strings.Repeat("x", maxSize) + `"}`: "not valid JSON",
-	} {
-		path := filepath.Join(t.TempDir(), "volume.json")
-		if err := os.WriteFile(path, []byte(content), 0o600); err != nil {
-			t.Fatal(err)
-		}
-		if _, _, err := Read[Volume](path); err == nil || !strings.Contains(err.Error(), want) || !strings.Contains(err.Error(), path) {
-			t.Errorf("%.50q: the error is %v, want one with %q and the path", content, err, want)
-		}
 	}
 }
 

@@ -1,7 +1,6 @@
 package record
 
 import (
-	"path/filepath"
 	"testing"
 
 	"github.com/etcdboot/etcdboot/agent/test/lab/released"
@@ -15,11 +14,9 @@ func TestReleasedRecordsOpenWhole(t *testing.T) {
 
 func openWhole[T Stored](t *testing.T, pattern string) {
 	for _, f := range released.Files(t, pattern) {
-		path := filepath.Join(t.TempDir(), f.Name)
-		f.Put(t, path)
-		doc, found, err := Read[T](path)
-		if err != nil || !found {
-			t.Fatalf("%s: found %t, error %v", f.Name, found, err)
+		doc, err := Decode[T](f.Data)
+		if err != nil {
+			t.Fatalf("%s: %v", f.Name, err)
 		}
 		released.ExpectWhole(t, f, doc)
 	}

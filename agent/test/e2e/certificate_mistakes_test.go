@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/etcdboot/etcdboot/agent/internal/peers"
+	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/test/lab"
 )
 
@@ -66,7 +66,7 @@ func waitStatusSays(c *lab.Cluster, n *lab.Node, warning string) {
 
 func waitNoWarnings(c *lab.Cluster) {
 	for _, n := range c.Others() {
-		waitAgent(c, n, "it warns of nothing", func(s peers.Status) bool { return len(s.Warnings) == 0 && !s.Change.Exists() })
+		waitAgent(c, n, "it warns of nothing", func(s decide.Status) bool { return len(s.Warnings) == 0 && !s.Change.Exists() })
 	}
 }
 

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"testing"
 
-	"github.com/etcdboot/etcdboot/agent/internal/peers"
+	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/test/lab"
 	"github.com/etcdboot/etcdboot/agent/test/lab/need"
 )
@@ -29,5 +29,5 @@ func TestAnExternalEtcdIsAskedOnLoopbackAndItsAgentListensAtItsPeerAddress(t *te
 	a.Spawn(need.Etcd(t, "3.6.17"), arguments...)
 	a.Start()
 
-	waitAgent(c, a, "it sees its etcd vote", func(s peers.Status) bool { return s.Quorum })
+	waitAgent(c, a, "it sees its etcd vote", func(s decide.Status) bool { return s.Quorum })
 }

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/etcdboot/etcdboot/agent/internal/config"
-	"github.com/etcdboot/etcdboot/agent/internal/peers"
+	"github.com/etcdboot/etcdboot/agent/internal/etcd/datadir"
 	"github.com/etcdboot/etcdboot/agent/internal/record"
 	"github.com/etcdboot/etcdboot/agent/test/lab"
 )
@@ -143,7 +143,7 @@ func (l *faultLab) expect(r *faultRound) {
 	l.Eventually("the cluster is healthy and at rest, with new IDs where they are due", func() (err error) {
 		for _, n := range l.members {
 			message, err := agentSays(l.Cluster, n)
-			if s := message.Status; err != nil || s.Phase != peers.Voting || s.Settling || s.Change.Exists() {
+			if s := message.Status; err != nil || s.Phase != record.Voting || s.Settling || s.Change.Exists() {
 				return fmt.Errorf("the agent on %s says %+v, error %v", n.Name, s, err)
 			}
 		}
@@ -185,7 +185,7 @@ func (l *faultLab) expectNoSecondCluster() {
 	for _, n := range l.members {
 		paths, _ := filepath.Glob(n.Path("/var/lib/etcdboot/*/machine.json"))
 		for _, path := range paths {
-			machine, _, err := record.Read[record.Machine](path)
+			machine, _, err := datadir.Read[record.Machine](path)
 			if id := machine.Volume.Launch.ClusterID; err != nil || id != 0 && !l.clusters[uint64(id)] {
 				l.t.Fatalf("%s has started a second cluster, %s, named %s (%v)", n.Name, id, machine.Volume.Cluster, err)
 			}

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/etcdboot/etcdboot/agent/internal/config"
+	"github.com/etcdboot/etcdboot/agent/internal/etcd/datadir"
 	"github.com/etcdboot/etcdboot/agent/internal/record"
 	"github.com/etcdboot/etcdboot/agent/test/lab"
 )
@@ -43,7 +44,7 @@ var otherMistakes = []faultCard{
 	{"clock jump: a request from another time", func(l *faultLab, r *faultRound) func() {
 		r.mayRenew = 1
 		request := record.Request{Format: record.Format, Token: record.Token(fmt.Sprint(l.random.Uint32())), Command: record.Reclone, Made: time.Now().Add(l.clockJump())}
-		if _, err := record.Write(r.victim.Path(l.DataDir(), "etcdboot/request.json"), request); err != nil {
+		if _, err := datadir.Write(r.victim.Path(l.DataDir(), "etcdboot/request.json"), request); err != nil {
 			l.t.Fatal(err)
 		}
 		return l.waitRequestsClosed
@@ -186,7 +187,7 @@ func (l *faultLab) besideReclone(r *faultRound, command string) func() {
 		l.Start()
 		l.waitRequestsClosed()
 		l.Eventually(r.victim.Name+" is a member again", func() error {
-			volume, _, err := record.Read[record.Volume](r.victim.Path(l.DataDir(), "etcdboot/record.json"))
+			volume, _, err := datadir.Read[record.Volume](r.victim.Path(l.DataDir(), "etcdboot/record.json"))
 			if err == nil && volume.Left {
 				if result := r.victim.Run("reclone", "--yes"); result.Code != 0 {
 					err = errors.New(result.String())
@@ -204,7 +205,7 @@ func (l *faultLab) waitRequestsClosed() {
 			if _, err := os.Stat(n.Path(l.DataDir(), "etcdboot")); err != nil {
 				return err
 			}
-			request, found, err := record.Read[record.Request](n.Path(l.DataDir(), "etcdboot/request.json"))
+			request, found, err := datadir.Read[record.Request](n.Path(l.DataDir(), "etcdboot/request.json"))
 			if found && !request.Closed {
 				err = fmt.Errorf("%+v is open", request)
 			}

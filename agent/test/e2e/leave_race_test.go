@@ -13,8 +13,8 @@ import (
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
+	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/etcd/client"
-	"github.com/etcdboot/etcdboot/agent/internal/peers"
 	"github.com/etcdboot/etcdboot/agent/test/lab"
 	"github.com/etcdboot/etcdboot/agent/test/lab/need"
 )
@@ -80,7 +80,7 @@ wait; wait`)
 			c.WriteKeys(1, a)
 
 			rolls.Shell(`rm "$1"`, hold)
-			waitAgent(c, rolls, "it has rolled", func(s peers.Status) bool { return !s.Change.Exists() })
+			waitAgent(c, rolls, "it has rolled", func(s decide.Status) bool { return !s.Change.Exists() })
 			leaves.MustRun("leave")
 			c.CheckKeys(a, rolls)
 		})

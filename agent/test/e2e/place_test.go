@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/etcdboot/etcdboot/agent/internal/peers"
+	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/test/lab"
 )
 
@@ -32,7 +32,7 @@ func upWithAnOldSnapshot(t *testing.T, c *lab.Cluster) lab.Membership {
 
 // waitVoterWarns waits for a voting member whose warnings hold the text, or with "" are none.
 func waitVoterWarns(c *lab.Cluster, n *lab.Node, text string) {
-	waitAgent(c, n, fmt.Sprintf("it votes, and warns of %q", text), func(s peers.Status) bool {
+	waitAgent(c, n, fmt.Sprintf("it votes, and warns of %q", text), func(s decide.Status) bool {
 		return strings.Contains(strings.Join(s.Warnings, "\n"), text) && (text != "" || len(s.Warnings) == 0)
 	})
 }

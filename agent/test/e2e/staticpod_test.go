@@ -13,7 +13,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
 
-	"github.com/etcdboot/etcdboot/agent/internal/peers"
+	"github.com/etcdboot/etcdboot/agent/internal/record"
 	"github.com/etcdboot/etcdboot/agent/test/lab"
 	"github.com/etcdboot/etcdboot/agent/test/lab/need"
 )
@@ -67,7 +67,7 @@ func (k kubelets) settle(meanwhile func()) {
 		meanwhile()
 		for _, n := range k.c.Nodes {
 			message, err := agentSays(k.c, n)
-			if s := message.Status; err != nil || s.Phase != peers.Voting || s.Settling || s.Change.Exists() {
+			if s := message.Status; err != nil || s.Phase != record.Voting || s.Settling || s.Change.Exists() {
 				return fmt.Errorf("%s says %+v, %w", n.Name, s, err)
 			}
 		}

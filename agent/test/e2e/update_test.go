@@ -4,7 +4,7 @@ import (
 	"errors"
 	"testing"
 
-	"github.com/etcdboot/etcdboot/agent/internal/peers"
+	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/test/lab"
 	"github.com/etcdboot/etcdboot/agent/test/lab/need"
 )
@@ -22,7 +22,7 @@ func updateAgent(c *lab.Cluster, load *lab.Load, n *lab.Node, program string) {
 // waitVoting waits until every member votes and has nothing in hand. A change may still wait for other nodes.
 func waitVoting(c *lab.Cluster) {
 	for _, n := range c.Others() {
-		waitAgent(c, n, "it votes", func(peers.Status) bool { return true })
+		waitAgent(c, n, "it votes", func(decide.Status) bool { return true })
 	}
 }
 

@@ -13,9 +13,10 @@ import (
 	"testing"
 	"time"
 
+	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/etcd/client"
 	"github.com/etcdboot/etcdboot/agent/internal/peers"
-	"github.com/etcdboot/etcdboot/agent/internal/upgrade"
+	"github.com/etcdboot/etcdboot/agent/internal/record"
 	"github.com/etcdboot/etcdboot/agent/test/lab"
 	"github.com/etcdboot/etcdboot/agent/test/lab/need"
 )
@@ -51,7 +52,7 @@ func installTreacherousEtcd(t *testing.T, c *lab.Cluster, version string) {
 }
 
 // agentSays returns what a node's agent tells its peers.
-func agentSays(c *lab.Cluster, n *lab.Node) (peers.Message, error) {
+func agentSays(c *lab.Cluster, n *lab.Node) (decide.Message, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
 	defer cancel()
 	client := peers.NewClient("main", func() (*tls.Config, error) { return c.TLS.Clone(), nil },
@@ -61,10 +62,10 @@ func agentSays(c *lab.Cluster, n *lab.Node) (peers.Message, error) {
 }
 
 // waitAgent waits until the node's agent votes, has nothing in hand, and has a status that passes the check.
-func waitAgent(c *lab.Cluster, n *lab.Node, what string, check func(peers.Status) bool) (status peers.Status) {
+func waitAgent(c *lab.Cluster, n *lab.Node, what string, check func(decide.Status) bool) (status decide.Status) {
 	c.Eventually(n.Name+": "+what, func() error {
 		message, err := agentSays(c, n)
-		if status = message.Status; err == nil && (status.Phase != peers.Voting || status.Settling || !check(status)) {
+		if status = message.Status; err == nil && (status.Phase != record.Voting || status.Settling || !check(status)) {
 			err = fmt.Errorf("its status is %+v", status)
 		}
 		return err
@@ -75,14 +76,14 @@ func waitAgent(c *lab.Cluster, n *lab.Node, what string, check func(peers.Status
 // waitKept waits until every member runs what its configuration asks, and has kept it.
 func waitKept(c *lab.Cluster) {
 	for _, n := range c.Others() {
-		waitAgent(c, n, "nothing is left to change", func(s peers.Status) bool { return !s.Change.Exists() })
+		waitAgent(c, n, "nothing is left to change", func(s decide.Status) bool { return !s.Change.Exists() })
 	}
 }
 
 // expectChange waits for a change to stand still in a state, and checks that status, log and plan all say why.
-func expectChange(t *testing.T, c *lab.Cluster, n *lab.Node, state upgrade.State, fatal bool, mentions ...string) {
+func expectChange(t *testing.T, c *lab.Cluster, n *lab.Node, state decide.ChangeState, fatal bool, mentions ...string) {
 	t.Helper()
-	status := waitAgent(c, n, fmt.Sprintf("a change is %s, with a warning of %q", state, mentions), func(s peers.Status) bool {
+	status := waitAgent(c, n, fmt.Sprintf("a change is %s, with a warning of %q", state, mentions), func(s decide.Status) bool {
 		warnings := strings.Join(s.Warnings, "\n")
 		return s.Change.State == state && !slices.ContainsFunc(mentions, func(text string) bool { return !strings.Contains(warnings, text) })
 	})
@@ -93,14 +94,14 @@ func expectChange(t *testing.T, c *lab.Cluster, n *lab.Node, state upgrade.State
 }
 
 func waitWarning(c *lab.Cluster, n *lab.Node, text string) {
-	waitAgent(c, n, "it warns of "+text, func(s peers.Status) bool { return strings.Contains(strings.Join(s.Warnings, "\n"), text) })
+	waitAgent(c, n, "it warns of "+text, func(s decide.Status) bool { return strings.Contains(strings.Join(s.Warnings, "\n"), text) })
 }
 
 // waitRolled waits until every member runs a version, and checks that the roll has left nothing in etcd.
 func waitRolled(t *testing.T, c *lab.Cluster, version string) {
 	t.Helper()
 	for _, n := range c.Others() {
-		waitAgent(c, n, "it runs etcd "+version, func(s peers.Status) bool { return !s.Change.Exists() && n.Status().Version == version })
+		waitAgent(c, n, "it runs etcd "+version, func(s decide.Status) bool { return !s.Change.Exists() && n.Status().Version == version })
 	}
 	if count, _ := readKeys(c, client.KeyPrefix); count != 0 {
 		t.Errorf("%d keys are left under %s", count, client.KeyPrefix)

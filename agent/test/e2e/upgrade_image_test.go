@@ -11,9 +11,9 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/etcdboot/etcdboot/agent/internal/admin/adopt/adopttest"
+	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/etcd"
-	"github.com/etcdboot/etcdboot/agent/internal/peers"
-	"github.com/etcdboot/etcdboot/agent/internal/upgrade"
+	"github.com/etcdboot/etcdboot/agent/internal/record"
 	"github.com/etcdboot/etcdboot/agent/test/lab"
 	"github.com/etcdboot/etcdboot/agent/test/lab/need"
 )
@@ -61,11 +61,11 @@ func TestAStaticPodGoesUpAndDownOneMinorAndSkipsNone(t *testing.T) {
 	kubelet := &podRunner{t: t, node: a}
 	setEtcd("runtime: static-pod, version: 3.5.36", a)
 	a.Start()
-	waitPod := func(version string, state upgrade.State) {
+	waitPod := func(version string, state decide.ChangeState) {
 		c.Eventually(fmt.Sprintf("the pod runs %s, and its change is %q", version, state), func() error {
 			kubelet.sync()
 			message, err := agentSays(c, a)
-			if s := message.Status; err == nil && (s.Phase != peers.Voting || s.Settling || s.Change.State != state || !strings.Contains(kubelet.manifest, version)) {
+			if s := message.Status; err == nil && (s.Phase != record.Voting || s.Settling || s.Change.State != state || !strings.Contains(kubelet.manifest, version)) {
 				err = fmt.Errorf("the status is %+v", s)
 			}
 			return err
@@ -81,7 +81,7 @@ func TestAStaticPodGoesUpAndDownOneMinorAndSkipsNone(t *testing.T) {
 	a.Shell(`rm "$ROOT$1/etcd.yaml"`, staticPodDir)
 	kubelet.sync()
 	a.Start()
-	waitPod("3.5.36", upgrade.Refused)
+	waitPod("3.5.36", decide.Refused)
 
 	setEtcd("runtime: static-pod, version: 3.6.17", a)
 	waitPod("3.6.17", "")
@@ -102,7 +102,7 @@ func TestADowngradeThatFailsIsNoFailureOfTheRollbackAndIsCancelled(t *testing.T)
 	a := c.Node("a")
 	installTreacherousEtcd(t, c, "3.6.17")
 	setEtcd(`binary: /opt/treacherous, version: "3.6"`, a)
-	expectChange(t, c, a, upgrade.Failed, false, "not on this data")
+	expectChange(t, c, a, decide.Failed, false, "not on this data")
 	a.WaitLog("cancelled etcd's downgrade")
 	setEtcd("", a)
 	waitRolled(t, c, "3.7.4")

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/etcdboot/etcdboot/agent/internal/upgrade"
+	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/test/lab"
 	"github.com/etcdboot/etcdboot/agent/test/lab/need"
 )
@@ -41,7 +41,7 @@ func TestFlagsThatLetEtcdStartAndBreakItNeverReachAMember(t *testing.T) {
 			untouched := expectUntouched(t, c.Nodes...)
 			setEtcd("flags: {"+mistake.flags+"}", c.Nodes...)
 			for _, n := range c.Nodes {
-				expectChange(t, c, n, upgrade.Refused, true, mistake.mention)
+				expectChange(t, c, n, decide.Refused, true, mistake.mention)
 			}
 			untouched()
 			c.PowerCut()
@@ -93,9 +93,9 @@ func TestAFailureThatTheLastReleaseStoredStillHolds(t *testing.T) {
 	a := c.Node("a")
 	installTreacherousEtcd(t, c, "3.7.4")
 	setEtcd("binary: /opt/treacherous, flags: {max-txn-ops: 200, snapshot-count: 5000}", a)
-	expectChange(t, c, a, upgrade.Failed, true, "not on this data")
+	expectChange(t, c, a, decide.Failed, true, "not on this data")
 	updateAgents(t, c)
-	expectChange(t, c, a, upgrade.Failed, true, "not on this data")
+	expectChange(t, c, a, decide.Failed, true, "not on this data")
 	expectRestarts(t, c, 1)
 	expectHealed(t, c, before)
 }

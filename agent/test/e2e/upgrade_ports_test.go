@@ -7,8 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/etcdboot/etcdboot/agent/internal/peers"
-	"github.com/etcdboot/etcdboot/agent/internal/upgrade"
+	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/test/lab"
 )
 
@@ -60,7 +59,7 @@ func TestATakenPortOrAWrongAddressOnEveryNodeCostsNoMember(t *testing.T) {
 			for _, n := range c.Nodes {
 				// An address that leads elsewhere is set aside before it becomes a change of etcd.
 				if n.WaitLog(mistake.mention); name != "address" {
-					expectChange(t, c, n, upgrade.Refused, true, mistake.mention)
+					expectChange(t, c, n, decide.Refused, true, mistake.mention)
 				}
 			}
 			untouched()
@@ -138,7 +137,7 @@ func TestAShutPortStopsTheRollAtOneMemberAndIsTakenBack(t *testing.T) {
 			first := waitRestart(c)
 			first.WaitLog("etcd is back and votes")
 			for _, n := range c.Others(first) {
-				expectChange(t, c, n, upgrade.Waiting, false, shut.mention)
+				expectChange(t, c, n, decide.Waiting, false, shut.mention)
 			}
 			c.WriteKeys(1, c.Others(first)...)
 			setCluster(c, "")
@@ -200,7 +199,7 @@ func TestASecondAddressOfEachMachineIsRolledTo(t *testing.T) {
 	c.SetMembers(c.Nodes...)
 	expectHealed(t, c, before)
 	for _, n := range c.Nodes {
-		waitAgent(c, n, "it has moved", func(s peers.Status) bool { return !s.Change.Exists() })
+		waitAgent(c, n, "it has moved", func(s decide.Status) bool { return !s.Change.Exists() })
 	}
 	expectRestarts(t, c, 3)
 }

@@ -3,8 +3,8 @@ package e2e
 import (
 	"testing"
 
+	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/etcd/runtime/systemd"
-	"github.com/etcdboot/etcdboot/agent/internal/upgrade"
 	"github.com/etcdboot/etcdboot/agent/test/lab"
 	"github.com/etcdboot/etcdboot/agent/test/lab/need"
 )
@@ -17,7 +17,7 @@ func TestUnderSystemdATakenPortCostsNoMemberAndAFreeOneIsRolledTo(t *testing.T) 
 	c.PowerCut()
 	c.Start()
 	for _, n := range c.Nodes {
-		expectChange(t, c, n, upgrade.Refused, true, "address already in use")
+		expectChange(t, c, n, decide.Refused, true, "address already in use")
 	}
 	expectHealed(t, c, before)
 
@@ -43,7 +43,7 @@ func TestUnderSystemdARevertGoesBackToTheFlagsThatTheLastReleaseRan(t *testing.T
 	a.Shell(`install -m 644 "$1" /opt/first.env`, env)
 
 	updateAgents(t, c)
-	expectChange(t, c, a, upgrade.Failed, true, "keeps exiting")
+	expectChange(t, c, a, decide.Failed, true, "keeps exiting")
 	if now := a.ReadFile(env); now != ran {
 		t.Errorf("etcd ran with\n%s\nand now with\n%s", ran, now)
 	}

@@ -13,9 +13,9 @@ import (
 	"google.golang.org/grpc/metadata"
 
 	"github.com/etcdboot/etcdboot/agent/internal/backup"
+	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/host/crashpoint"
-	"github.com/etcdboot/etcdboot/agent/internal/peers"
-	"github.com/etcdboot/etcdboot/agent/internal/upgrade"
+	"github.com/etcdboot/etcdboot/agent/internal/record"
 	"github.com/etcdboot/etcdboot/agent/test/lab"
 	"github.com/etcdboot/etcdboot/agent/test/lab/need"
 )
@@ -49,7 +49,7 @@ func TestTwoUpgradesAndOneStepBackUnderLoadLoseNoWrite(t *testing.T) {
 	a.Shell(`rm "$ROOT/opt/etcd-3.7.4"`)
 	setEtcd(on36, a)
 	a.Start()
-	expectChange(t, c, a, upgrade.Waiting, false, "must not open 3.7 data", "not yet: ")
+	expectChange(t, c, a, decide.Waiting, false, "must not open 3.7 data", "not yet: ")
 	if got := a.Status().Version; got != "3.7.4" {
 		t.Fatalf("a runs etcd %s, want the kept one", got)
 	}
@@ -80,20 +80,20 @@ func TestAnIntactMemberRunsOnItsKeptEtcdWhateverTheImageHolds(t *testing.T) {
 	}
 	for _, boot := range []struct {
 		image, settings string
-		state           upgrade.State
+		state           decide.ChangeState
 		mention         string
 	}{
-		{"3.7.4", ``, upgrade.Held, "only when etcd.version does"},
-		{"3.7.4", `version: "3.5"`, upgrade.Held, "the configured etcd is 3.7.4"},
-		{"3.7.4", `version: "3.7"`, upgrade.Refused, "upgrade to 3.6 first"},
-		{"3.5.36", `version: "3.6"`, upgrade.Refused, "etcd.version is 3.6, but the configured etcd is 3.5.36"},
-		{"3.6.17", `version: "3.6", flags: {enable-v2: true}`, upgrade.Refused, "the v2 API is gone"},
-		{"3.5.36", `flags: {no-such-flag: 1}`, upgrade.Refused, "no-such-flag"},
-		{"3.5.36", `binary: /opt/missing`, upgrade.Refused, "/opt/missing"},
-		{"3.5.36", `binary: /opt/broken`, upgrade.Refused, "libmissing.so"},
+		{"3.7.4", ``, decide.Held, "only when etcd.version does"},
+		{"3.7.4", `version: "3.5"`, decide.Held, "the configured etcd is 3.7.4"},
+		{"3.7.4", `version: "3.7"`, decide.Refused, "upgrade to 3.6 first"},
+		{"3.5.36", `version: "3.6"`, decide.Refused, "etcd.version is 3.6, but the configured etcd is 3.5.36"},
+		{"3.6.17", `version: "3.6", flags: {enable-v2: true}`, decide.Refused, "the v2 API is gone"},
+		{"3.5.36", `flags: {no-such-flag: 1}`, decide.Refused, "no-such-flag"},
+		{"3.5.36", `binary: /opt/missing`, decide.Refused, "/opt/missing"},
+		{"3.5.36", `binary: /opt/broken`, decide.Refused, "libmissing.so"},
 	} {
 		reboot(boot.image, boot.settings)
-		expectChange(t, c, a, boot.state, boot.state == upgrade.Refused, boot.mention)
+		expectChange(t, c, a, boot.state, boot.state == decide.Refused, boot.mention)
 		if got := a.Status().Version; got != "3.5.36" {
 			t.Fatalf("with etcd %s and {%s} the member runs %s", boot.image, boot.settings, got)
 		}
@@ -116,7 +116,7 @@ func TestAnIntactMemberRunsOnItsKeptEtcdWhateverTheImageHolds(t *testing.T) {
 	}
 	// The image is rolled back, and the configuration is not.
 	reboot("3.5.36", `version: 3.6.17`)
-	expectChange(t, c, a, upgrade.Held, false, "stays on etcd 3.6.17")
+	expectChange(t, c, a, decide.Held, false, "stays on etcd 3.6.17")
 	expectHealed(t, c, before)
 }
 
@@ -157,7 +157,7 @@ func TestEtcd34IsAdoptedAndUpgradedOnceItsAuthenticationIsOff(t *testing.T) {
 	})
 	on35 := installEtcd(t, "3.5.36", c.Nodes...)
 	setEtcd(on35, a)
-	expectChange(t, c, a, upgrade.Refused, true, "etcdctl auth disable")
+	expectChange(t, c, a, decide.Refused, true, "etcdctl auth disable")
 
 	c.Try("authentication is disabled", func(ctx context.Context) error {
 		login, err := client.Authenticate(ctx, "root", "secret")
@@ -205,7 +205,7 @@ func TestV2DataStopsAnUpgradeTo36UntilItIsGone(t *testing.T) {
 	v2(http.MethodPut)
 	for range 2 {
 		setEtcd(on36, a)
-		expectChange(t, c, a, upgrade.Refused, true, "v2 data", "/flannel", "snapshot-count")
+		expectChange(t, c, a, decide.Refused, true, "v2 data", "/flannel", "snapshot-count")
 		snapshotOften()
 	}
 	v2(http.MethodDelete)
@@ -231,14 +231,14 @@ func TestAMemberThatDoesNotComeBackIsRevertedAndTheRollStops(t *testing.T) {
 		return errors.New("none is")
 	})
 	untouched := expectUntouched(t, c.Others(victim)...)
-	expectChange(t, c, victim, upgrade.Failed, true, "not on this data")
+	expectChange(t, c, victim, decide.Failed, true, "not on this data")
 	for _, n := range c.Others(victim) {
-		expectChange(t, c, n, upgrade.Waiting, false, "the roll has stopped, because "+victim.Name)
+		expectChange(t, c, n, decide.Waiting, false, "the roll has stopped, because "+victim.Name)
 	}
 	// Neither its silence nor its return lets the roll go on.
 	victim.Kill()
 	victim.Start()
-	expectChange(t, c, victim, upgrade.Failed, true, "not on this data")
+	expectChange(t, c, victim, decide.Failed, true, "not on this data")
 	expectHealed(t, c, before)
 	untouched()
 	if restarts := len(restartsInTurn(t, c)); restarts != 1 || victim.Status().Version != "3.5.36" {
@@ -248,7 +248,7 @@ func TestAMemberThatDoesNotComeBackIsRevertedAndTheRollStops(t *testing.T) {
 	// The victim comes last, as the agents advise: a node that still has the bad version would take its turn.
 	for _, n := range append(c.Others(victim), victim) {
 		setEtcd("", n)
-		waitAgent(c, n, "nothing is left to change", func(s peers.Status) bool { return !s.Change.Exists() })
+		waitAgent(c, n, "nothing is left to change", func(s decide.Status) bool { return !s.Change.Exists() })
 	}
 	waitRolled(t, c, "3.5.36")
 	untouched()
@@ -282,7 +282,7 @@ func TestAnEtcdThatIsNotTheVersionItClaimsIsFoundOut(t *testing.T) {
 	c, before := upWithKeys(t, lab.Options{Members: 1, Loopback: true, Etcd: "3.5.36"})
 	installScript(c, "/opt/mislabelled", `[ "$1" = --version ] && exec echo 'etcd Version: 3.5.99'; exec `+need.Etcd(t, "3.5.36")+` "$@"`)
 	setEtcd("binary: /opt/mislabelled, version: 3.5.99", c.Nodes...)
-	expectChange(t, c, c.Node("a"), upgrade.Failed, true, "etcd 3.5.36 came up, where 3.5.99 was expected")
+	expectChange(t, c, c.Node("a"), decide.Failed, true, "etcd 3.5.36 came up, where 3.5.99 was expected")
 	expectHealed(t, c, before)
 }
 
@@ -296,7 +296,7 @@ func TestAMistypedVersionOrABrokenImageNeverCostsData(t *testing.T) {
 	installScript(c, "/opt/broken", "echo 'no such image' >&2; exit 125")
 	setEtcd("binary: /opt/broken, version: v3.6.17", c.Nodes...)
 	for _, n := range c.Nodes {
-		expectChange(t, c, n, upgrade.Refused, true, "no such image")
+		expectChange(t, c, n, decide.Refused, true, "no such image")
 	}
 	untouched()
 
@@ -319,7 +319,7 @@ func TestAMistypedVersionOrABrokenImageNeverCostsData(t *testing.T) {
 	a.Install(need.Etcd(t, "3.7.4"), lab.EtcdBinary)
 	a.MustRun("reclone", "--yes")
 	expectHealed(t, c, before, a)
-	expectChange(t, c, a, upgrade.Held, false, "the configured etcd is 3.7.4")
+	expectChange(t, c, a, decide.Held, false, "the configured etcd is 3.7.4")
 }
 
 func TestNewFlagsWaitForAQuorumToSpareAndThenRoll(t *testing.T) {
@@ -330,7 +330,7 @@ func TestNewFlagsWaitForAQuorumToSpareAndThenRoll(t *testing.T) {
 	untouched := expectUntouched(t, c.Others(down)...)
 	setEtcd("flags: {max-txn-ops: 200}", c.Nodes...)
 	for _, n := range c.Others(down) {
-		expectChange(t, c, n, upgrade.Waiting, false, "would cost the quorum", "silent: c")
+		expectChange(t, c, n, decide.Waiting, false, "would cost the quorum", "silent: c")
 	}
 	untouched()
 
@@ -361,7 +361,7 @@ func TestARollConvergesAfterACrashAtEveryEffect(t *testing.T) {
 			message, err := agentSays(c, a)
 			if crashed = agent.Exited(); crashed {
 				return nil
-			} else if s := message.Status; err == nil && (s.Phase != peers.Voting || s.Settling) {
+			} else if s := message.Status; err == nil && (s.Phase != record.Voting || s.Settling) {
 				err = fmt.Errorf("its status is %+v", s)
 			}
 			return err

@@ -8,7 +8,6 @@ import (
 
 	"github.com/etcdboot/etcdboot/agent/internal/config"
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
-	"github.com/etcdboot/etcdboot/agent/internal/etcd/client"
 	"github.com/etcdboot/etcdboot/agent/internal/record"
 	"github.com/etcdboot/etcdboot/agent/internal/text"
 )
@@ -21,7 +20,7 @@ func (l Look) members() []Member {
 		m := Member{Name: listed.Name, ID: listed.ID, PeerURL: listed.PeerURL, Role: Voter, Healthy: listed.Answers && !listed.Learner}
 		if listed.Learner {
 			m.Role = Learner
-		} else if slices.ContainsFunc(l.Probes, func(p client.Probe) bool { return p.Leader == listed.ID && p.Members != nil }) {
+		} else if slices.ContainsFunc(l.Probes, func(p decide.Probe) bool { return p.Leader == listed.ID && p.Members != nil }) {
 			m.Role = Leader
 		}
 		members = append(members, m)
@@ -64,7 +63,7 @@ func (l Look) seats() (seats []record.Seat) {
 }
 
 func (l Look) addEtcd(m *Member) {
-	i := slices.IndexFunc(l.Probes, func(p client.Probe) bool {
+	i := slices.IndexFunc(l.Probes, func(p decide.Probe) bool {
 		return p.MemberID == m.ID || m.ID == 0 && hostOf("//"+p.Address) == hostOf(m.PeerURL)
 	})
 	if i < 0 {

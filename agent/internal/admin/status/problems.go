@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
-	"github.com/etcdboot/etcdboot/agent/internal/peers"
+	"github.com/etcdboot/etcdboot/agent/internal/record"
 )
 
 // problems defines health: a cluster is healthy if there is none.
@@ -96,7 +96,7 @@ func (l Look) memberProblem(m Member) (Problem, bool) {
 		if m.Name != "" {
 			next += "; to do without it, run 'etcdboot leave " + name + "'"
 		}
-	case m.Agent.Phase == peers.Voting:
+	case m.Agent.Phase == record.Voting:
 		next = "its own agent finds it well, so check the network and the certificates between it and this node"
 	}
 	switch {

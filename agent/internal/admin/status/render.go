@@ -8,7 +8,7 @@ import (
 	"time"
 	"unicode/utf8"
 
-	"github.com/etcdboot/etcdboot/agent/internal/peers"
+	"github.com/etcdboot/etcdboot/agent/internal/record"
 	"github.com/etcdboot/etcdboot/agent/internal/text"
 )
 
@@ -96,9 +96,9 @@ func (c Cluster) heading(m Member, now time.Time) (heading string, withReason bo
 		return fmt.Sprintf("%s: no agent answers at %s (%s)", m.label(), hostOf(m.PeerURL), m.Silence), false
 	case a.Phase == "":
 		return m.label() + ": its agent is starting", false
-	case a.Phase == peers.Prepared:
+	case a.Phase == record.Prepared:
 		return fmt.Sprintf("%s: waiting for its peers for %s (%s, rule %s)", m.label(), text.Age(now.Sub(a.Since)), a.Action, a.Rule), true
-	case a.Phase != peers.Voting || a.Next != "" || a.Change.Exists():
+	case a.Phase != record.Voting || a.Next != "" || a.Change.Exists():
 		return fmt.Sprintf("%s: %s for %s (%s, rule %s)", m.label(), a.Phase, text.Age(now.Sub(a.Since)), a.Action, a.Rule), true
 	case a.Failure != "" || len(a.Warnings) > 0:
 		return m.label() + ": voting", false

@@ -10,9 +10,7 @@ import (
 
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/member"
-	"github.com/etcdboot/etcdboot/agent/internal/peers"
 	"github.com/etcdboot/etcdboot/agent/internal/record"
-	"github.com/etcdboot/etcdboot/agent/internal/upgrade"
 )
 
 // askTimeout bounds each question that the member's own look did not ask.
@@ -88,7 +86,7 @@ type Member struct {
 
 // Agent is what a member's agent says of itself.
 type Agent struct {
-	Phase    peers.Phase   `json:"phase"`
+	Phase    record.Phase  `json:"phase"`
 	Since    time.Time     `json:"since,omitzero"`
 	Action   decide.Action `json:"action"`
 	Rule     decide.Rule   `json:"rule"`
@@ -97,7 +95,7 @@ type Agent struct {
 	Failure  string        `json:"failure,omitempty"`
 	Warnings []string      `json:"warnings,omitempty"`
 	// Change is how the running etcd differs from the configuration.
-	Change upgrade.Change `json:"change,omitzero"`
+	Change decide.Change `json:"change,omitzero"`
 }
 
 // Look is a view, with what only `status` wants to know.

@@ -12,7 +12,6 @@ import (
 	"github.com/etcdboot/etcdboot/agent/internal/config"
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/etcd"
-	"github.com/etcdboot/etcdboot/agent/internal/etcd/client"
 	"github.com/etcdboot/etcdboot/agent/internal/peers"
 	"github.com/etcdboot/etcdboot/agent/internal/record"
 	"github.com/etcdboot/etcdboot/agent/internal/text"
@@ -26,18 +25,18 @@ var now = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
 func healthy(names ...string) (l Look) {
 	l.Cluster = config.Cluster{Name: "main", Backup: &config.Backup{}}
 	l.Cluster.Ports.Peer = 2380
-	l.Messages, l.LastSnapshot = map[string]peers.Message{}, now.Add(-4*time.Minute)
+	l.Messages, l.LastSnapshot = map[string]decide.Message{}, now.Add(-4*time.Minute)
 	q := decide.Quorum{ClusterID: clusterID}
 	for i, name := range names {
 		address, id := "10.0.0.1"+string(rune('1'+i)), record.ID(0x8e9e05c52164694d+uint64(i))
 		listed := record.Member{ID: id, Name: name, PeerURL: l.Cluster.PeerURL(address)}
 		l.Cluster.Members = append(l.Cluster.Members, config.Member{Name: name, Address: address})
 		q.Members = append(q.Members, decide.Member{Member: listed, Answers: true})
-		l.Probes = append(l.Probes, client.Probe{
+		l.Probes = append(l.Probes, decide.Probe{
 			Address: address + ":2379", ClusterID: clusterID, MemberID: id, Leader: q.Members[0].ID, Version: etcd.Version{Major: 3, Minor: 7, Patch: 4},
 			Size: 20 << 20, Revision: 5120, Index: 9000, Applied: uint64(9000 - i), Members: []record.Member{listed},
 		})
-		l.Messages[name] = peers.Message{Status: peers.Status{Phase: peers.Voting, CertExpiry: now.Add(301 * 24 * time.Hour)}}
+		l.Messages[name] = decide.Message{Status: decide.Status{Phase: record.Voting, CertExpiry: now.Add(301 * 24 * time.Hour)}}
 	}
 	l.Facts.Quorums = []decide.Quorum{q}
 	l.Facts.Self = decide.Report{Name: names[0], PeerURL: q.Members[0].PeerURL, Disk: decide.Intact}
@@ -90,7 +89,7 @@ func TestHealth(t *testing.T) {
 		"silent":            {func(l *Look) { l.Facts.Quorums[0].Members[2].Answers, l.Probes = false, l.Probes[:2] }, false, "one more failure loses quorum"},
 		"cut off":           {func(l *Look) { l.Facts.Quorums[0].Members[2].Answers = false }, false, "cannot serve"},
 		"paused": {func(l *Look) {
-			l.Facts.Quorums[0].Members[2].Answers, l.Messages["c"] = false, peers.Message{Turn: peers.Turn{Busy: peers.Defragmenting}}
+			l.Facts.Quorums[0].Members[2].Answers, l.Messages["c"] = false, decide.Message{Turn: decide.Turn{Busy: decide.Defragmenting}}
 		}, false, "c is defragmenting"},
 		"learner":             {func(l *Look) { l.Facts.Quorums[0].Members[2].Learner = true }, false, "is a learner"},
 		"alarm":               {func(l *Look) { l.Probes[1].Errors = []string{"memberID:1  alarm:NOSPACE "} }, false, "alarm NOSPACE: the database"},
@@ -138,7 +137,7 @@ func TestLongNamesAndLargeFiguresFit(t *testing.T) {
 
 func TestAPeersWordsStayText(t *testing.T) {
 	const hostile = "x \x1b[2J \x1b]0;title\a \u009b31m \u202e \r\nCluster main: healthy"
-	wire, err := json.Marshal(peers.Message{Protocol: peers.Protocol, Cluster: "main", Status: peers.Status{
+	wire, err := json.Marshal(decide.Message{Protocol: peers.Protocol, Cluster: "main", Status: decide.Status{
 		Member: hostile, Phase: hostile, Action: hostile, Rule: hostile, Reason: strings.Repeat(hostile, 1000), Next: hostile, Failure: hostile, Warnings: []string{hostile},
 	}})
 	if err != nil {

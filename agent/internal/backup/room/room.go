@@ -15,7 +15,6 @@ import (
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
 	"github.com/etcdboot/etcdboot/agent/internal/text"
-	"github.com/etcdboot/etcdboot/agent/internal/upkeep"
 )
 
 // ErrNone means that a file was given up, because it would have taken etcd's room.
@@ -45,7 +44,7 @@ func (g Guard) Measure(dir string) (decide.Room, error) {
 		if there, err := filesystemOf(g.Root.Path(c.DataDir)); err == nil && !here.mayShareWith(there) {
 			continue
 		}
-		tenant := decide.Tenant{Quota: upkeep.Quota(c.Etcd.Flags)}
+		tenant := decide.Tenant{Quota: decide.Quota(c.Etcd.Flags)}
 		if db, err := os.Stat(g.Root.Path(c.DataDir, "member", "snap", "db")); err == nil {
 			tenant.Database = db.Size()
 		} else if !errors.Is(err, fs.ErrNotExist) {

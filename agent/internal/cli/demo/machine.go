@@ -10,11 +10,15 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/etcdboot/etcdboot/agent/internal/etcd/runtime"
+	"github.com/etcdboot/etcdboot/agent/internal/etcd/runtime/process"
+
 	"github.com/etcdboot/etcdboot/agent/internal/config"
+	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
 	"github.com/etcdboot/etcdboot/agent/internal/node"
-	"github.com/etcdboot/etcdboot/agent/internal/peers"
 	"github.com/etcdboot/etcdboot/agent/internal/pki"
+	"github.com/etcdboot/etcdboot/agent/internal/record"
 )
 
 const dataDir = "/var/lib/etcd/main"
@@ -86,7 +90,7 @@ func freePorts() (ports [3]int, err error) {
 
 func (m *machine) start(ctx context.Context) {
 	ctx, m.cancel = context.WithCancel(ctx)
-	m.agent, m.ended = &node.Agent{Options: node.Options{Root: m.root, Member: m.name, Log: m.log}}, make(chan struct{})
+	m.agent, m.ended = &node.Agent{Options: node.Options{Root: m.root, Member: m.name, Log: m.log, Runtimes: runtime.List{config.RuntimeProcess: process.New}}}, make(chan struct{})
 	go func() {
 		defer close(m.ended)
 		m.err = m.agent.Run(ctx)
@@ -105,7 +109,7 @@ func (m *machine) pki() *pki.Manager {
 }
 
 func (m *machine) awaitVoting(ctx context.Context) error {
-	for status := (peers.Status{}); status.Phase != peers.Voting; {
+	for status := (decide.Status{}); status.Phase != record.Voting; {
 		select {
 		case <-m.ended:
 			return fmt.Errorf("the agent of %s ended before its member voted: %w", m.name, cmp.Or(m.err, ctx.Err()))

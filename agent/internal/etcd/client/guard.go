@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	// removalKey is held from the last look at the voters until one of them has been removed or paused.
-	removalKey = KeyPrefix + "removal"
+	// guardKey is held from the last look at the voters until one of them has been removed or paused.
+	guardKey = KeyPrefix + "removal"
 	// guardLease outlasts that, and frees the key after a kill.
 	guardLease = 15
 )
@@ -31,7 +31,7 @@ type Guard struct {
 func (v Voters) Guard(ctx context.Context, id record.ID) (Guard, error) {
 	g := Guard{voters: v}
 	err := v.call(ctx, func(ctx context.Context, conn *grpc.ClientConn) error {
-		holder, revision, err := readLock(ctx, conn, removalKey)
+		holder, revision, err := readLock(ctx, conn, guardKey)
 		if err != nil {
 			return err
 		}
@@ -46,7 +46,7 @@ func (v Voters) Guard(ctx context.Context, id record.ID) (Guard, error) {
 			}
 			g.lease = granted.ID
 		}
-		taken, err := putLock(ctx, conn, removalKey, revision, id, g.lease)
+		taken, err := putLock(ctx, conn, guardKey, revision, id, g.lease)
 		if err == nil && !taken {
 			return busy
 		}

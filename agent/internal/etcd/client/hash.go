@@ -3,28 +3,20 @@ package client
 import (
 	"context"
 	"errors"
-	"slices"
-	"strings"
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
-	"github.com/etcdboot/etcdboot/agent/internal/upkeep"
 )
 
 // hashTimeout is how long a member has to hash its database, and has once more for each GiB.
 const hashTimeout = 30 * time.Second
 
-// Corrupt reports whether the member knows of a CORRUPT alarm. Unlike the list of alarms, that needs no quorum.
-func (p Probe) Corrupt() bool {
-	return slices.ContainsFunc(p.Errors, func(e string) bool { return strings.Contains(e, string(upkeep.Corrupt)) })
-}
-
 // Hash asks the member that gave a probe for the digest that compares with another's; or, given none, for its latest.
 // The member applies no write meanwhile.
-func (c *Client) Hash(ctx context.Context, earlier Probe, like decide.Digest) (h decide.Hash) {
+func (c *Client) Hash(ctx context.Context, earlier decide.Probe, like decide.Digest) (h decide.Hash) {
 	// Once it has answered a linearizable read, it must have every revision that another had before.
 	asking, cancel := context.WithTimeout(ctx, changeTimeout)
 	p, err := c.Probe(asking, earlier.Address)
@@ -44,7 +36,7 @@ func (c *Client) Hash(ctx context.Context, earlier Probe, like decide.Digest) (h
 	return h
 }
 
-func (c *Client) digest(ctx context.Context, p Probe, like decide.Digest) (decide.Digest, error) {
+func (c *Client) digest(ctx context.Context, p decide.Probe, like decide.Digest) (decide.Digest, error) {
 	ctx, cancel := context.WithTimeout(ctx, hashTimeout*time.Duration(1+p.Size>>30))
 	defer cancel()
 	conn, err := c.Dial(p.Address)

@@ -8,9 +8,9 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"net/url"
 	"strconv"
 
+	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/etcd"
 	"github.com/etcdboot/etcdboot/agent/internal/record"
 )
@@ -41,7 +41,7 @@ type debugVars struct {
 }
 
 // Acknowledged reads the last committed index that a member has told this leader it stored. It is 0 if the leader knows none.
-func (c *Client) Acknowledged(ctx context.Context, leader Probe, id record.ID) (uint64, error) {
+func (c *Client) Acknowledged(ctx context.Context, leader decide.Probe, id record.ID) (uint64, error) {
 	config, err := c.config()
 	if err != nil {
 		return 0, err
@@ -71,26 +71,16 @@ func (c *Client) ClientPort(ctx context.Context, peerURL string, config *tls.Con
 	if err != nil {
 		return 0, err
 	}
-	host, _ := SplitURL(peerURL)
+	host, _ := etcd.SplitURL(peerURL)
 	for _, m := range list {
 		for _, listed := range m.PeerURLs {
-			if at, _ := SplitURL(listed); at == host && len(m.ClientURLs) > 0 {
-				_, port := SplitURL(m.ClientURLs[0])
+			if at, _ := etcd.SplitURL(listed); at == host && len(m.ClientURLs) > 0 {
+				_, port := etcd.SplitURL(m.ClientURLs[0])
 				return port, nil
 			}
 		}
 	}
 	return 0, fmt.Errorf("%s lists no member of its own that has started", peerURL)
-}
-
-// SplitURL returns a URL's host and port, or zero values for what it lacks.
-func SplitURL(rawURL string) (host string, port uint16) {
-	u, err := url.Parse(rawURL)
-	if err != nil {
-		return "", 0
-	}
-	number, _ := strconv.ParseUint(u.Port(), 10, 16)
-	return u.Hostname(), uint16(number)
 }
 
 // ClusterVersion reads the minor version that the cluster has agreed on. It is zero if there is none yet.

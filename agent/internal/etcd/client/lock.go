@@ -54,7 +54,7 @@ func (v Voters) Lock(ctx context.Context, id record.ID) (holder record.ID, err e
 // Unlock releases the guard and the roll's lock if the member has them. etcd allows that under a NOSPACE alarm too.
 func (v Voters) Unlock(ctx context.Context, id record.ID) error {
 	return v.call(ctx, func(ctx context.Context, conn *grpc.ClientConn) error {
-		for _, key := range []string{removalKey, RollKey} {
+		for _, key := range []string{guardKey, RollKey} {
 			holder, _, err := readLock(ctx, conn, key)
 			if err == nil && holder == id {
 				_, err = pb.NewKVClient(conn).DeleteRange(ctx, &pb.DeleteRangeRequest{Key: []byte(key)})
@@ -94,4 +94,6 @@ func putLock(ctx context.Context, conn *grpc.ClientConn, key string, revision in
 // overLimit reports whether a member's own flags turned a request down.
 func overLimit(err error) bool { return is(err, rpctypes.ErrTooManyOps, rpctypes.ErrRequestTooLarge) }
 
-func takesNoKey(err error) bool { return is(err, rpctypes.ErrNoSpace) || denied(err) || overLimit(err) }
+func takesNoKey(err error) bool {
+	return is(err, rpctypes.ErrNoSpace, rpctypes.ErrCorrupt) || denied(err) || overLimit(err)
+}

@@ -7,9 +7,9 @@ import (
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"google.golang.org/grpc"
 
+	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/etcd"
 	"github.com/etcdboot/etcdboot/agent/internal/record"
-	"github.com/etcdboot/etcdboot/agent/internal/upkeep"
 )
 
 // AuthEnabled reports whether etcd's own authentication is on. etcd 3.4 tells only by how it turns down an empty login.
@@ -44,11 +44,11 @@ func (v Voters) downgrade(ctx context.Context, request *pb.DowngradeRequest, alr
 }
 
 // Alarms lists the cluster's alarms.
-func (v Voters) Alarms(ctx context.Context) (alarms []upkeep.Alarm, err error) {
+func (v Voters) Alarms(ctx context.Context) (alarms []decide.Alarm, err error) {
 	err = v.call(ctx, func(ctx context.Context, conn *grpc.ClientConn) error {
 		response, err := pb.NewMaintenanceClient(conn).Alarm(ctx, &pb.AlarmRequest{Action: pb.AlarmRequest_GET})
 		for _, a := range response.GetAlarms() {
-			alarms = append(alarms, upkeep.Alarm{Member: record.ID(a.MemberID), Kind: upkeep.Kind(a.Alarm.String())})
+			alarms = append(alarms, decide.Alarm{Member: record.ID(a.MemberID), Kind: decide.AlarmKind(a.Alarm.String())})
 		}
 		return err
 	})
@@ -56,7 +56,7 @@ func (v Voters) Alarms(ctx context.Context) (alarms []upkeep.Alarm, err error) {
 }
 
 // Disarm clears one alarm.
-func (v Voters) Disarm(ctx context.Context, a upkeep.Alarm) error {
+func (v Voters) Disarm(ctx context.Context, a decide.Alarm) error {
 	return v.call(ctx, func(ctx context.Context, conn *grpc.ClientConn) error {
 		_, err := pb.NewMaintenanceClient(conn).Alarm(ctx, &pb.AlarmRequest{
 			Action: pb.AlarmRequest_DEACTIVATE, MemberID: uint64(a.Member), Alarm: pb.AlarmType(pb.AlarmType_value[string(a.Kind)]),

@@ -14,6 +14,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"google.golang.org/grpc"
 
+	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/record"
 )
 
@@ -27,13 +28,13 @@ const (
 // After any error a change may or may not have happened, and only a fresh list can tell.
 type Voters struct {
 	client *Client
-	probes []Probe
+	probes []decide.Probe
 }
 
 // Voters picks a cluster's answering voters from probes, the leader first.
-func (c *Client) Voters(clusterID record.ID, probes []Probe) Voters {
-	voters := slices.DeleteFunc(slices.Clone(probes), func(p Probe) bool { return p.ClusterID != clusterID || p.Members == nil })
-	if i := slices.IndexFunc(voters, func(p Probe) bool { return p.MemberID == p.Leader }); i > 0 {
+func (c *Client) Voters(clusterID record.ID, probes []decide.Probe) Voters {
+	voters := slices.DeleteFunc(slices.Clone(probes), func(p decide.Probe) bool { return p.ClusterID != clusterID || p.Members == nil })
+	if i := slices.IndexFunc(voters, func(p decide.Probe) bool { return p.MemberID == p.Leader }); i > 0 {
 		voters[0], voters[i] = voters[i], voters[0]
 	}
 	return Voters{c, voters}
@@ -41,7 +42,7 @@ func (c *Client) Voters(clusterID record.ID, probes []Probe) Voters {
 
 // Except leaves out a member that is about to go.
 func (v Voters) Except(id record.ID) Voters {
-	return Voters{v.client, slices.DeleteFunc(slices.Clone(v.probes), func(p Probe) bool { return p.MemberID == id })}
+	return Voters{v.client, slices.DeleteFunc(slices.Clone(v.probes), func(p decide.Probe) bool { return p.MemberID == id })}
 }
 
 // call asks the first voter, and the next only if that one declined because of its own connections or limits.
@@ -116,7 +117,7 @@ func (v Voters) HandOver(ctx context.Context, from record.ID) error {
 	if len(others) == 0 || v.probes[0].MemberID != from || v.probes[0].Leader != from {
 		return nil
 	}
-	heir := slices.MaxFunc(others, func(a, b Probe) int { return cmp.Compare(a.Index, b.Index) })
+	heir := slices.MaxFunc(others, func(a, b decide.Probe) int { return cmp.Compare(a.Index, b.Index) })
 	return Voters{v.client, v.probes[:1]}.call(ctx, func(ctx context.Context, conn *grpc.ClientConn) error {
 		_, err := pb.NewMaintenanceClient(conn).MoveLeader(ctx, &pb.MoveLeaderRequest{TargetID: uint64(heir.MemberID)})
 		return err

@@ -8,53 +8,23 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/status"
 
+	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/etcd"
 	"github.com/etcdboot/etcdboot/agent/internal/record"
 )
 
-// Probe is what the etcd at one address said of itself.
-type Probe struct {
-	Address   string    `json:"address"`
-	ClusterID record.ID `json:"clusterID"`
-	MemberID  record.ID `json:"memberID"`
-	// Leader is 0 if the member knows of none.
-	Leader  record.ID    `json:"leader"`
-	Learner bool         `json:"learner"`
-	Version etcd.Version `json:"version"`
-	// Storage is the database's minor version, and DowngradeTo that of an enabled downgrade. etcd tells them, and Quota, from 3.6 on.
-	Storage     etcd.Version `json:"storage,omitzero"`
-	DowngradeTo etcd.Version `json:"downgradeTo,omitzero"`
-	Quota       int64        `json:"quota,omitempty"`
-	// Size is the database's; SizeInUse is what a defragmentation would leave.
-	Size      int64 `json:"size"`
-	SizeInUse int64 `json:"sizeInUse"`
-	Revision  int64 `json:"revision"`
-	// Index is the committed raft index, and Applied the applied one.
-	Index   uint64 `json:"index"`
-	Applied uint64 `json:"applied"`
-	// Errors hold the alarms.
-	Errors []string `json:"errors,omitempty"`
-	// Members is a linearizable list, or nil if the member could not give one.
-	// With it, the member's WAL is known to reach Index.
-	Members []record.Member `json:"members,omitempty"`
-}
-
-// Answers reports whether the member does all that can be asked of it: a linearizable
-// read from a voter, a status from a learner.
-func (p Probe) Answers() bool { return p.Members != nil || p.Learner }
-
 // Probe asks one member how it is. An etcd that is starting answers as soon as it is ready.
-func (c *Client) Probe(ctx context.Context, address string) (Probe, error) {
+func (c *Client) Probe(ctx context.Context, address string) (decide.Probe, error) {
 	conn, err := c.conn(address)
 	if err != nil {
-		return Probe{}, err
+		return decide.Probe{}, err
 	}
 	s, err := pb.NewMaintenanceClient(conn).Status(ctx, &pb.StatusRequest{})
 	if err != nil {
 		c.drop(address, conn)
-		return Probe{}, plain(err)
+		return decide.Probe{}, plain(err)
 	}
-	p := Probe{
+	p := decide.Probe{
 		Address: address, ClusterID: record.ID(s.GetHeader().GetClusterId()), MemberID: record.ID(s.GetHeader().GetMemberId()),
 		Leader: record.ID(s.Leader), Learner: s.IsLearner, Size: s.DbSize, SizeInUse: s.DbSizeInUse,
 		Revision: s.GetHeader().GetRevision(), Index: s.RaftIndex, Applied: s.RaftAppliedIndex, Errors: s.Errors,

@@ -10,7 +10,7 @@ import (
 // Agents of two releases exclude each other only through the same keys.
 func TestTheKeysAreTheReleasedOnes(t *testing.T) {
 	keys := released.Keys(t)
-	for _, key := range []string{RollKey, removalKey, tombstonePrefix + "c"} {
+	for _, key := range []string{RollKey, guardKey, tombstonePrefix + "c"} {
 		if _, found := keys[key]; !found {
 			t.Errorf("%s is none of %q", key, keys)
 		}

@@ -15,6 +15,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/etcdboot/etcdboot/agent/internal/config"
+	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
 	"github.com/etcdboot/etcdboot/agent/internal/record"
 )
@@ -37,7 +38,7 @@ func founded(t *testing.T) Dir {
 	return d
 }
 
-func read(t *testing.T, d Dir, depth Depth) WAL {
+func read(t *testing.T, d Dir, depth decide.Depth) decide.WAL {
 	t.Helper()
 	w, err := d.ReadWAL(depth, "")
 	must(t, err)
@@ -92,7 +93,7 @@ func TestOnlyCommittedChangesCountAsVoters(t *testing.T) {
 	} {
 		d := founded(t)
 		extend(t, d, c.commit, c.entries...)
-		if w := read(t, d, Whole); !slices.Equal(w.Voters, c.voters) || w.Reconfiguring != c.reconfiguring || w.Index != c.entries[len(c.entries)-1].GetIndex() {
+		if w := read(t, d, decide.Whole); !slices.Equal(w.Voters, c.voters) || w.Reconfiguring != c.reconfiguring || w.Index != c.entries[len(c.entries)-1].GetIndex() {
 			t.Errorf("%s: got %+v", name, w)
 		}
 	}
@@ -112,7 +113,7 @@ func TestDamageIsToldFromATornWrite(t *testing.T) {
 		d := founded(t)
 		extend(t, d, 3, entry(2, 4), entry(2, 5))
 		overwrite(t, d, c.offset, c.data)
-		if w := read(t, d, Tail); (w.Damage != "") != c.damaged || w.Index != c.index {
+		if w := read(t, d, decide.Tail); (w.Damage != "") != c.damaged || w.Index != c.index {
 			t.Errorf("%s: got %+v", name, w)
 		}
 	}
@@ -120,12 +121,12 @@ func TestDamageIsToldFromATornWrite(t *testing.T) {
 
 func TestADatabaseWithoutAWALIsATrace(t *testing.T) {
 	d := Of(hostfs.Root(t.TempDir()), config.Cluster{DataDir: "/data"})
-	if w := read(t, d, Head); w.Damage != "" || w.Identity.MemberID != 0 {
+	if w := read(t, d, decide.Head); w.Damage != "" || w.Identity.MemberID != 0 {
 		t.Fatalf("an empty directory reads as %+v", w)
 	}
 	_, err := hostfs.WriteFile(filepath.Join(d.member(), "snap", "db"), []byte("db"), 0o600)
 	must(t, err)
-	if w := read(t, d, Head); w.Damage == "" {
+	if w := read(t, d, decide.Head); w.Damage == "" {
 		t.Fatal("a database without its WAL reads as nothing")
 	}
 }
@@ -134,10 +135,10 @@ func TestACopyIsCommittedToItsEndAndTheOriginalIsUntouched(t *testing.T) {
 	d := founded(t)
 	extend(t, d, 3, entry(2, 4), change(t, 2, 5, raftpb.ConfChangeRemoveNode, 3))
 	must(t, d.CopyCommitted("/copy"))
-	if w := read(t, Of(d.root, config.Cluster{DataDir: "/copy"}), Whole); !slices.Equal(w.Voters, []record.ID{1, 2}) {
+	if w := read(t, Of(d.root, config.Cluster{DataDir: "/copy"}), decide.Whole); !slices.Equal(w.Voters, []record.ID{1, 2}) {
 		t.Errorf("the copy's last entry is not committed: %+v", w)
 	}
-	if w := read(t, d, Whole); len(w.Voters) != 3 {
+	if w := read(t, d, decide.Whole); len(w.Voters) != 3 {
 		t.Errorf("the original changed: %+v", w)
 	}
 }
@@ -145,16 +146,16 @@ func TestACopyIsCommittedToItsEndAndTheOriginalIsUntouched(t *testing.T) {
 func TestActivateNeverReplacesData(t *testing.T) {
 	d := founded(t)
 	must(t, d.Stage(record.Launch{ClusterID: 0xc1, MemberID: 7}, nil))
-	if err := d.Activate(); err == nil || read(t, d, Head).Identity.MemberID != self.MemberID {
+	if err := d.Activate(); err == nil || read(t, d, decide.Head).Identity.MemberID != self.MemberID {
 		t.Fatalf("the staged member took the place of data that was not set aside: %v", err)
 	}
 	where, err := d.SetAside(time.Now())
 	must(t, err)
 	must(t, d.Activate())
-	if got := read(t, d, Head).Identity.MemberID; got != 7 {
+	if got := read(t, d, decide.Head).Identity.MemberID; got != 7 {
 		t.Errorf("member %s is in place", got)
 	}
-	if got := read(t, Of(d.root, config.Cluster{DataDir: where}), Whole); got.Identity.MemberID != self.MemberID || got.Index != 3 {
+	if got := read(t, Of(d.root, config.Cluster{DataDir: where}), decide.Whole); got.Identity.MemberID != self.MemberID || got.Index != 3 {
 		t.Errorf("the quarantine holds %+v", got)
 	}
 }

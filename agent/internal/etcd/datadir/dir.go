@@ -20,6 +20,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/etcdboot/etcdboot/agent/internal/config"
+	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
 	"github.com/etcdboot/etcdboot/agent/internal/record"
 )
@@ -57,7 +58,7 @@ func (d Dir) Machine() (*record.Machine, error) {
 func (d Dir) Request() (*record.Request, error) { return readOrNil[record.Request](d.requestPath()) }
 
 func readOrNil[T record.Stored](file string) (*T, error) {
-	doc, found, err := record.Read[T](file)
+	doc, found, err := Read[T](file)
 	if !found {
 		return nil, err
 	}
@@ -72,14 +73,14 @@ func (d Dir) SaveRecord(rec record.Volume, serial string) (record.Volume, error)
 	if !rec.Launched() {
 		rec.Home = d.Home(serial)
 	}
-	_, err := record.Write(d.recordPath(), rec)
+	_, err := Write(d.recordPath(), rec)
 	return rec, err
 }
 
 // SaveMachine stores the root disk's record.
 func (d Dir) SaveMachine(m record.Machine) (changed bool, err error) {
 	m.Format = record.Format
-	return record.Write(d.root.Path(MachinePath(d.cluster)), m)
+	return Write(d.root.Path(MachinePath(d.cluster)), m)
 }
 
 // SaveRequest stores an operator's request, or its outcome.
@@ -88,7 +89,7 @@ func (d Dir) SaveRequest(r record.Request) error {
 	if err := d.makeState(); err != nil {
 		return err
 	}
-	_, err := record.Write(d.requestPath(), r)
+	_, err := Write(d.requestPath(), r)
 	return err
 }
 
@@ -121,14 +122,8 @@ func homeOf(dir, serial string) record.Home {
 	return home
 }
 
-// Space is the room on the data directory's filesystem, in bytes.
-type Space struct {
-	Free  int64 `json:"free"`
-	Total int64 `json:"total"`
-}
-
 // Space measures the filesystem that holds, or would hold, the data directory.
-func (d Dir) Space() (Space, error) {
+func (d Dir) Space() (decide.Space, error) {
 	dir := d.root.Path(d.data)
 	for {
 		var st unix.Statfs_t
@@ -137,7 +132,7 @@ func (d Dir) Space() (Space, error) {
 			dir = filepath.Dir(dir)
 			continue
 		}
-		return Space{Free: int64(st.Bavail) * st.Bsize, Total: int64(st.Blocks) * st.Bsize}, err
+		return decide.Space{Free: int64(st.Bavail) * st.Bsize, Total: int64(st.Blocks) * st.Bsize}, err
 	}
 }
 

@@ -25,7 +25,7 @@ func (d Dir) Place() (*record.Place, error) {
 // SavePlace stores that record.
 func (d Dir) SavePlace(p record.Place) error {
 	p.Format = record.Format
-	_, err := record.Write(d.root.Path(PlacePath(d.cluster)), p)
+	_, err := Write(d.root.Path(PlacePath(d.cluster)), p)
 	return err
 }
 

@@ -11,6 +11,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
 )
 
@@ -33,7 +34,7 @@ func (d Dir) SetAside(now time.Time) (string, error) {
 		return "", nil
 	}
 	name := now.UTC().Format(asideStamp)
-	if w, err := d.ReadWAL(Head, ""); err == nil && w.Identity.MemberID != 0 {
+	if w, err := d.ReadWAL(decide.Head, ""); err == nil && w.Identity.MemberID != 0 {
 		name += "-" + w.Identity.MemberID.String()
 	}
 	target := path.Join(d.quarantine(), name)

@@ -16,44 +16,18 @@ import (
 	"go.etcd.io/raft/v3/raftpb"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/record"
 )
 
-// Depth is how much of a WAL is read.
-type Depth int
-
-// The depths.
-const (
-	// Head reads only whose WAL it is, which is safe while etcd writes.
-	Head Depth = iota
-	// Tail reads the last file, which shows how far the log goes.
-	Tail
-	// Whole checks every file.
-	Whole
-)
-
-// WAL is what etcd's log shows.
-type WAL struct {
-	// Identity is zero if there is no WAL, or it is too damaged to tell.
-	Identity record.Launch
-	// Damage is empty if the part that was read is sound.
-	Damage string
-	// Term and Index are those of the last entry. They need Whole and Tail, in that order.
-	Term, Index uint64
-	// Voters are those after the last committed change. They need Whole, and are empty if the WAL does not show them.
-	Voters []record.ID
-	// Reconfiguring is true if an uncommitted entry could let others commit without this member.
-	Reconfiguring bool
-}
-
 // ReadWAL inspects etcd's log. An error means that it could not be read, not that it is bad.
-func (d Dir) ReadWAL(depth Depth, serial string) (WAL, error) {
+func (d Dir) ReadWAL(depth decide.Depth, serial string) (decide.WAL, error) {
 	return readWAL(d.member(), depth, serial)
 }
 
 // ReadStaged returns the identity of the staged member, or zero.
 func (d Dir) ReadStaged(serial string) (record.Launch, error) {
-	w, err := readWAL(filepath.Join(d.staged(), "member"), Head, serial)
+	w, err := readWAL(filepath.Join(d.staged(), "member"), decide.Head, serial)
 	return w.Identity, err
 }
 
@@ -70,20 +44,20 @@ func walFiles(dir string) (names []string, err error) {
 	return names, nil
 }
 
-func readWAL(memberDir string, depth Depth, serial string) (WAL, error) {
+func readWAL(memberDir string, depth decide.Depth, serial string) (decide.WAL, error) {
 	dir := filepath.Join(memberDir, "wal")
 	names, err := walFiles(dir)
 	if err != nil {
-		return WAL{}, err
+		return decide.WAL{}, err
 	}
 	if len(names) == 0 {
 		_, err := os.Stat(filepath.Join(memberDir, "snap", "db"))
 		if errors.Is(err, fs.ErrNotExist) {
-			return WAL{}, nil
+			return decide.WAL{}, nil
 		}
-		return WAL{Damage: "etcd's database is here, but its WAL is gone"}, err
+		return decide.WAL{Damage: "etcd's database is here, but its WAL is gone"}, err
 	}
-	if depth != Whole {
+	if depth != decide.Whole {
 		names = names[len(names)-1:]
 	}
 
@@ -91,7 +65,7 @@ func readWAL(memberDir string, depth Depth, serial string) (WAL, error) {
 	for _, name := range names {
 		f, err := os.Open(filepath.Join(dir, name))
 		if err != nil {
-			return WAL{}, err
+			return decide.WAL{}, err
 		}
 		defer func() { _ = f.Close() }()
 		readers = append(readers, fileutil.NewFileReader(f))
@@ -99,14 +73,14 @@ func readWAL(memberDir string, depth Depth, serial string) (WAL, error) {
 	var s scan
 	// A file that has just been begun holds no entry, but its name says where the log has got to.
 	var sequence, next uint64
-	if _, err := fmt.Sscanf(names[len(names)-1], "%016x-%016x.wal", &sequence, &next); err == nil && next > 0 && depth == Tail {
+	if _, err := fmt.Sscanf(names[len(names)-1], "%016x-%016x.wal", &sequence, &next); err == nil && next > 0 && depth == decide.Tail {
 		s.Index = next - 1
 	}
 	err = s.run(wal.NewDecoder(readers...), depth)
 	var ioErr *fs.PathError
 	switch {
 	case errors.As(err, &ioErr):
-		return WAL{}, err
+		return decide.WAL{}, err
 	case err != nil:
 		s.Damage = "the WAL fails its check: " + err.Error()
 	case s.Identity.MemberID == 0:
@@ -121,14 +95,14 @@ func readWAL(memberDir string, depth Depth, serial string) (WAL, error) {
 
 // scan walks a WAL in constant memory, where wal.ReadAll would keep every entry.
 type scan struct {
-	WAL
+	decide.WAL
 	commit uint64
 	voters voterLog
 }
 
-func (s *scan) run(decoder wal.Decoder, depth Depth) error {
+func (s *scan) run(decoder wal.Decoder, depth decide.Depth) error {
 	rec := &walpb.Record{}
-	for depth != Head || s.Identity.MemberID == 0 {
+	for depth != decide.Head || s.Identity.MemberID == 0 {
 		err := decoder.Decode(rec)
 		// A torn last write was never acknowledged, and etcd trims it.
 		if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {

@@ -3,8 +3,11 @@ package runtime
 
 import (
 	"context"
+	"log/slog"
 
+	"github.com/etcdboot/etcdboot/agent/internal/config"
 	"github.com/etcdboot/etcdboot/agent/internal/etcd"
+	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
 )
 
 // Runtime runs the etcd of one cluster on this node.
@@ -30,6 +33,9 @@ type Runtime interface {
 	// Close releases resources. Only a child process is stopped by it.
 	Close() error
 }
+
+// List makes the runtime of each name.
+type List map[config.Runtime]func(hostfs.Root, config.Cluster, *slog.Logger) Runtime
 
 // File is a rendered file at a host path.
 type File struct {

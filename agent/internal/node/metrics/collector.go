@@ -7,19 +7,19 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
-	"github.com/etcdboot/etcdboot/agent/internal/peers"
+	"github.com/etcdboot/etcdboot/agent/internal/record"
 )
 
 // State is the agent at one moment.
 type State struct {
-	Messages []peers.Message
+	Messages []decide.Message
 	// Waiting is true while the node's members cannot be started.
 	Waiting bool
 	// SnapshotEvery holds the clusters that have a backup store.
 	SnapshotEvery map[string]time.Duration
 }
 
-var phases = []peers.Phase{peers.Idle, peers.Waiting, peers.Prepared, peers.Learning, peers.Voting, peers.Refused}
+var phases = []record.Phase{record.Idle, record.Waiting, record.Prepared, record.Learning, record.Voting, record.Refused}
 
 // collector reads the state at each scrape, so an agent that nobody scrapes does no work for it.
 type collector func() State
@@ -38,7 +38,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 		// Many sites keep the label "cluster" for the Kubernetes cluster.
 		s := series{out, prometheus.Labels{"etcd_cluster": m.Cluster}}
 		s.decision(m.Status)
-		if m.Status.Phase != peers.Idle {
+		if m.Status.Phase != record.Idle {
 			s.health(m.Status, state.SnapshotEvery[m.Cluster])
 			s.hashes(m.Hashes)
 		}
@@ -51,7 +51,7 @@ type series struct {
 	labels prometheus.Labels
 }
 
-func (s series) decision(status peers.Status) {
+func (s series) decision(status decide.Status) {
 	for _, phase := range phases {
 		s.gauge("phase", "1 for the phase that the member is in.", truth(status.Phase == phase), "phase", string(phase))
 	}
@@ -59,7 +59,7 @@ func (s series) decision(status peers.Status) {
 	s.gauge("decision_info", "The last decision.", 1, "member", status.Member, "action", string(status.Action), "rule", string(status.Rule))
 }
 
-func (s series) health(status peers.Status, snapshotEvery time.Duration) {
+func (s series) health(status decide.Status, snapshotEvery time.Duration) {
 	s.gauge("quorum", "1 if the member's cluster has just answered a linearizable read.", truth(status.Quorum))
 	s.gauge("step_failing", "1 while a step of the plan keeps failing.", truth(status.Failure != ""))
 	s.gauge("warnings", "How many warnings 'etcdboot status' shows for the member.", float64(len(status.Warnings)))

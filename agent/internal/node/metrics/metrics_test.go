@@ -13,8 +13,6 @@ import (
 	"time"
 
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
-	"github.com/etcdboot/etcdboot/agent/internal/etcd/datadir"
-	"github.com/etcdboot/etcdboot/agent/internal/peers"
 	"github.com/etcdboot/etcdboot/agent/internal/record"
 	"github.com/etcdboot/etcdboot/agent/test/lab/need"
 )
@@ -27,9 +25,9 @@ const (
 
 var metricName = regexp.MustCompile(`etcdboot_[a-z_]+`)
 
-func message(cluster string, phase peers.Phase) peers.Message {
-	return peers.Message{Cluster: cluster, Status: peers.Status{
-		Member: "a", Phase: phase, Reason: "a private path", Quorum: true, Space: datadir.Space{Free: 1, Total: 2},
+func message(cluster string, phase record.Phase) decide.Message {
+	return decide.Message{Cluster: cluster, Status: decide.Status{
+		Member: "a", Phase: phase, Reason: "a private path", Quorum: true, Space: decide.Space{Free: 1, Total: 2},
 		CertExpiry: time.Unix(100, 0), CAExpiry: time.Unix(200, 0),
 	}}
 }
@@ -41,10 +39,10 @@ func get(state State, path string) *httptest.ResponseRecorder {
 }
 
 func scrape() string {
-	main := message("main", peers.Voting)
+	main := message("main", record.Voting)
 	main.Hashes = decide.Comparison{Outcome: decide.Disputed, At: time.Unix(300, 0), Odd: []record.Member{{ID: 1}, {ID: 2}}}
 	return get(State{
-		Messages:      []peers.Message{main, message("events", peers.Waiting), message("spare", peers.Idle)},
+		Messages:      []decide.Message{main, message("events", record.Waiting), message("spare", record.Idle)},
 		SnapshotEvery: map[string]time.Duration{"main": time.Minute},
 	}, "/metrics").Body.String()
 }
@@ -112,11 +110,11 @@ func TestAlertsAndDocsMatchTheRealMetrics(t *testing.T) {
 
 func TestReadyOnlyWhileEveryMemberVotes(t *testing.T) {
 	for _, c := range []struct {
-		phases []peers.Phase
+		phases []record.Phase
 		want   int
 	}{
-		{nil, 503}, {[]peers.Phase{peers.Idle}, 503}, {[]peers.Phase{peers.Voting, ""}, 503}, {[]peers.Phase{peers.Learning, peers.Voting}, 503},
-		{[]peers.Phase{peers.Voting}, 200}, {[]peers.Phase{peers.Voting, peers.Idle}, 200},
+		{nil, 503}, {[]record.Phase{record.Idle}, 503}, {[]record.Phase{record.Voting, ""}, 503}, {[]record.Phase{record.Learning, record.Voting}, 503},
+		{[]record.Phase{record.Voting}, 200}, {[]record.Phase{record.Voting, record.Idle}, 200},
 	} {
 		var state State
 		for _, phase := range c.phases {

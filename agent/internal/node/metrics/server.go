@@ -14,7 +14,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"golang.org/x/net/netutil"
 
-	"github.com/etcdboot/etcdboot/agent/internal/peers"
+	"github.com/etcdboot/etcdboot/agent/internal/record"
 )
 
 const (
@@ -50,12 +50,12 @@ func readiness(state State) (code int, body string) {
 	for _, m := range state.Messages {
 		phase := m.Status.Phase
 		switch phase {
-		case peers.Idle:
+		case record.Idle:
 			members--
-		case peers.Voting:
+		case record.Voting:
 			voting++
 		case "":
-			phase = peers.Waiting
+			phase = record.Waiting
 		}
 		members++
 		fmt.Fprintf(&b, "%s: %s\n", m.Cluster, phase)

@@ -1,4 +1,4 @@
-package upgrade
+package datadir
 
 import (
 	"crypto/sha256"
@@ -14,27 +14,28 @@ import (
 
 	"github.com/etcdboot/etcdboot/agent/internal/etcd"
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
+	"github.com/etcdboot/etcdboot/agent/internal/record"
 )
 
-const self = "/proc/self/exe"
+const thisProgram = "/proc/self/exe"
 
-// Shelf is where a data volume keeps its etcd:
+// BinaryCache is where a data volume keeps its etcd:
 //
-//	etcd.json          the Record
+//	etcd.json          the record.EtcdState
 //	bin/*              a copy of the working binary, and during a roll of the next
 //	before-upgrade.db  the last snapshot before a change of version that no store took
-type Shelf struct {
+type BinaryCache struct {
 	Root hostfs.Root
 	// Dir is the cluster's state directory, as a host path.
 	Dir string
 }
 
-func (s Shelf) recordPath() string { return s.Root.Path(s.Dir, "etcd.json") }
+func (s BinaryCache) recordPath() string { return s.Root.Path(s.Dir, "etcd.json") }
 
 // SnapshotPath is the host path of the snapshot for which there is no store.
-func (s Shelf) SnapshotPath() string { return path.Join(s.Dir, "before-upgrade.db") }
+func (s BinaryCache) SnapshotPath() string { return path.Join(s.Dir, "before-upgrade.db") }
 
-func (s Shelf) copyPath(e Etcd) string {
+func (s BinaryCache) copyPath(e record.Etcd) string {
 	if e.BuiltIn {
 		return path.Join(s.Dir, "bin", "etcdboot-etcd-"+e.Version.String())
 	}
@@ -42,32 +43,32 @@ func (s Shelf) copyPath(e Etcd) string {
 }
 
 // Stamp describes the binary at a host path.
-func (s Shelf) Stamp(binary string) Stamp {
+func (s BinaryCache) Stamp(binary string) record.Stamp {
 	info, err := os.Stat(s.Root.Path(binary))
 	if binary == "" || err != nil || !info.Mode().IsRegular() || info.Mode()&0o111 == 0 {
-		return Stamp{}
+		return record.Stamp{}
 	}
-	return Stamp{info.Size(), info.ModTime().UnixNano()}
+	return record.Stamp{Size: info.Size(), Modified: info.ModTime().UnixNano()}
 }
 
 // InPlace reports whether an etcd is still where the configuration found it.
-func (s Shelf) InPlace(e Etcd) bool {
+func (s BinaryCache) InPlace(e record.Etcd) bool {
 	switch {
 	case e.Image != "":
 		return true
 	case e.BuiltIn:
 		return e.Version == etcd.BuiltInVersion()
 	}
-	return e.Stamp != Stamp{} && s.Stamp(e.Binary) == e.Stamp
+	return e.Stamp != record.Stamp{} && s.Stamp(e.Binary) == e.Stamp
 }
 
-// Holds reports whether the shelf has all that it needs to run an etcd. Of an image that is the name.
-func (s Shelf) Holds(e Etcd) bool {
+// Holds reports whether the cache has all that it needs to run an etcd. Of an image that is the name.
+func (s BinaryCache) Holds(e record.Etcd) bool {
 	return e.Image != "" || e.CopySize > 0 && s.Stamp(s.copyPath(e)).Size == e.CopySize
 }
 
 // Locate returns the program that runs an etcd: the original while that is in place, else the copy. It reads neither.
-func (s Shelf) Locate(e Etcd) (etcd.Program, bool) {
+func (s BinaryCache) Locate(e record.Etcd) (etcd.Program, bool) {
 	p := e.Program
 	if s.InPlace(e) {
 		return p, e.Exists()
@@ -77,7 +78,7 @@ func (s Shelf) Locate(e Etcd) (etcd.Program, bool) {
 }
 
 // Identify fills in the digest of a binary.
-func (s Shelf) Identify(e Etcd) (Etcd, error) {
+func (s BinaryCache) Identify(e record.Etcd) (record.Etcd, error) {
 	if e.Binary == "" || e.Digest != "" {
 		return e, nil
 	}
@@ -93,15 +94,15 @@ func (s Shelf) Identify(e Etcd) (Etcd, error) {
 	return e, err
 }
 
-func (s Shelf) checkInPlace(e Etcd) error {
+func (s BinaryCache) checkInPlace(e record.Etcd) error {
 	if !s.InPlace(e) {
 		return fmt.Errorf("etcd %s is no longer installed", e.Version)
 	}
 	return nil
 }
 
-// Keep puts an etcd on the shelf, unless it is there or is larger than room.
-func (s Shelf) Keep(e Etcd, room int64) (Etcd, error) {
+// Keep puts an etcd on the cache, unless it is there or is larger than room.
+func (s BinaryCache) Keep(e record.Etcd, room int64) (record.Etcd, error) {
 	if s.Holds(e) {
 		return e, nil
 	}
@@ -112,7 +113,7 @@ func (s Shelf) Keep(e Etcd, room int64) (Etcd, error) {
 	if err != nil {
 		return e, err
 	}
-	source, target := self, s.Root.Path(s.copyPath(e))
+	source, target := thisProgram, s.Root.Path(s.copyPath(e))
 	if !e.BuiltIn {
 		source = s.Root.Path(e.Binary)
 	}
@@ -126,7 +127,7 @@ func (s Shelf) Keep(e Etcd, room int64) (Etcd, error) {
 	switch {
 	case s.Stamp(s.copyPath(e)).Size == info.Size():
 		// An agent made it, and was killed before it could say so.
-	case e.BuiltIn && info.Mode()&0o005 == 0o005 && unix.Linkat(unix.AT_FDCWD, self, unix.AT_FDCWD, target, unix.AT_SYMLINK_FOLLOW) == nil:
+	case e.BuiltIn && info.Mode()&0o005 == 0o005 && unix.Linkat(unix.AT_FDCWD, thisProgram, unix.AT_FDCWD, target, unix.AT_SYMLINK_FOLLOW) == nil:
 		// A link spares a booting machine the copy. Unshare makes one later.
 		err = hostfs.Sync(path.Dir(target))
 	case info.Size() > room:
@@ -143,13 +144,13 @@ func (s Shelf) Keep(e Etcd, room int64) (Etcd, error) {
 }
 
 // Shared reports whether an etcd's copy is a hard link, which a write to the original would change too.
-func (s Shelf) Shared(e Etcd) bool {
+func (s BinaryCache) Shared(e record.Etcd) bool {
 	info, err := os.Stat(s.Root.Path(s.copyPath(e)))
 	return err == nil && info.Sys().(*syscall.Stat_t).Nlink > 1
 }
 
 // Unshare replaces a link by a copy.
-func (s Shelf) Unshare(e Etcd) error {
+func (s BinaryCache) Unshare(e record.Etcd) error {
 	return copyProgram(s.Root.Path(s.copyPath(e)), s.Root.Path(s.copyPath(e)))
 }
 
@@ -162,11 +163,11 @@ func copyProgram(source, target string) error {
 }
 
 // Prune deletes every copy, whole or partial, but those of the given etcds.
-func (s Shelf) Prune(kept ...Etcd) {
+func (s BinaryCache) Prune(kept ...record.Etcd) {
 	entries, _ := os.ReadDir(s.Root.Path(s.Dir, "bin"))
 	for _, entry := range entries {
 		file := path.Join(s.Dir, "bin", entry.Name())
-		if !slices.ContainsFunc(kept, func(e Etcd) bool { return s.copyPath(e) == file }) {
+		if !slices.ContainsFunc(kept, func(e record.Etcd) bool { return s.copyPath(e) == file }) {
 			_ = os.Remove(s.Root.Path(file))
 		}
 	}

@@ -1,4 +1,4 @@
-package upgrade
+package datadir
 
 import (
 	"testing"
@@ -9,9 +9,9 @@ import (
 
 func TestReleasedRecordsOpenWhole(t *testing.T) {
 	for _, f := range released.Files(t, "etcd-*.json") {
-		shelf := Shelf{Root: hostfs.Root(t.TempDir()), Dir: "/data/etcdboot"}
-		f.Put(t, shelf.Root.Path("/data/etcdboot/etcd.json"))
-		r, err := shelf.Read()
+		cache := BinaryCache{Root: hostfs.Root(t.TempDir()), Dir: "/data/etcdboot"}
+		f.Put(t, cache.Root.Path("/data/etcdboot/etcd.json"))
+		r, err := cache.Read()
 		if err != nil {
 			t.Fatal(err)
 		}

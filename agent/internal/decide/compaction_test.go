@@ -1,4 +1,4 @@
-package upkeep
+package decide
 
 import (
 	"testing"

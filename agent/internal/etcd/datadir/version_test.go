@@ -1,4 +1,4 @@
-package upgrade
+package datadir
 
 import (
 	"os/exec"

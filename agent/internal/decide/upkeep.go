@@ -1,5 +1,4 @@
-// Package upkeep decides when a member is defragmented, and which alarms may go. It does no I/O.
-package upkeep
+package decide
 
 import (
 	"fmt"
@@ -57,24 +56,24 @@ func (d Database) DefragPays(noSpace bool) bool {
 	return d.Size > d.Quota/10*8 && gain >= d.Quota/4
 }
 
-// Kind is the kind of an alarm, by etcd's name for it.
-type Kind string
+// AlarmKind is the kind of an alarm, by etcd's name for it.
+type AlarmKind string
 
 // The kinds that etcd raises.
 const (
-	NoSpace Kind = "NOSPACE"
-	Corrupt Kind = "CORRUPT"
+	NoSpace AlarmKind = "NOSPACE"
+	Corrupt AlarmKind = "CORRUPT"
 )
 
 // Alarm is one of etcd's alarms. Member is 0 if etcd could not tell which is at fault.
 type Alarm struct {
 	Member record.ID
-	Kind   Kind
+	Kind   AlarmKind
 }
 
-// Judge says why an alarm must stay and what to do about it, or "" if it may be disarmed.
+// JudgeAlarm says why an alarm must stay and what to do about it, or "" if it may be disarmed.
 // It takes a linearizable member list, and the databases of the members that answer.
-func Judge(a Alarm, members []record.Member, databases []Database) string {
+func JudgeAlarm(a Alarm, members []record.Member, databases []Database) string {
 	listed := slices.IndexFunc(members, func(m record.Member) bool { return m.ID == a.Member })
 	switch {
 	case a.Kind == NoSpace:

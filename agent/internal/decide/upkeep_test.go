@@ -1,4 +1,4 @@
-package upkeep
+package decide
 
 import (
 	"strings"
@@ -33,7 +33,7 @@ func TestDefragPays(t *testing.T) {
 	}
 }
 
-func TestJudge(t *testing.T) {
+func TestJudgeAlarm(t *testing.T) {
 	members := []record.Member{{ID: 1, Name: "a"}, {ID: 2, Name: "b"}}
 	roomy := mebibytes(10, 5, 100)
 	for name, c := range map[string]struct {
@@ -50,7 +50,7 @@ func TestJudge(t *testing.T) {
 		"the corrupt one is gone":  {Alarm{9, Corrupt}, roomy, ""},
 		"an alarm of a later etcd": {Alarm{9, "3"}, roomy, "does not know"},
 	} {
-		if got := Judge(c.alarm, members, []Database{roomy, c.other}); (got == "") != (c.stays == "") || !strings.Contains(got, c.stays) {
+		if got := JudgeAlarm(c.alarm, members, []Database{roomy, c.other}); (got == "") != (c.stays == "") || !strings.Contains(got, c.stays) {
 			t.Errorf("%s: got %q, want %q", name, got, c.stays)
 		}
 	}

@@ -1,4 +1,4 @@
-package upgrade
+package datadir
 
 import (
 	"bytes"
@@ -13,24 +13,18 @@ import (
 
 	"github.com/etcdboot/etcdboot/agent/internal/etcd"
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
+	"github.com/etcdboot/etcdboot/agent/internal/record"
 )
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func install(t *testing.T, s Shelf, release, content string) Etcd {
+func install(t *testing.T, s BinaryCache, release, content string) record.Etcd {
 	t.Helper()
 	_, err := hostfs.WriteFile(s.Root.Path("/bin/etcd"), []byte(content), 0o755)
 	must(t, err)
-	return Etcd{Program: etcd.Program{Version: version(release), Binary: "/bin/etcd"}, Stamp: s.Stamp("/bin/etcd")}
+	return record.Etcd{Program: etcd.Program{Version: version(release), Binary: "/bin/etcd"}, Stamp: s.Stamp("/bin/etcd")}
 }
 
 func TestAKeptEtcdOutlivesItsOriginal(t *testing.T) {
-	s := Shelf{hostfs.Root(t.TempDir()), "/data/etcdboot"}
+	s := BinaryCache{hostfs.Root(t.TempDir()), "/data/etcdboot"}
 	old := install(t, s, "3.5.36", "old")
 	if _, err := s.Keep(old, 2); err == nil || !strings.Contains(err.Error(), "cannot spare") {
 		t.Errorf("with no room: %v", err)
@@ -62,8 +56,8 @@ func TestAKeptEtcdOutlivesItsOriginal(t *testing.T) {
 }
 
 func TestTheSameBytesAreTheSameEtcdWhereverTheyLie(t *testing.T) {
-	s := Shelf{hostfs.Root(t.TempDir()), "/data/etcdboot"}
-	identify := func(content string) Etcd {
+	s := BinaryCache{hostfs.Root(t.TempDir()), "/data/etcdboot"}
+	identify := func(content string) record.Etcd {
 		e, err := s.Identify(install(t, s, "3.5.36", content))
 		must(t, err)
 		return e
@@ -76,30 +70,30 @@ func TestTheSameBytesAreTheSameEtcdWhereverTheyLie(t *testing.T) {
 }
 
 func TestTheBuiltInEtcdIsKeptAsACopyOfThisProgram(t *testing.T) {
-	s := Shelf{hostfs.Root(t.TempDir()), "/data/etcdboot"}
-	e, err := s.Keep(Etcd{Program: etcd.Program{Version: etcd.BuiltInVersion(), BuiltIn: true}}, 1<<30)
+	s := BinaryCache{hostfs.Root(t.TempDir()), "/data/etcdboot"}
+	e, err := s.Keep(record.Etcd{Program: etcd.Program{Version: etcd.BuiltInVersion(), BuiltIn: true}}, 1<<30)
 	must(t, errors.Join(err, s.Unshare(e)))
 	if s.Shared(e) || !s.Holds(e) {
-		t.Error("the shelf has no copy of its own")
+		t.Error("the cache has no copy of its own")
 	}
 	// A later release finds it under the version that it no longer has.
 	earlier := e
 	earlier.Version.Minor--
 	must(t, os.Rename(s.Root.Path(s.copyPath(e)), s.Root.Path(s.copyPath(earlier))))
 	p, found := s.Locate(earlier)
-	want, err := os.ReadFile(self)
+	want, err := os.ReadFile(thisProgram)
 	if got, _ := os.ReadFile(s.Root.Path(p.Binary)); err != nil || !found || !p.BuiltIn || !bytes.Equal(got, want) {
 		t.Errorf("got %+v, %v", p, err)
 	}
 }
 
 func TestTheFirstRecordFormatIsReadAndAnUnknownOneIsNot(t *testing.T) {
-	s := Shelf{hostfs.Root(t.TempDir()), "/"}
+	s := BinaryCache{hostfs.Root(t.TempDir()), "/"}
 	const first = `{"format":1,"member":"1f","added later":true,"locked":true,
 		"working":{"version":"3.5.36","binary":"/bin/etcd","flags":{"a":"b"},"stamp":{"size":3,"modified":4},"digest":"abc","copySize":3}}`
 	must(t, os.WriteFile(s.recordPath(), []byte(first), 0o600))
 	r, err := s.Read()
-	if w := r.Working; err != nil || r.Member != 0x1f || !r.Locked || w.Flags["a"] != "b" || w.Stamp != (Stamp{3, 4}) || w.CopySize != 3 || s.copyPath(w) != "/bin/etcd-3.5.36-abc" {
+	if w := r.Working; err != nil || r.Member != 0x1f || !r.Locked || w.Flags["a"] != "b" || w.Stamp != (record.Stamp{Size: 3, Modified: 4}) || w.CopySize != 3 || s.copyPath(w) != "/bin/etcd-3.5.36-abc" {
 		t.Errorf("got %+v, %v", r, err)
 	}
 	for _, bad := range []string{strings.Replace(first, ":1,", ":2,", 1), first[:40]} {
@@ -152,4 +146,9 @@ func TestDataVersion(t *testing.T) {
 	if _, err := DataVersion(dir); err == nil {
 		t.Error("a database that cannot be read passes for one without a version")
 	}
+}
+
+func version(text string) etcd.Version {
+	v, _ := etcd.ParseVersion(text)
+	return v
 }

@@ -1,20 +1,13 @@
-package upgrade
+package record
 
 import (
-	"encoding/json"
-	"errors"
-	"fmt"
-	"io/fs"
 	"maps"
-	"os"
 
 	"github.com/etcdboot/etcdboot/agent/internal/etcd"
-	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
-	"github.com/etcdboot/etcdboot/agent/internal/record"
 )
 
-// Format is the version of Record. Added fields must not raise it: an image that is rolled back needs this record most.
-const Format = 1
+// EtcdFormat is the version of EtcdState. Added fields must not raise it: an image that is rolled back needs this record most.
+const EtcdFormat = 1
 
 // Etcd is one particular etcd with its flags. Program names it as the configuration did.
 type Etcd struct {
@@ -56,8 +49,8 @@ func (e Etcd) Reports(running etcd.Version) bool {
 
 // Run is what a member's etcd was last started with. Outside a trial, that is what it starts with again.
 type Run struct {
-	Member record.ID `json:"member"`
-	Etcd   Etcd      `json:"etcd"`
+	Member ID   `json:"member"`
+	Etcd   Etcd `json:"etcd"`
 	// Spec is without its program.
 	Spec etcd.Spec `json:"spec"`
 	// Trust is the digest of the CAs, which etcd reads only at start.
@@ -80,66 +73,16 @@ type Failure struct {
 	Reason string `json:"reason"`
 }
 
-// Record is DATADIR/etcdboot/etcd.json.
-type Record struct {
+// EtcdState is DATADIR/etcdboot/etcd.json.
+type EtcdState struct {
 	Format int `json:"format"`
 	// Working last served as Member. It outlives that member, since it may suit the next.
-	Member  record.ID `json:"member,omitempty"`
-	Working Etcd      `json:"working,omitzero"`
-	Started Run       `json:"started,omitzero"`
-	Trial   *Trial    `json:"trial,omitempty"`
-	Failure *Failure  `json:"failure,omitempty"`
+	Member  ID       `json:"member,omitempty"`
+	Working Etcd     `json:"working,omitzero"`
+	Started Run      `json:"started,omitzero"`
+	Trial   *Trial   `json:"trial,omitempty"`
+	Failure *Failure `json:"failure,omitempty"`
 	// Locked is set while this member may hold the roll's lock, and Downgrade while a downgrade that it enabled may last.
 	Locked    bool `json:"locked,omitempty"`
 	Downgrade bool `json:"downgrade,omitempty"`
-}
-
-// ErrGarbled means that the record was read, and is of no use to any release.
-var ErrGarbled = errors.New("it is garbled")
-
-// Read returns the record, which is empty if there is none or on an error.
-func (s Shelf) Read() (Record, error) {
-	data, err := os.ReadFile(s.recordPath())
-	if errors.Is(err, fs.ErrNotExist) {
-		return Record{}, nil
-	}
-	var r Record
-	if err == nil {
-		r, err = decode(data)
-	}
-	if err != nil {
-		return Record{}, fmt.Errorf("cannot read %s: %w", s.recordPath(), err)
-	}
-	return r, nil
-}
-
-func decode(data []byte) (r Record, err error) {
-	// A later format need not fit this one's types.
-	var head struct {
-		Format int `json:"format"`
-	}
-	if json.Unmarshal(data, &head) == nil && head.Format > Format {
-		return r, fmt.Errorf("it has format %d, and this etcdboot reads format %d", head.Format, Format)
-	}
-	if err = json.Unmarshal(data, &r); err != nil {
-		return r, fmt.Errorf("%w: %w", ErrGarbled, err)
-	}
-	if r.Format != Format {
-		return r, fmt.Errorf("%w: found format %d, expected %d", ErrGarbled, r.Format, Format)
-	}
-	return r, nil
-}
-
-// Write stores the record durably, unless it is there already. It never replaces one that may be a later release's.
-func (s Shelf) Write(r Record) (changed bool, err error) {
-	if _, err := s.Read(); err != nil && !errors.Is(err, ErrGarbled) {
-		return false, err
-	}
-	r.Format = Format
-	data, err := json.MarshalIndent(r, "", "  ")
-	if err != nil {
-		return false, err
-	}
-	// Flags may hold what others should not read.
-	return hostfs.WriteFile(s.recordPath(), append(data, '\n'), 0o600)
 }

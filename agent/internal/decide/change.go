@@ -1,6 +1,4 @@
-// Package upgrade holds the rules by which a member changes its etcd, and keeps the last one that worked.
-// docs/upgrades.md describes both.
-package upgrade
+package decide
 
 import (
 	"fmt"
@@ -8,29 +6,29 @@ import (
 	"github.com/etcdboot/etcdboot/agent/internal/etcd"
 )
 
-// State is how far a change has come.
-type State string
+// ChangeState is how far a change has come.
+type ChangeState string
 
 // The states of a change.
 const (
 	// Checking, Queued and Rolling pass by themselves, and soon.
-	Checking State = "checking"
-	Queued   State = "queued"
-	Rolling  State = "rolling"
+	Checking ChangeState = "checking"
+	Queued   ChangeState = "queued"
+	Rolling  ChangeState = "rolling"
 	// Waiting needs something of other members.
-	Waiting State = "waiting"
+	Waiting ChangeState = "waiting"
 	// Held is a configured etcd that is passed over for the kept one, as after a rollback.
-	Held State = "held"
+	Held ChangeState = "held"
 	// Refused cannot work; Failed was tried, and reverted.
-	Refused State = "refused"
-	Failed  State = "failed"
+	Refused ChangeState = "refused"
+	Failed  ChangeState = "failed"
 )
 
 // Verdict says why a change does not happen now. The zero value lets it go ahead.
 type Verdict struct {
-	State  State  `json:"state"`
-	Reason string `json:"reason"`
-	Next   string `json:"next,omitempty"`
+	State  ChangeState `json:"state"`
+	Reason string      `json:"reason"`
+	Next   string      `json:"next,omitempty"`
 }
 
 // Stops reports whether the verdict stands in the way.

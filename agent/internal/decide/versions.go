@@ -1,4 +1,4 @@
-package upgrade
+package decide
 
 import (
 	"errors"
@@ -54,8 +54,8 @@ func Aim(running, configured etcd.Version, pin string) Verdict {
 	return Verdict{}
 }
 
-// Member is what a change of version needs to know of one member.
-type Member struct {
+// MemberVersion is what a change of version needs to know of one member.
+type MemberVersion struct {
 	Name string
 	// Version is zero if the member does not answer. Storage is its database's, which etcd reports from 3.6 on.
 	Version, Storage etcd.Version
@@ -63,15 +63,15 @@ type Member struct {
 	Wants etcd.Version
 }
 
-// Cluster is what a change of version needs to know of all members.
-type Cluster struct {
+// Versions is what a change of version needs to know of all members.
+type Versions struct {
 	// Version is etcd's cluster version. DowngradeTo is set while etcd's downgrade is enabled.
 	Version, DowngradeTo etcd.Version
-	Members              []Member
+	Members              []MemberVersion
 }
 
 // Floor is the oldest minor that may be a member. Once all run a later one, etcd moves there at any moment.
-func (c Cluster) Floor() etcd.Version {
+func (c Versions) Floor() etcd.Version {
 	if !c.DowngradeTo.IsZero() {
 		return c.DowngradeTo
 	}
@@ -85,9 +85,9 @@ func (c Cluster) Floor() etcd.Version {
 }
 
 // NeedsDowngrade reports whether etcd's downgrade must be enabled before a member may run a version.
-func (c Cluster) NeedsDowngrade(to etcd.Version) bool { return to.Minor < c.Floor().Minor }
+func (c Versions) NeedsDowngrade(to etcd.Version) bool { return to.Minor < c.Floor().Minor }
 
-func (c Cluster) names(match func(Member) bool) string {
+func (c Versions) names(match func(MemberVersion) bool) string {
 	var names []string
 	for _, m := range c.Members {
 		if match(m) {
@@ -98,8 +98,8 @@ func (c Cluster) names(match func(Member) bool) string {
 }
 
 // Allows judges one member's move to the next or the previous minor.
-func (c Cluster) Allows(from, to etcd.Version) Verdict {
-	if silent := c.names(func(m Member) bool { return m.Version.IsZero() }); silent != "" {
+func (c Versions) Allows(from, to etcd.Version) Verdict {
+	if silent := c.names(func(m MemberVersion) bool { return m.Version.IsZero() }); silent != "" {
 		return Verdict{Waiting, "a minor version changes only in a healthy cluster, and there is no answer from " + silent, "run 'etcdboot status', and repair or replace what is down"}
 	}
 	if to.Minor > from.Minor {
@@ -108,28 +108,28 @@ func (c Cluster) Allows(from, to etcd.Version) Verdict {
 	return c.allowsDowngrade(to)
 }
 
-func (c Cluster) allowsUpgrade(to etcd.Version) Verdict {
+func (c Versions) allowsUpgrade(to etcd.Version) Verdict {
 	before, least := to.Minor-1, leastPatch[to.Minor]
-	if i := slices.IndexFunc(c.Members, func(m Member) bool { return m.Version.Minor == before && m.Version.Compare(least) < 0 }); i >= 0 {
+	if i := slices.IndexFunc(c.Members, func(m MemberVersion) bool { return m.Version.Minor == before && m.Version.Compare(least) < 0 }); i >= 0 {
 		return Verdict{Refused, fmt.Sprintf("etcd %s needs every member on %s or later, and %s runs %s", to.Series(), least, c.Members[i].Name, c.Members[i].Version),
 			fmt.Sprintf("upgrade every member to %s or a later patch first", least)}
 	}
-	if behind := c.names(func(m Member) bool { return m.Version.Minor < before }); behind != "" {
+	if behind := c.names(func(m MemberVersion) bool { return m.Version.Minor < before }); behind != "" {
 		return Verdict{Waiting, fmt.Sprintf("etcd %s has yet to reach %s", series(to, -1), behind), "finish the upgrade to " + series(to, -1) + " on every node first"}
 	}
 	if !c.DowngradeTo.IsZero() {
 		return Verdict{Waiting, "etcd's downgrade to " + c.DowngradeTo.Series() + " is enabled",
 			"the agent that enabled it cancels it when its own etcd.version is raised; else run 'etcdctl downgrade cancel'"}
 	}
-	if c.Version.Minor < before || c.names(func(m Member) bool { return !m.Storage.IsZero() && m.Storage.Minor < before }) != "" {
+	if c.Version.Minor < before || c.names(func(m MemberVersion) bool { return !m.Storage.IsZero() && m.Storage.Minor < before }) != "" {
 		return Verdict{State: Checking, Reason: "etcd has yet to raise its cluster and storage versions to " + series(to, -1)}
 	}
 	return Verdict{}
 }
 
-func (c Cluster) allowsDowngrade(to etcd.Version) Verdict {
+func (c Versions) allowsDowngrade(to etcd.Version) Verdict {
 	if !c.NeedsDowngrade(to) {
-		if late := c.names(func(m Member) bool { return m.Storage.Minor > to.Minor }); late != "" {
+		if late := c.names(func(m MemberVersion) bool { return m.Storage.Minor > to.Minor }); late != "" {
 			return Verdict{State: Checking, Reason: fmt.Sprintf("etcd has yet to lower the storage version of %s to %s", late, to.Series())}
 		}
 		return Verdict{}
@@ -139,7 +139,7 @@ func (c Cluster) allowsDowngrade(to etcd.Version) Verdict {
 		return Verdict{Held, "etcd has no downgrade procedure that leads to " + to.Series(), stay + ", or restore the snapshot from before the upgrade with 'etcdboot recover --snapshot'"}
 	}
 	// One node that was rolled back must not take the cluster with it.
-	if others := c.names(func(m Member) bool { return m.Wants.Minor != to.Minor }); others != "" {
+	if others := c.names(func(m MemberVersion) bool { return m.Wants.Minor != to.Minor }); others != "" {
 		return Verdict{Waiting, fmt.Sprintf("etcd %s must not open %s data; the member stays on the kept etcd until every member asks for the downgrade (not yet: %s)", to.Series(), c.Floor().Series(), others),
 			"give every node etcd " + to.Series() + " and that etcd.version, or " + stay}
 	}
@@ -147,7 +147,7 @@ func (c Cluster) allowsDowngrade(to etcd.Version) Verdict {
 }
 
 // Admits judges a new member's etcd. Members must be those that answer.
-func (c Cluster) Admits(v etcd.Version, pin string) Verdict {
+func (c Versions) Admits(v etcd.Version, pin string) Verdict {
 	floor := c.Floor()
 	switch {
 	case v.Minor == floor.Minor:

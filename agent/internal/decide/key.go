@@ -1,4 +1,4 @@
-package upgrade
+package decide
 
 import (
 	"crypto/sha256"
@@ -7,13 +7,19 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/etcdboot/etcdboot/agent/internal/config"
 	"github.com/etcdboot/etcdboot/agent/internal/etcd"
+	"github.com/etcdboot/etcdboot/agent/internal/record"
 )
+
+// EtcdConfig is the `etcd` section of a cluster's configuration.
+type EtcdConfig struct {
+	Runtime, Version, Binary, Image, Manifest string
+	Flags                                     map[string]string
+}
 
 // Key identifies what an operator has asked etcd to be started with. It is stored with a failed trial,
 // so the text that is hashed must never change, or a new agent would try the same again.
-func Key(c config.Etcd, binary Stamp, s etcd.Spec, trust string) string {
+func Key(c EtcdConfig, binary record.Stamp, s etcd.Spec, trust string) string {
 	var flags []string
 	for _, name := range slices.Sorted(maps.Keys(c.Flags)) {
 		flags = append(flags, name+":"+c.Flags[name])
