@@ -13,11 +13,9 @@ import (
 	"go.etcd.io/etcd/server/v3/etcdmain"
 
 	"github.com/etcdboot/etcdboot/agent/internal/cli"
-	"github.com/etcdboot/etcdboot/agent/internal/headroom"
 )
 
 func main() {
-	headroom.Release()
 	// etcd's flags must reach it untouched by the agent's own.
 	if len(os.Args) > 1 && os.Args[1] == "etcd" {
 		os.Args = os.Args[1:]

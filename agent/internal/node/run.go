@@ -104,7 +104,6 @@ func (a *Agent) Run(ctx context.Context) (err error) {
 	defer cancel()
 	a.server, a.changed = peers.NewServer(), make(chan struct{}, 1)
 	a.cloud = aws.NewNode(a.Root, a.Member, a.Log)
-	a.workers.Go(func() { trimMemory(ctx) })
 	events := network.Watch(ctx)
 	ticker := time.NewTicker(tick)
 	defer ticker.Stop()

@@ -2,25 +2,17 @@ package systemd
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"os"
-	"strconv"
 	"sync"
 	"time"
 
 	sdbus "github.com/coreos/go-systemd/v22/dbus"
-	"github.com/godbus/dbus/v5"
 
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
+	"github.com/etcdboot/etcdboot/agent/internal/host/systemd"
 )
 
 const (
-	systemBus = "/run/dbus/system_bus_socket"
-	// privateBus is systemd's own socket, for root on hosts with no D-Bus daemon.
-	privateBus = "/run/systemd/private"
-
-	callTimeout = 25 * time.Second
 	// jobTimeout is well above the unit's TimeoutStopSec.
 	jobTimeout   = 90 * time.Second
 	pollInterval = 50 * time.Millisecond
@@ -47,18 +39,9 @@ func (m *manager) connect() (*sdbus.Conn, error) {
 		m.disconnect()
 		m.conn = nil
 	}
-	conn, busErr := sdbus.NewConnection(func() (*dbus.Conn, error) { return m.dial(systemBus) })
-	if busErr == nil {
-		// On its private socket systemd sends signals unasked.
-		if busErr = conn.Subscribe(); busErr != nil {
-			conn.Close()
-		}
-	}
-	if busErr != nil {
-		var err error
-		if conn, err = sdbus.NewConnection(func() (*dbus.Conn, error) { return m.dial(privateBus) }); err != nil {
-			return nil, fmt.Errorf("cannot reach the host's systemd (%w; %w); run as root with the host's /run under --root, or set etcd.runtime: process", busErr, err)
-		}
+	conn, err := systemd.Connect(m.root)
+	if err != nil {
+		return nil, fmt.Errorf("%w, or set etcd.runtime: process", err)
 	}
 	done := make(chan struct{})
 	updates := make(chan *sdbus.PropertiesUpdate, 64)
@@ -66,24 +49,6 @@ func (m *manager) connect() (*sdbus.Conn, error) {
 	conn.SetPropertiesSubscriber(updates, make(chan error, 1))
 	go m.forward(updates, done)
 	m.conn, m.disconnect = conn, func() { conn.Close(); close(done) }
-	return conn, nil
-}
-
-func (m *manager) dial(socket string) (*dbus.Conn, error) {
-	// Not dbus.NewConn: its transport panics when the socket closes in the middle of a message.
-	conn, err := dbus.Dial("unix:path=" + dbus.EscapeBusAddressValue(m.root.Path(socket)))
-	if err != nil {
-		return nil, err
-	}
-	defer time.AfterFunc(callTimeout, func() { _ = conn.Close() }).Stop()
-	err = conn.Auth([]dbus.Auth{dbus.AuthExternal(strconv.Itoa(os.Geteuid()))})
-	if err == nil && socket == systemBus {
-		err = conn.Hello()
-	}
-	if err != nil {
-		_ = conn.Close()
-		return nil, fmt.Errorf("%s: %w", socket, err)
-	}
 	return conn, nil
 }
 
@@ -118,7 +83,7 @@ func (m *manager) call(ctx context.Context, what string, f func(context.Context,
 	if err != nil {
 		return err
 	}
-	callCtx, cancel := context.WithTimeout(ctx, callTimeout)
+	callCtx, cancel := context.WithTimeout(ctx, systemd.CallTimeout)
 	defer cancel()
 	if err := f(callCtx, conn); err != nil {
 		if ctx.Err() == nil && callCtx.Err() != nil {
@@ -183,10 +148,7 @@ func (m *manager) restart(ctx context.Context) error {
 func (m *manager) stop(ctx context.Context) error {
 	return m.call(ctx, "stop", func(ctx context.Context, conn *sdbus.Conn) error {
 		_, err := conn.StopUnitContext(ctx, m.unit, "replace", nil)
-		if busErr, ok := errors.AsType[dbus.Error](err); ok && busErr.Name == "org.freedesktop.systemd1.NoSuchUnit" {
-			return nil
-		}
-		return err
+		return systemd.IgnoreNoSuchUnit(err)
 	})
 }
 
