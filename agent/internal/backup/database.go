@@ -10,16 +10,16 @@ import (
 	"fmt"
 	"hash"
 	"io"
-	"io/fs"
 	"os"
 	"path/filepath"
-	"runtime/debug"
-	"syscall"
+	"slices"
 
-	bolt "go.etcd.io/bbolt"
+	"go.etcd.io/etcd/api/v3/authpb"
 	"go.etcd.io/etcd/server/v3/storage/schema"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/etcdboot/etcdboot/agent/internal/etcd"
+	"github.com/etcdboot/etcdboot/agent/internal/etcd/boltfile"
 )
 
 // trailerCheck is written a whole snapshot: a database followed by its SHA-256.
@@ -89,92 +89,79 @@ func InspectFile(path string) (Snapshot, error) {
 // Checksum is etcd's own, of the database.
 func (s Snapshot) Checksum() string { return s.sums.DatabaseSHA256 }
 
-// walkDatabase visits every key, which catches a database that was already bad when etcd checksummed it.
-// bbolt's own Check is not used: it runs in a goroutine of its own, where a bad page kills the process.
-func walkDatabase(f *os.File) (revision int64, version etcd.Version, err error) {
-	err = viewDatabase(f, func(tx *bolt.Tx) error {
-		if tx.Bucket(schema.Key.Name()) == nil || tx.Bucket(schema.Meta.Name()) == nil {
-			return fmt.Errorf("%w: its database is not etcd's", ErrDamaged)
-		}
-		if err := tx.ForEach(checkOrder); err != nil {
-			return err
-		}
-		revision, version = revisionOf(tx), versionOf(tx)
-		return nil
-	})
-	return revision, version, err
+// Access is what etcd's own authentication in a database allows.
+type Access struct {
+	Restricted bool
+	// Admins are the users with the root role.
+	Admins []string
 }
 
-// describe completes s with what its database says.
+// Admits reports whether a user may change members and take snapshots.
+func (a Access) Admits(user string) bool { return !a.Restricted || slices.Contains(a.Admins, user) }
+
+// describe completes s with what its database says. It visits every key, which
+// catches a database that was already bad when etcd checksummed it.
 func describe(f *os.File, s Snapshot) (Snapshot, error) {
-	revision, version, err := walkDatabase(f)
-	if err != nil {
-		return s, err
-	}
-	s.Revision, s.Version = revision, cmp.Or(version, s.Version)
-	err = viewDatabase(f, func(tx *bolt.Tx) (err error) {
-		s.Access, err = accessOf(tx)
-		return err
-	})
-	return s, err
-}
-
-func viewDatabase(f *os.File, view func(*bolt.Tx) error) (err error) {
-	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
-	defer func() {
-		if fault := recover(); fault != nil {
-			err = fmt.Errorf("%w: its database has a bad page: %v", ErrDamaged, fault)
-		}
-	}()
-	// bbolt closes what it opens, and f may have no name any more.
-	db, err := bolt.Open(f.Name(), 0, &bolt.Options{ReadOnly: true, OpenFile: func(name string, _ int, _ fs.FileMode) (*os.File, error) {
-		fd, _, errno := syscall.Syscall(syscall.SYS_FCNTL, f.Fd(), syscall.F_DUPFD_CLOEXEC, 0)
-		if errno != 0 {
-			return nil, errno
-		}
-		return os.NewFile(fd, name), nil
-	}})
-	if _, isSystem := errors.AsType[syscall.Errno](err); isSystem {
-		return err
+	var c contents
+	err := boltfile.Walk(f, c.take)
+	if _, damaged := errors.AsType[boltfile.Damage](err); damaged {
+		return s, fmt.Errorf("%w: its database has a bad page: %w", ErrDamaged, err)
 	} else if err != nil {
-		return fmt.Errorf("%w: it holds no etcd database: %w", ErrDamaged, err)
+		return s, err
+	} else if !slices.Contains(c.buckets, schema.Key.String()) || !slices.Contains(c.buckets, schema.Meta.String()) {
+		return s, fmt.Errorf("%w: its database is not etcd's", ErrDamaged)
 	}
-	defer func() { _ = db.Close() }()
-	return db.View(view)
-}
-
-func checkOrder(name []byte, bucket *bolt.Bucket) error {
-	var previous []byte
-	return bucket.ForEach(func(key, _ []byte) error {
-		if previous != nil && bytes.Compare(previous, key) >= 0 {
-			return fmt.Errorf("%w: the keys in its %q bucket are out of order", ErrDamaged, name)
-		}
-		previous = key
-		return nil
-	})
-}
-
-// revisionOf is the revision at which etcd would start: compaction may have removed the last key.
-func revisionOf(tx *bolt.Tx) int64 {
-	meta := tx.Bucket(schema.Meta.Name())
-	last, _ := tx.Bucket(schema.Key.Name()).Cursor().Last()
-	revision := int64(1)
-	for _, encoded := range [][]byte{last, meta.Get(schema.ScheduledCompactKeyName), meta.Get(schema.FinishedCompactKeyName)} {
-		if len(encoded) >= 8 {
-			revision = max(revision, int64(binary.BigEndian.Uint64(encoded)))
-		}
-	}
-	return revision
-}
-
-func versionOf(tx *bolt.Tx) etcd.Version {
-	text := tx.Bucket(schema.Meta.Name()).Get(schema.MetaStorageVersionName)
-	if cluster := tx.Bucket(schema.Cluster.Name()); text == nil && cluster != nil {
-		text = cluster.Get(schema.ClusterClusterVersionKeyName)
-	}
+	s.Revision, s.Access = max(c.revision, 1), c.access
 	// A new cluster starts at 3.0, which only says that its members have yet to compare versions.
-	if version, _ := etcd.ParseVersion(string(text)); version.Minor > 0 {
-		return version
+	if version, _ := etcd.ParseVersion(cmp.Or(c.storageVersion, c.clusterVersion)); version.Minor > 0 {
+		s.Version = version
 	}
-	return etcd.Version{}
+	return s, nil
+}
+
+// contents is what a walk finds in a database.
+type contents struct {
+	buckets []string
+	// revision is the one at which etcd would start: compaction may have removed the last key.
+	revision                       int64
+	storageVersion, clusterVersion string
+	access                         Access
+}
+
+func (c *contents) take(bucket string, key []byte, stored boltfile.Span) error {
+	if bucket == schema.Key.String() {
+		c.takeRevision(key)
+		return nil
+	}
+	value, err := stored.Bytes()
+	is := func(in fmt.Stringer, name []byte) bool { return bucket == in.String() && bytes.Equal(key, name) }
+	switch {
+	case err != nil:
+	case bucket == "":
+		c.buckets = append(c.buckets, string(key))
+	case is(schema.Meta, schema.ScheduledCompactKeyName), is(schema.Meta, schema.FinishedCompactKeyName):
+		c.takeRevision(value)
+	case is(schema.Meta, schema.MetaStorageVersionName):
+		c.storageVersion = string(value)
+	case is(schema.Cluster, schema.ClusterClusterVersionKeyName):
+		c.clusterVersion = string(value)
+	case is(schema.Auth, schema.AuthEnabledKeyName):
+		c.access.Restricted = bytes.Equal(value, []byte{1})
+	// Buckets come in the order of their names, so Restricted is known by now.
+	case bucket == schema.AuthUsers.String() && c.access.Restricted:
+		var user authpb.User
+		if err := proto.Unmarshal(value, &user); err != nil {
+			return boltfile.Damaged("one of its users is unreadable: %v", err)
+		}
+		if slices.Contains(user.Roles, "root") {
+			c.access.Admins = append(c.access.Admins, string(key))
+		}
+	}
+	return err
+}
+
+func (c *contents) takeRevision(encoded []byte) {
+	if len(encoded) >= 8 {
+		c.revision = max(c.revision, int64(binary.BigEndian.Uint64(encoded)))
+	}
 }

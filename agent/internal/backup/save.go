@@ -109,12 +109,10 @@ func (r *Repository) pack(ctx context.Context, client pb.MaintenanceClient, expe
 	if scratch == nil {
 		return nil
 	}
-	revision, version, err := walkDatabase(scratch)
-	if err != nil {
+	if *s, err = describe(scratch, *s); errors.Is(err, ErrDamaged) {
 		return fmt.Errorf("the snapshot that etcd sent is %w; check that member's disk, then run 'etcdboot reclone' on it", err)
 	}
-	s.Revision, s.Version = revision, cmp.Or(version, s.Version)
-	return nil
+	return err
 }
 
 // storedCheck is written a stored object.

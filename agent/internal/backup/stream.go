@@ -29,7 +29,7 @@ func StreamBeside(ctx context.Context, client pb.MaintenanceClient, dst string, 
 		if _, _, err := receive(ctx, client, guard.Limit(f, filepath.Dir(dst), decide.Replaced), func(_, _ int64) {}); err != nil {
 			return err
 		}
-		_, _, err := walkDatabase(f)
+		_, err := describe(f, Snapshot{})
 		return err
 	})
 }

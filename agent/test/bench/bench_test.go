@@ -119,16 +119,19 @@ func BenchmarkLifecycle(b *testing.B) {
 }
 
 // fill writes values that compress to about half, as Kubernetes objects do at worst.
-func fill(s *site, mebibytes int) {
-	const valueSize = 256 << 10
+func fill(s *site, mebibytes, valueSize int) {
+	batch := max(1, 256<<10/valueSize)
 	s.withClient(0, func(ctx context.Context, c *clientv3.Client) error {
 		var writers errgroup.Group
 		writers.SetLimit(8)
-		for i := range mebibytes << 20 / valueSize {
+		for i := range mebibytes << 20 / valueSize / batch {
 			writers.Go(func() error {
-				raw := make([]byte, valueSize/2)
-				_, _ = rand.Read(raw)
-				_, err := c.Put(ctx, fmt.Sprint("/bench/", i), hex.EncodeToString(raw))
+				raw, puts := make([]byte, valueSize/2), make([]clientv3.Op, batch)
+				for j := range puts {
+					_, _ = rand.Read(raw)
+					puts[j] = clientv3.OpPut(fmt.Sprint("/bench/", i*batch+j), hex.EncodeToString(raw))
+				}
+				_, err := c.Txn(ctx).Then(puts...).Commit()
 				return err
 			})
 		}
@@ -140,7 +143,7 @@ func fill(s *site, mebibytes int) {
 func filled(pair [2]contender, mebibytes int) [2]contender {
 	for _, c := range pair {
 		bootAll(c)()
-		fill(c.machines(), mebibytes)
+		fill(c.machines(), mebibytes, 256<<10)
 	}
 	return pair
 }
@@ -193,12 +196,13 @@ func BenchmarkIdle(b *testing.B) {
 		before[i] = processorTime(a.site, i)
 	}
 	time.Sleep(watched)
-	var resident, share float64
+	var anonymous, resident, share float64
 	for i := range before {
 		share = max(share, 100*float64(processorTime(a.site, i)-before[i])/float64(watched))
-		resident = max(resident, procNumber(a.site, fmt.Sprintf("/proc/%d/status", a.processes[i].Process.Pid), "VmRSS:")/1024)
+		anonymous, resident = max(anonymous, memory(a.site, i, "RssAnon")), max(resident, memory(a.site, i, "VmRSS"))
 	}
 	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(anonymous, "MiB-anonymous")
 	b.ReportMetric(resident, "MiB-resident")
 	b.ReportMetric(share, "%-of-a-core")
 }

@@ -2,7 +2,7 @@ package datadir
 
 import (
 	"bytes"
-	"slices"
+	"os"
 
 	"go.etcd.io/bbolt"
 	"go.etcd.io/etcd/api/v3/mvccpb"
@@ -10,7 +10,12 @@ import (
 	"go.etcd.io/etcd/server/v3/storage/schema"
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
+
+	"github.com/etcdboot/etcdboot/agent/internal/etcd/boltfile"
 )
+
+// longestKey is far above any key of the agent's.
+const longestKey = 1 << 10
 
 // KeyEdit brings the agent's own keys in a restored database up to date.
 type KeyEdit struct {
@@ -19,39 +24,34 @@ type KeyEdit struct {
 	Put  []*mvccpb.KeyValue
 }
 
-// apply writes at a revision that lies above all in the database.
-func (e KeyEdit) apply(tx *bbolt.Tx, revision int64) error {
-	keys := tx.Bucket(schema.Key.Name())
-	var dropped [][]byte
-	err := keys.ForEach(func(at, value []byte) error {
-		if e.Drop != nil && e.Drop(keyOf(value)) {
-			dropped = append(dropped, bytes.Clone(at))
-		}
-		return nil
-	})
-	for at := range slices.Values(dropped) {
-		if err == nil {
-			err = keys.Delete(at)
-		}
+// dropped returns the revisions that go.
+func (e KeyEdit) dropped(database *os.File) (revisions [][]byte, err error) {
+	if e.Drop == nil {
+		return nil, nil
 	}
-	for i, kv := range e.Put {
-		var value []byte
-		if err == nil {
-			value, err = proto.Marshal(&mvccpb.KeyValue{Key: kv.Key, Value: kv.Value, CreateRevision: revision, ModRevision: revision, Version: 1})
+	err = boltfile.Walk(database, func(_ string, revision []byte, value boltfile.Span) error {
+		// The key is the first field of a KeyValue, so gigabytes of values stay on disk.
+		head, err := value.Head(longestKey)
+		if number, kind, n := protowire.ConsumeTag(head); number == 1 && kind == protowire.BytesType {
+			if key, _ := protowire.ConsumeBytes(head[n:]); e.Drop(key) {
+				revisions = append(revisions, bytes.Clone(revision))
+			}
 		}
-		if err == nil {
-			err = keys.Put(mvcc.RevToBytes(mvcc.Revision{Main: revision, Sub: int64(i)}, mvcc.NewRevBytes()), value)
-		}
-	}
-	return err
+		return err
+	}, schema.Key.String())
+	return revisions, err
 }
 
-// keyOf reads only the first field of an encoded KeyValue, so that gigabytes of values stay on disk.
-func keyOf(encoded []byte) []byte {
-	number, kind, n := protowire.ConsumeTag(encoded)
-	if number != 1 || kind != protowire.BytesType {
-		return nil
+// put writes at a revision that lies above all in the database.
+func (e KeyEdit) put(tx *bbolt.Tx, revision int64) error {
+	for i, kv := range e.Put {
+		value, err := proto.Marshal(&mvccpb.KeyValue{Key: kv.Key, Value: kv.Value, CreateRevision: revision, ModRevision: revision, Version: 1})
+		if err == nil {
+			err = tx.Bucket(schema.Key.Name()).Put(mvcc.RevToBytes(mvcc.Revision{Main: revision, Sub: int64(i)}, mvcc.NewRevBytes()), value)
+		}
+		if err != nil {
+			return err
+		}
 	}
-	key, _ := protowire.ConsumeBytes(encoded[n:])
-	return key
+	return nil
 }

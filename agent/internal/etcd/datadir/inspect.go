@@ -1,6 +1,7 @@
 package datadir
 
 import (
+	"cmp"
 	"encoding/binary"
 	"encoding/json"
 	"errors"
@@ -16,12 +17,12 @@ import (
 	"go.etcd.io/etcd/server/v3/etcdserver/api/snap"
 	"go.etcd.io/etcd/server/v3/lease/leasepb"
 	"go.etcd.io/etcd/server/v3/storage/schema"
-	"go.etcd.io/etcd/server/v3/storage/wal"
 	"go.uber.org/zap"
 	"golang.org/x/sys/unix"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/etcdboot/etcdboot/agent/internal/etcd"
+	"github.com/etcdboot/etcdboot/agent/internal/etcd/boltfile"
 )
 
 // walOnlyMinor is the first 3.x that starts without a raft snapshot's file.
@@ -45,45 +46,46 @@ func (d Dir) ReadOnly() bool {
 // InspectDatabase reads all that an etcd of this version loads beside its WAL, and says what is wrong with it.
 // An error means that it could not be read, not that it is bad. Nothing is read while an etcd has it open.
 func (d Dir) InspectDatabase(version etcd.Version) (damage string, inUse bool, err error) {
-	lock := flock.New(d.database(), flock.SetFlag(os.O_RDONLY))
-	defer func() { _ = lock.Close() }()
 	var applied uint64
-	switch free, err := lock.TryRLock(); {
-	case errors.Is(err, fs.ErrNotExist):
-		// etcd makes it again from the log, if it has all of that.
-	case err != nil || !free:
-		return "", err == nil, err
-	default:
-		err = walkPages(d.database(), func(bucket string, key, value []byte) error {
-			if bucket == schema.Meta.String() && string(key) == string(schema.MetaConsistentIndexKeyName) && len(value) >= 8 {
-				applied = binary.BigEndian.Uint64(value)
-			}
-			if err := checkEntry(bucket, key, value); err != nil {
-				return damaged("an entry of its %q bucket does not parse", bucket)
-			}
-			return nil
-		})
-		if err != nil {
-			damage, err = asDamage(err)
-			return damage, false, err
+	err = walkDatabase(d.database(), func(bucket string, key []byte, stored boltfile.Span) error {
+		value, err := stored.Bytes()
+		if bucket == schema.Meta.String() && string(key) == string(schema.MetaConsistentIndexKeyName) && len(value) >= 8 {
+			applied = binary.BigEndian.Uint64(value)
 		}
+		if err == nil && checkEntry(bucket, key, value) != nil {
+			return boltfile.Damaged("an entry of its %q bucket does not parse", bucket)
+		}
+		return err
+	})
+	if err == nil {
+		err = checkAgainstLog(d.member(), applied, version)
 	}
-	damage, err = asDamage(checkAgainstLog(d.member(), applied, version))
-	return damage, false, err
+	if errors.Is(err, ErrInUse) {
+		return "", true, nil
+	} else if found, ok := errors.AsType[boltfile.Damage](err); ok {
+		return string(found), false, nil
+	}
+	return "", false, err
 }
 
-// damageError is what was read and is wrong, where any other error is a failure to read.
-type damageError string
+// ErrInUse means that a running etcd has locked the database.
+var ErrInUse = errors.New("a running etcd holds the database")
 
-func (e damageError) Error() string { return string(e) }
-
-func damaged(format string, args ...any) error { return damageError(fmt.Sprintf(format, args...)) }
-
-func asDamage(err error) (string, error) {
-	if damage, ok := errors.AsType[damageError](err); ok {
-		return string(damage), nil
+// walkDatabase keeps etcd out meanwhile. A missing database has no entries: etcd makes it again from the log, if it has all of that.
+func walkDatabase(name string, visit boltfile.Visit, only ...string) error {
+	lock := flock.New(name, flock.SetFlag(os.O_RDONLY))
+	defer func() { _ = lock.Close() }()
+	if free, err := lock.TryRLock(); errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if !free {
+		return cmp.Or(err, ErrInUse)
 	}
-	return "", err
+	f, err := os.Open(name)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = f.Close() }()
+	return boltfile.Walk(f, visit, only...)
 }
 
 // checkEntry parses what etcd parses as it starts, and dies of if it cannot.
@@ -117,25 +119,22 @@ func checkEntry(bucket string, key, value []byte) error {
 // checkAgainstLog finds a gap between the database, which has applied the log up to an index, and what is left of the log.
 func checkAgainstLog(memberDir string, applied uint64, version etcd.Version) error {
 	dir := filepath.Join(memberDir, "wal")
-	snapshots, err := wal.ValidSnapshotEntries(zap.NewNop(), dir)
+	last, err := lastSnapshot(dir)
 	if err != nil {
 		return err
 	}
-	names, err := walFiles(dir)
-	if err != nil || len(names) == 0 {
+	files, err := filesEndingIn(dir, ".wal")
+	if err != nil || len(files) == 0 {
 		return err
 	}
-	var term, index, sequence, first uint64
-	if len(snapshots) > 0 {
-		term, index = snapshots[len(snapshots)-1].GetTerm(), snapshots[len(snapshots)-1].GetIndex()
-	}
-	if _, err := fmt.Sscanf(names[0], "%016x-%016x.wal", &sequence, &first); err == nil && first > index {
-		return damaged("the WAL's first files are gone: it begins at index %d, after its last snapshot at %d", first, index)
+	term, index := last.GetTerm(), last.GetIndex()
+	if first := firstIndex(files[0]); first > index {
+		return boltfile.Damaged("the WAL's first files are gone: it begins at index %d, after its last snapshot at %d", first, index)
 	}
 	if applied < index {
 		// The leader's database may have come, and be put in place at the next start.
 		if _, err := os.Stat(filepath.Join(memberDir, "snap", fmt.Sprintf("%016x.snap.db", index))); errors.Is(err, fs.ErrNotExist) {
-			return damaged("it is missing or ends at index %d, and the log goes on only from %d", applied, index)
+			return boltfile.Damaged("it is missing or ends at index %d, and the log goes on only from %d", applied, index)
 		} else if err != nil {
 			return err
 		}
@@ -148,5 +147,5 @@ func checkAgainstLog(memberDir string, applied uint64, version etcd.Version) err
 	if _, unread := errors.AsType[*fs.PathError](err); err == nil || unread && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	return damaged("its raft snapshot %s is missing or fails its check", name)
+	return boltfile.Damaged("its raft snapshot %s is missing or fails its check", name)
 }

@@ -3,6 +3,7 @@ package datadir
 import (
 	"bytes"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -20,13 +21,18 @@ import (
 
 	"github.com/etcdboot/etcdboot/agent/internal/config"
 	"github.com/etcdboot/etcdboot/agent/internal/etcd"
+	"github.com/etcdboot/etcdboot/agent/internal/etcd/boltfile"
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
 )
 
 const (
 	testPageSize = 4096
 	testKeys     = 300
+
+	headerSize, branchPage = 16, 1
 )
+
+var native = binary.NativeEndian
 
 // withDatabase returns a member whose WAL has a snapshot at index 10, and whose database has applied that.
 // The database has branch pages, values longer than a page, and a bucket that lies inside another's page.
@@ -128,16 +134,17 @@ func TestAnyByteOfADatabaseMayBeWrong(t *testing.T) {
 	sound, err := os.ReadFile(path)
 	must(t, err)
 	entries := 0
-	must(t, walkPages(path, func(string, []byte, []byte) error { entries++; return nil }))
-	if entries != testKeys+1 {
-		t.Fatalf("%d entries were visited, want %d", entries, testKeys+1)
+	must(t, walkDatabase(path, func(string, []byte, boltfile.Span) error { entries++; return nil }))
+	if want := testKeys + 1 + 2; entries != want {
+		t.Fatalf("%d entries and buckets were visited, want %d", entries, want)
 	}
 	for range 300 {
 		data := bytes.Clone(sound)
 		at := random.IntN(len(data)/testPageSize)*testPageSize + random.IntN(128)
 		data[at] ^= byte(1 + random.IntN(255))
 		must(t, os.WriteFile(path, data, 0o600))
-		if _, err := asDamage(walkPages(path, func(string, []byte, []byte) error { return nil })); err != nil {
+		err := walkDatabase(path, func(_ string, _ []byte, value boltfile.Span) error { _, err := value.Bytes(); return err })
+		if _, damaged := errors.AsType[boltfile.Damage](err); err != nil && !damaged {
 			t.Fatalf("with byte %d wrong, it passes for unreadable: %v", at, err)
 		}
 	}

@@ -55,7 +55,7 @@ func FindLogs(root hostfs.Root, dir string, depth int) (found []string, err erro
 		// What the agent has staged or set aside belongs to the data directory around it.
 		case !e.IsDir() || e.Name() == "etcdboot" || e.Name() == "lost+found":
 		case e.Name() == "member":
-			names, walErr := walFiles(root.Path(dir, "member", "wal"))
+			names, walErr := filesEndingIn(root.Path(dir, "member", "wal"), ".wal")
 			if err = errors.Join(err, walErr); len(names) > 0 {
 				found = append(found, dir)
 			}

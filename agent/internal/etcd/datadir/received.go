@@ -1,17 +1,12 @@
 package datadir
 
 import (
-	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"github.com/gofrs/flock"
-	"go.etcd.io/etcd/server/v3/storage/wal"
-	"go.uber.org/zap"
 
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
 )
@@ -25,12 +20,9 @@ func (d Dir) InstallReceived() (installed bool, err error) { return installRecei
 func installReceived(memberDir string) (installed bool, err error) {
 	const suffix = ".snap.db"
 	dir := filepath.Join(memberDir, "snap")
-	entries, err := os.ReadDir(dir)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+	files, err := filesEndingIn(dir, suffix)
+	if len(files) == 0 {
 		return false, err
-	}
-	if !slices.ContainsFunc(entries, func(e os.DirEntry) bool { return strings.HasSuffix(e.Name(), suffix) }) {
-		return false, nil
 	}
 	// A database that is locked belongs to a running etcd.
 	database := filepath.Join(dir, "db")
@@ -39,14 +31,11 @@ func installReceived(memberDir string) (installed bool, err error) {
 	if free, err := lock.TryLock(); !free {
 		return false, err
 	}
-	committed, err := wal.ValidSnapshotEntries(zap.NewNop(), filepath.Join(memberDir, "wal"))
-	if err != nil || len(committed) == 0 {
+	last, err := lastSnapshot(filepath.Join(memberDir, "wal"))
+	received := filepath.Join(dir, fmt.Sprintf("%016x%s", last.GetIndex(), suffix))
+	if last == nil || !slices.Contains(files, received) {
 		return false, err
 	}
-	received := fmt.Sprintf("%016x%s", committed[len(committed)-1].GetIndex(), suffix)
-	if !slices.ContainsFunc(entries, func(e os.DirEntry) bool { return e.Name() == received }) {
-		return false, nil
-	}
-	err = hostfs.Rename(filepath.Join(dir, received), database)
+	err = hostfs.Rename(received, database)
 	return err == nil, err
 }

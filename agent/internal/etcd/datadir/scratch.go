@@ -4,12 +4,14 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"os"
 	"path"
 	"path/filepath"
 
 	"go.etcd.io/etcd/server/v3/storage/wal"
 	"go.etcd.io/etcd/server/v3/storage/wal/walpb"
+	"go.etcd.io/raft/v3/raftpb"
 	"go.uber.org/zap"
 
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
@@ -70,22 +72,21 @@ func (d Dir) CopyCommitted(dataDir string) error {
 }
 
 func commitAll(dir string) error {
-	snaps, err := wal.ValidSnapshotEntries(zap.NewNop(), dir)
+	var s scan
+	if err := s.runAll(dir, func(*raftpb.Entry) bool { return true }); err != nil {
+		return err
+	}
+	// ReadAll, without which no WAL takes a write, keeps every entry after the snapshot that it is told of.
+	w, err := wal.Open(zap.NewNop(), dir, &walpb.Snapshot{Index: new(uint64(math.MaxUint64)), Term: new(uint64(0))})
 	if err != nil {
 		return err
 	}
-	start := &walpb.Snapshot{Index: new(uint64(0)), Term: new(uint64(0))}
-	if len(snaps) > 0 {
-		start = snaps[len(snaps)-1]
+	if _, _, _, err = w.ReadAll(); errors.Is(err, wal.ErrSnapshotNotFound) {
+		err = nil
 	}
-	w, err := wal.Open(zap.NewNop(), dir, start)
-	if err != nil {
-		return err
-	}
-	_, state, entries, err := w.ReadAll()
-	if err == nil && len(entries) > 0 {
-		state.Commit = entries[len(entries)-1].Index
-		err = w.Save(state, nil)
+	if err == nil && s.lastEntry > s.state.GetCommit() {
+		s.state.Commit = &s.lastEntry
+		err = w.Save(&s.state, nil)
 	}
 	return errors.Join(err, w.Close())
 }

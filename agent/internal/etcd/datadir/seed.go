@@ -1,7 +1,6 @@
 package datadir
 
 import (
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -14,6 +13,7 @@ import (
 	"go.etcd.io/etcd/server/v3/storage/schema"
 	"go.uber.org/zap"
 
+	"github.com/etcdboot/etcdboot/agent/internal/etcd/boltfile"
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
 	"github.com/etcdboot/etcdboot/agent/internal/record"
 )
@@ -53,7 +53,7 @@ func (d Dir) StageSeed(file string, seat record.Seat, token record.Token, floor 
 	})
 	restored := filepath.Join(d.staged(), "member", "snap", "db")
 	if err == nil {
-		err = graft(restored, file, func(tx *bbolt.Tx) error { return edit.apply(tx, floor-1) })
+		err = graft(restored, file, edit, floor-1)
 	}
 	if err != nil {
 		return fmt.Errorf("restore: %w", err)
@@ -70,45 +70,54 @@ func (d Dir) StageSeed(file string, seat record.Seat, token record.Token, floor 
 	return errors.Join(err, hostfs.Sync(filepath.Dir(d.staged())))
 }
 
-// graft replaces the members in file by those in restored, and copies all else that restored holds.
-func graft(restored, file string, edit func(*bbolt.Tx) error) error {
-	info, err := os.Stat(file)
+// graft replaces the members in file by those in restored, copies all else that restored holds, and makes the edit.
+func graft(restored, file string, edit KeyEdit, revision int64) error {
+	f, err := os.OpenFile(file, os.O_RDWR, 0)
 	if err != nil {
 		return err
 	}
-	// A snapshot is whole pages, and then its checksum.
-	if info.Size()%512 == sha256.Size {
-		if err := os.Truncate(file, info.Size()-sha256.Size); err != nil {
-			return err
-		}
+	dropped, err := edit.dropped(f)
+	if err := errors.Join(err, boltfile.AddEmptyFreelist(f), f.Close()); err != nil {
+		return err
+	}
+	// One transaction each, because bbolt holds every page that one changes, with all the values that share it.
+	var changes []func(*bbolt.Tx) error
+	for _, at := range dropped {
+		changes = append(changes, func(tx *bbolt.Tx) error { return tx.Bucket(schema.Key.Name()).Delete(at) })
 	}
 	return update(restored, func(from *bbolt.Tx) error {
-		return update(file, func(to *bbolt.Tx) error {
-			for _, name := range [][]byte{schema.Members.Name(), schema.MembersRemoved.Name()} {
-				if err := to.DeleteBucket(name); err != nil && !errors.Is(err, bolterrors.ErrBucketNotFound) {
-					return err
-				}
-			}
-			err := from.ForEach(func(name []byte, source *bbolt.Bucket) error {
-				target, err := to.CreateBucketIfNotExists(name)
-				if err != nil {
-					return err
-				}
-				return source.ForEach(target.Put)
-			})
-			if err != nil {
-				return err
-			}
-			return edit(to)
-		})
+		return update(file, append(changes,
+			func(to *bbolt.Tx) error { return copyBuckets(from, to) },
+			func(to *bbolt.Tx) error { return edit.put(to, revision) })...)
 	})
 }
 
-func update(file string, change func(*bbolt.Tx) error) error {
+func copyBuckets(from, to *bbolt.Tx) error {
+	for _, name := range [][]byte{schema.Members.Name(), schema.MembersRemoved.Name()} {
+		if err := to.DeleteBucket(name); err != nil && !errors.Is(err, bolterrors.ErrBucketNotFound) {
+			return err
+		}
+	}
+	return from.ForEach(func(name []byte, source *bbolt.Bucket) error {
+		target, err := to.CreateBucketIfNotExists(name)
+		if err != nil {
+			return err
+		}
+		return source.ForEach(target.Put)
+	})
+}
+
+// update commits each change in turn, and leaves it to StageSeed to sync the file.
+func update(file string, changes ...func(*bbolt.Tx) error) error {
 	// etcd keeps no freelist on disk, and bbolt would write one unasked.
-	db, err := bbolt.Open(file, 0o600, &bbolt.Options{NoFreelistSync: true, FreelistType: bbolt.FreelistMapType})
+	db, err := bbolt.Open(file, 0o600, &bbolt.Options{NoFreelistSync: true, FreelistType: bbolt.FreelistMapType, NoSync: true})
 	if err != nil {
 		return err
 	}
-	return errors.Join(db.Update(change), db.Close())
+	for _, change := range changes {
+		if err == nil {
+			err = db.Update(change)
+		}
+	}
+	return errors.Join(err, db.Close())
 }

@@ -1,103 +1,49 @@
 package datadir
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
-	"io/fs"
-	"os"
 	"path/filepath"
-	"runtime/debug"
 	"strings"
-	"syscall"
-	"time"
 
-	"go.etcd.io/bbolt"
-	bolterrors "go.etcd.io/bbolt/errors"
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
-	"go.etcd.io/etcd/client/pkg/v3/fileutil"
 	"go.etcd.io/etcd/server/v3/etcdserver/api/snap"
 	"go.etcd.io/etcd/server/v3/storage/schema"
-	"go.etcd.io/etcd/server/v3/storage/wal"
-	"go.etcd.io/etcd/server/v3/storage/wal/walpb"
 	"go.etcd.io/raft/v3/raftpb"
 	"go.uber.org/zap"
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/etcdboot/etcdboot/agent/internal/etcd"
+	"github.com/etcdboot/etcdboot/agent/internal/etcd/boltfile"
 )
-
-// ErrInUse means that a running etcd has locked the database.
-var ErrInUse = errors.New("a running etcd holds the database")
 
 // DataVersion reads the minor version of a data directory, at a path that this process can open.
 // It is zero if etcd has recorded none yet, or the database is such that no etcd could open it. After an error it is unknown.
-func DataVersion(dataDir string) (etcd.Version, error) {
-	name := filepath.Join(dataDir, "member", "snap", "db")
-	if info, err := os.Stat(name); errors.Is(err, fs.ErrNotExist) || err == nil && info.Mode().IsRegular() && info.Size() == 0 {
-		return etcd.Version{}, nil
-	}
-	version, err := storedVersion(name)
-	if errors.Is(err, bolterrors.ErrTimeout) {
-		return version, ErrInUse
-	}
-	if _, system := errors.AsType[syscall.Errno](err); err == nil || system {
-		return version, err
-	}
-	// bbolt takes a page that it cannot read for a damaged one, so it is believed only if every page can be read.
-	return version, readThrough(name)
-}
-
-func readThrough(name string) error {
-	f, err := os.Open(name)
-	if err != nil {
-		return err
-	}
-	_, err = io.Copy(io.Discard, f)
-	return errors.Join(err, f.Close())
-}
-
-func storedVersion(name string) (version etcd.Version, err error) {
-	// bbolt panics, or faults, on a damaged page.
-	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
-	defer func() {
-		if cause := recover(); cause != nil {
-			err = fmt.Errorf("%v", cause)
+func DataVersion(dataDir string) (version etcd.Version, err error) {
+	keys := map[string][]byte{schema.Cluster.String(): schema.ClusterClusterVersionKeyName, schema.Meta.String(): schema.MetaStorageVersionName}
+	err = walkDatabase(filepath.Join(dataDir, "member", "snap", "db"), func(bucket string, key []byte, value boltfile.Span) error {
+		if !bytes.Equal(key, keys[bucket]) {
+			return nil
 		}
-	}()
-	var file *os.File
-	open := func(name string, flag int, mode os.FileMode) (_ *os.File, err error) {
-		file, err = os.OpenFile(name, flag, mode)
-		return file, err
-	}
-	// After a panic in Open, nothing else would release the lock.
-	defer func() { _ = file.Close() }()
-	db, err := bbolt.Open(name, 0o400, &bbolt.Options{ReadOnly: true, Timeout: time.Nanosecond, OpenFile: open})
-	if err != nil {
-		return version, err
-	}
-	defer func() { _ = db.Close() }()
-	err = db.View(func(tx *bbolt.Tx) error {
+		text, err := value.Bytes()
 		// A new cluster starts at 3.0, which only says that its members have yet to compare versions.
-		note := func(bucket, key []byte) {
-			if b := tx.Bucket(bucket); b != nil {
-				if v, _ := etcd.ParseVersion(string(b.Get(key))); v.Minor > version.Minor {
-					version = v
-				}
-			}
+		if v, _ := etcd.ParseVersion(string(text)); v.Minor > version.Minor {
+			version = v
 		}
-		note(schema.Cluster.Name(), schema.ClusterClusterVersionKeyName)
-		note(schema.Meta.Name(), schema.MetaStorageVersionName)
-		return nil
-	})
+		return err
+	}, schema.Cluster.String(), schema.Meta.String())
+	if _, damaged := errors.AsType[boltfile.Damage](err); damaged {
+		return version, nil
+	}
 	return version, err
 }
 
 // LoggedVersion reads the last cluster version that the WAL sets, which the database may lack. It is zero if the WAL sets none.
 func LoggedVersion(dataDir string) (version etcd.Version, err error) {
-	err = walkWAL(filepath.Join(dataDir, "member", "wal"), func(entry *raftpb.Entry) bool {
+	err = walkRequests(dataDir, func(entry *raftpb.Entry) bool {
 		var request etcdserverpb.InternalRaftRequest
 		set := ""
 		// Before 3.6 it is a write to the v2 store.
@@ -124,7 +70,13 @@ func V2Key(dataDir string) (string, error) {
 	if key != "" || err != nil {
 		return key, err
 	}
-	return v2KeyInWAL(filepath.Join(dataDir, "member", "wal"), index)
+	err = walkRequests(dataDir, func(entry *raftpb.Entry) bool {
+		if entry.GetIndex() > index {
+			key = v2Write(entry.Data)
+		}
+		return key == ""
+	})
+	return key, err
 }
 
 type v2Node struct {
@@ -151,55 +103,11 @@ func v2KeyInSnapshot(dir string) (key string, index uint64, err error) {
 	return key, snapshot.GetMetadata().GetIndex(), nil
 }
 
-func filesEndingIn(dir, suffix string) (files []string, err error) {
-	entries, err := os.ReadDir(dir)
-	for _, entry := range entries {
-		if strings.HasSuffix(entry.Name(), suffix) {
-			files = append(files, filepath.Join(dir, entry.Name()))
-		}
-	}
-	return files, err
-}
-
-func v2KeyInWAL(dir string, after uint64) (key string, err error) {
-	err = walkWAL(dir, func(entry *raftpb.Entry) bool {
-		if entry.GetIndex() > after {
-			key = v2Write(entry.Data)
-		}
-		return key == ""
+// walkRequests visits the WAL's entries that hold requests, for as long as visit asks for more.
+func walkRequests(dataDir string, visit func(*raftpb.Entry) (more bool)) error {
+	return new(scan).runAll(filepath.Join(dataDir, "member", "wal"), func(entry *raftpb.Entry) bool {
+		return entry == nil || entry.GetType() != raftpb.EntryNormal || visit(entry)
 	})
-	return key, err
-}
-
-// walkWAL visits the entries that hold requests, for as long as visit asks for more.
-func walkWAL(dir string, visit func(*raftpb.Entry) (more bool)) error {
-	names, err := filesEndingIn(dir, ".wal")
-	if err != nil {
-		return err
-	}
-	var readers []fileutil.FileReader
-	for _, name := range names {
-		f, err := os.Open(name)
-		if err != nil {
-			return err
-		}
-		defer func() { _ = f.Close() }()
-		readers = append(readers, fileutil.NewFileReader(f))
-	}
-	for decoder, rec := wal.NewDecoder(readers...), new(walpb.Record); ; {
-		switch err := decoder.Decode(rec); {
-		case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
-			return nil
-		case err != nil:
-			return err
-		case rec.GetType() == wal.CrcType:
-			decoder.UpdateCRC(rec.GetCrc())
-		case rec.GetType() == wal.EntryType:
-			if entry := wal.MustUnmarshalEntry(rec.Data); entry.GetType() == raftpb.EntryNormal && !visit(entry) {
-				return nil
-			}
-		}
-	}
 }
 
 // The fields of a request to the v2 API. etcd 3.7 has dropped the message's type.

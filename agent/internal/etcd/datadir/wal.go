@@ -1,20 +1,18 @@
 package datadir
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
 
-	"go.etcd.io/etcd/api/v3/etcdserverpb"
-	"go.etcd.io/etcd/client/pkg/v3/fileutil"
 	"go.etcd.io/etcd/server/v3/storage/wal"
 	"go.etcd.io/etcd/server/v3/storage/wal/walpb"
 	"go.etcd.io/raft/v3/raftpb"
-	"google.golang.org/protobuf/proto"
+	"go.uber.org/zap"
 
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/record"
@@ -31,22 +29,48 @@ func (d Dir) ReadStaged(serial string) (record.Launch, error) {
 	return w.Identity, err
 }
 
-func walFiles(dir string) (names []string, err error) {
+// SnapshotWithout reports whether a new member's log begins with a snapshot from the leader, and no entry
+// after that holds the text. It may be asked while etcd writes. Any doubt is a no.
+func (d Dir) SnapshotWithout(text string) bool {
+	files, _ := filesEndingIn(filepath.Join(d.member(), "wal"), ".wal")
+	var s scan
+	return len(files) == 1 && s.run(files, func(entry *raftpb.Entry) bool {
+		return entry == nil || s.Index > 0 && !bytes.Contains(entry.Data, []byte(text))
+	}) == nil && s.complete && s.Index > 0
+}
+
+// filesEndingIn returns paths, in order. A directory that does not exist holds none.
+func filesEndingIn(dir, suffix string) (files []string, err error) {
 	entries, err := os.ReadDir(dir)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
 	for _, e := range entries {
-		if strings.HasSuffix(e.Name(), ".wal") {
-			names = append(names, e.Name())
+		if strings.HasSuffix(e.Name(), suffix) {
+			files = append(files, filepath.Join(dir, e.Name()))
 		}
 	}
-	return names, nil
+	return files, nil
+}
+
+// firstIndex reads from a WAL file's name the index at which it begins, or 0.
+func firstIndex(file string) (index uint64) {
+	_, _ = fmt.Sscanf(filepath.Base(file), "%016x-%016x.wal", new(uint64), &index)
+	return index
+}
+
+// lastSnapshot returns the raft snapshot from which etcd would start, or nil.
+func lastSnapshot(dir string) (*walpb.Snapshot, error) {
+	snapshots, err := wal.ValidSnapshotEntries(zap.NewNop(), dir)
+	if len(snapshots) == 0 {
+		return nil, err
+	}
+	return snapshots[len(snapshots)-1], err
 }
 
 func readWAL(memberDir string, depth decide.Depth, serial string) (decide.WAL, error) {
 	dir := filepath.Join(memberDir, "wal")
-	names, err := walFiles(dir)
+	names, err := filesEndingIn(dir, ".wal")
 	if err != nil {
 		return decide.WAL{}, err
 	}
@@ -60,23 +84,12 @@ func readWAL(memberDir string, depth decide.Depth, serial string) (decide.WAL, e
 	if depth != decide.Whole {
 		names = names[len(names)-1:]
 	}
-
-	var readers []fileutil.FileReader
-	for _, name := range names {
-		f, err := os.Open(filepath.Join(dir, name))
-		if err != nil {
-			return decide.WAL{}, err
-		}
-		defer func() { _ = f.Close() }()
-		readers = append(readers, fileutil.NewFileReader(f))
-	}
 	var s scan
 	// A file that has just been begun holds no entry, but its name says where the log has got to.
-	var sequence, next uint64
-	if _, err := fmt.Sscanf(names[len(names)-1], "%016x-%016x.wal", &sequence, &next); err == nil && next > 0 && depth == decide.Tail {
+	if next := firstIndex(names[0]); next > 0 && depth == decide.Tail {
 		s.Index = next - 1
 	}
-	err = s.run(wal.NewDecoder(readers...), depth)
+	err = s.run(names, func(*raftpb.Entry) bool { return depth != decide.Head || s.Identity.MemberID == 0 })
 	var ioErr *fs.PathError
 	switch {
 	case errors.As(err, &ioErr):
@@ -89,65 +102,6 @@ func readWAL(memberDir string, depth decide.Depth, serial string) (decide.WAL, e
 	if s.Identity.MemberID != 0 {
 		s.Identity.Home = homeOf(dir, serial)
 	}
-	s.Voters, s.Reconfiguring = s.voters.at(s.commit, s.Identity.MemberID)
+	s.Voters, s.Reconfiguring = s.voters.at(s.state.GetCommit(), s.Identity.MemberID)
 	return s.WAL, nil
-}
-
-// scan walks a WAL in constant memory, where wal.ReadAll would keep every entry.
-type scan struct {
-	decide.WAL
-	commit uint64
-	voters voterLog
-}
-
-func (s *scan) run(decoder wal.Decoder, depth decide.Depth) error {
-	rec := &walpb.Record{}
-	for depth != decide.Head || s.Identity.MemberID == 0 {
-		err := decoder.Decode(rec)
-		// A torn last write was never acknowledged, and etcd trims it.
-		if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
-			return nil
-		}
-		if err == nil {
-			err = s.take(decoder, rec)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (s *scan) take(decoder wal.Decoder, rec *walpb.Record) (err error) {
-	switch rec.GetType() {
-	case wal.CrcType:
-		if crc := decoder.LastCRC(); crc != 0 {
-			err = rec.Validate(crc)
-		}
-		decoder.UpdateCRC(rec.GetCrc())
-	case wal.MetadataType:
-		var m etcdserverpb.Metadata
-		err = proto.Unmarshal(rec.Data, &m)
-		s.Identity = record.Launch{ClusterID: record.ID(m.GetClusterID()), MemberID: record.ID(m.GetNodeID())}
-	case wal.StateType:
-		var state raftpb.HardState
-		err = proto.Unmarshal(rec.Data, &state)
-		s.commit = state.GetCommit()
-	case wal.SnapshotType:
-		var snap walpb.Snapshot
-		err = proto.Unmarshal(rec.Data, &snap)
-		if snap.GetIndex() > s.Index {
-			s.Term, s.Index = snap.GetTerm(), snap.GetIndex()
-		}
-		s.voters.takeSnapshot(&snap)
-	case wal.EntryType:
-		var entry raftpb.Entry
-		if err = proto.Unmarshal(rec.Data, &entry); err == nil {
-			s.Term, s.Index = entry.GetTerm(), entry.GetIndex()
-			err = s.voters.takeEntry(&entry)
-		}
-	default:
-		err = fmt.Errorf("unknown record type %d", rec.GetType())
-	}
-	return err
 }
