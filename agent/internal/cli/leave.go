@@ -5,15 +5,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 
+	"github.com/etcdboot/etcdboot/agent/internal/admin"
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/member"
-	"github.com/etcdboot/etcdboot/agent/internal/record"
 	"github.com/etcdboot/etcdboot/agent/internal/text"
 )
 
@@ -29,33 +27,23 @@ On a terminal it shows how many failures the rest can bear, and asks first.
 		Example: `  etcdboot leave      # this node's member
   etcdboot leave e    # a member whose machine is gone`,
 		Args: cobra.MaximumNArgs(1),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			opened, err := g.open(cmd.Context())
-			if err != nil {
-				return err
-			}
-			defer opened.Close()
-			request := record.Request{Command: record.Leave, Target: cmp.Or(args...)}
-			if input, is := cmd.InOrStdin().(*os.File); is && term.IsTerminal(int(input.Fd())) && !flags.yes {
-				if err := confirmLeave(cmd, opened.Members, request.Target); err != nil {
+		RunE: onNode(g, func(cmd *cobra.Command, args []string, members []*member.Member) error {
+			if flags.asks() {
+				if err := confirmLeave(cmd, members, cmp.Or(args...)); err != nil {
 					return err
 				}
 			}
-			for _, m := range opened.Members {
-				v, err := actionable(cmd.Context(), m)
+			for _, m := range members {
+				name, err := flags.requester(g).Leave(cmd.Context(), m, cmp.Or(args...))
+				if err == nil {
+					err = printf(cmd, "%s has left cluster %s; take it out of 'members'\n", name, m.Cluster.Name)
+				}
 				if err != nil {
-					return err
-				}
-				if err := flags.submit(cmd.Context(), g, m, v, request, nil); err != nil {
-					return err
-				}
-				name := cmp.Or(request.Target, v.Facts.Self.Name)
-				if _, err := fmt.Fprintf(cmd.OutOrStdout(), "%s has left cluster %s; take it out of 'members'\n", name, v.Cluster.Name); err != nil {
 					return err
 				}
 			}
 			return nil
-		},
+		}),
 	}
 	flags.register(cmd)
 	return cmd
@@ -83,7 +71,7 @@ func confirmLeave(cmd *cobra.Command, members []*member.Member, target string) e
 func describeLeave(ctx context.Context, members []*member.Member, target string) (string, error) {
 	var b strings.Builder
 	for _, m := range members {
-		v, err := actionable(ctx, m)
+		v, err := admin.Actionable(ctx, m)
 		if err != nil {
 			return "", err
 		}

@@ -3,10 +3,8 @@ package cli
 import (
 	"context"
 	"errors"
-	"fmt"
-	"sync"
 
-	"github.com/etcdboot/etcdboot/agent/internal/member"
+	"github.com/etcdboot/etcdboot/agent/internal/admin"
 	"github.com/etcdboot/etcdboot/agent/internal/node"
 )
 
@@ -23,33 +21,9 @@ func (g *globals) open(ctx context.Context) (node.Opened, error) {
 	return opened, classify(err)
 }
 
-// openOne is open for a command that must not act on several clusters at once.
-func (g *globals) openOne(ctx context.Context) (*member.Member, error) {
-	opened, err := g.open(ctx)
-	if err != nil {
-		return nil, err
-	}
-	if len(opened.Members) != 1 {
-		opened.Close()
-		return nil, usageError{fmt.Errorf("this node has %d clusters; choose one with --cluster", len(opened.Members))}
-	}
-	return opened.Members[0], nil
-}
-
 func classify(err error) error {
-	if errors.As(err, &node.BadConfig{}) {
+	if errors.As(err, &node.BadConfig{}) || errors.As(err, &admin.BadStore{}) {
 		return usageError{err}
 	}
 	return err
-}
-
-// observe looks at every cluster at once.
-func observe(ctx context.Context, members []*member.Member) []member.View {
-	views := make([]member.View, len(members))
-	var wg sync.WaitGroup
-	for i, m := range members {
-		wg.Go(func() { views[i] = m.Observe(ctx) })
-	}
-	wg.Wait()
-	return views
 }

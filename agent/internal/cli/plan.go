@@ -1,55 +1,16 @@
 package cli
 
 import (
-	"errors"
-	"io"
-	"io/fs"
-	"os"
+	"cmp"
+	"fmt"
+	"strings"
 
-	"github.com/aymanbagabas/go-udiff"
 	"github.com/spf13/cobra"
 
+	"github.com/etcdboot/etcdboot/agent/internal/admin"
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
-	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
-	"github.com/etcdboot/etcdboot/agent/internal/member"
-	"github.com/etcdboot/etcdboot/agent/internal/node"
 	"github.com/etcdboot/etcdboot/agent/internal/text"
 )
-
-// planOutput is the JSON of `plan`.
-type planOutput struct {
-	Clusters []clusterPlan `json:"clusters"`
-	// Reason says why no cluster is listed.
-	Reason string `json:"reason,omitempty"`
-}
-
-type clusterPlan struct {
-	Name   string `json:"name"`
-	Member string `json:"member"`
-	decide.Plan
-	Change decide.Change `json:"change,omitzero"`
-	Files  []plannedFile `json:"files,omitempty"`
-	// FilesError says why the files cannot be rendered.
-	FilesError string `json:"filesError,omitempty"`
-	// Agent is nil unless one runs on this node.
-	Agent *agentTrouble `json:"agent,omitempty"`
-	// Facts is nil if the plan ended before any were gathered.
-	Facts *decide.Facts `json:"facts,omitempty"`
-}
-
-// agentTrouble is what only the running agent knows.
-type agentTrouble struct {
-	Failure  string   `json:"failure,omitempty"`
-	Warnings []string `json:"warnings,omitempty"`
-}
-
-// plannedFile is a rendered file, held against the disk.
-type plannedFile struct {
-	Path string `json:"path"`
-	// Diff is unified, and empty if the file is up to date or Error is set.
-	Diff  string `json:"diff,omitempty"`
-	Error string `json:"error,omitempty"`
-}
 
 func planCommand(g *globals) *cobra.Command {
 	var asJSON bool
@@ -65,77 +26,150 @@ exits 0 whatever it plans.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			opened, err := g.open(cmd.Context())
-			out := planOutput{Clusters: []clusterPlan{}}
-			switch {
-			case errors.Is(err, node.ErrOtherRole):
-				out.Reason = err.Error()
-			case errors.As(err, &node.NotReady{}):
-				out = notReadyPlan(g, opened, err)
-			case err != nil:
-				return err
-			}
 			defer opened.Close()
-			for _, v := range observe(cmd.Context(), opened.Members) {
-				out.Clusters = append(out.Clusters, planOf(g.root, v))
+			plans, err := admin.Plan(cmd.Context(), g.options(), opened, err)
+			if err != nil {
+				return err
+			} else if asJSON {
+				return printJSON(cmd.OutOrStdout(), plans)
 			}
-			w := cmd.OutOrStdout()
-			if asJSON {
-				return printJSON(w, out)
-			}
-			_, err = io.WriteString(w, out.render(text.PainterFor(w)))
-			return err
+			return printf(cmd, "%s", renderPlans(plans, stdoutPainter()))
 		},
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
 	return cmd
 }
 
-func planOf(root hostfs.Root, v member.View) clusterPlan {
-	p := clusterPlan{Name: v.Cluster.Name, Member: v.Facts.Self.Name, Plan: v.Plan, Change: v.Change}
-	if own, ok := v.Messages[p.Member]; ok {
-		p.Agent = &agentTrouble{own.Status.Failure, own.Status.Warnings}
-		// An intact member has nothing to do about a missing quorum, but its operator has.
-		if p.Next == "" && own.Status.Rule == p.Rule {
-			p.Next = own.Status.Next
+// sheet is labelled paragraphs of plain text.
+type sheet struct{ strings.Builder }
+
+// field adds nothing for an empty value.
+func (s *sheet) field(label, value string) {
+	if value != "" {
+		s.WriteString(paragraph(fmt.Sprintf("  %-9s", label), value))
+	}
+}
+
+func renderPlans(out admin.Plans, paint painter) string {
+	var parts []string
+	for _, c := range out.Clusters {
+		parts = append(parts, renderPlan(c, paint))
+	}
+	if out.Reason != "" {
+		parts = append(parts, paragraph("Nothing to do: ", out.Reason))
+	}
+	return strings.Join(parts, "\n")
+}
+
+func renderPlan(p admin.ClusterPlan, paint painter) string {
+	var s sheet
+	fmt.Fprintf(&s.Builder, "Cluster %s, member %s: %s\n", p.Name, cmp.Or(text.Plain(p.Member), "unknown"), paint.in(actionColour(p.Action), string(p.Action)))
+	s.field("Rule:", string(p.Rule))
+	s.field("Reason:", p.Reason)
+	s.field("Next:", p.Next)
+	if p.Agent != nil {
+		s.field("Failure:", p.Agent.Failure)
+		for _, warning := range p.Agent.Warnings {
+			s.field("Warning:", warning)
 		}
 	}
-	if v.Spec.Name == "" {
-		return p
+	if p.Facts != nil {
+		s.WriteString("\nFacts\n")
+		facts := *p.Facts
+		if facts.Self.Damage.Reason == p.Reason {
+			facts.Self.Damage.Reason = ""
+		}
+		s.facts(facts, p.Agent != nil)
 	}
-	p.Facts = &v.Facts
-	if v.Facts.External || v.Spec.Program.Version.IsZero() {
-		return p
+	s.WriteString("\nSteps\n")
+	for i, step := range p.Steps {
+		s.WriteString(paragraph(fmt.Sprintf("  %d. ", i+1), step.Text))
 	}
-	files, err := v.Runtime.Render(v.Spec)
-	if err != nil {
-		p.FilesError = err.Error()
+	if len(p.Steps) == 0 {
+		s.WriteString("  none\n")
 	}
-	for _, f := range files {
-		p.Files = append(p.Files, compareFile(root, f.Path, f.Data))
+	if len(p.Files) > 0 || p.FilesError != "" {
+		s.WriteString("\nFiles\n")
+		s.field("Error:", p.FilesError)
 	}
-	return p
+	for _, f := range p.Files {
+		s.file(f, paint)
+	}
+	return s.String()
 }
 
-func compareFile(root hostfs.Root, path string, want []byte) plannedFile {
-	oldName := path
-	have, err := os.ReadFile(root.Path(path))
-	if errors.Is(err, fs.ErrNotExist) {
-		oldName = os.DevNull
-	} else if err != nil {
-		return plannedFile{Path: path, Error: err.Error()}
+func actionColour(action decide.Action) colour {
+	switch action {
+	case decide.Refuse:
+		return red
+	case decide.Wait:
+		return yellow
 	}
-	return plannedFile{Path: path, Diff: udiff.Unified(oldName, path, string(have), string(want))}
+	return green
 }
 
-// notReadyPlan is a wait for every cluster that is known, or for "main" while not even that is.
-func notReadyPlan(g *globals, opened node.Opened, why error) (out planOutput) {
-	plan := decide.Plan{Action: decide.Wait, Rule: member.RuleIdentity, Reason: why.Error(), Next: "'etcdboot run' keeps trying, and logs what it finds"}
-	if opened.Settings.Config == nil {
-		return planOutput{Clusters: []clusterPlan{{Name: "main", Member: g.member, Plan: plan}}}
+func (s *sheet) facts(f decide.Facts, agentRuns bool) {
+	s.field("Agent:", either(agentRuns, "answers", "does not answer"))
+	s.field("Member:", describeReport(f.Self))
+	s.field("Address:", fmt.Sprintf("%s (on this machine: %s)", f.Self.PeerURL, cmp.Or(f.AddressIsLocal, "unknown")))
+	for _, p := range f.Peers {
+		if p.Agent != nil {
+			s.field("Peer:", p.Name+": "+describeReport(*p.Agent))
+		} else {
+			s.field("Peer:", fmt.Sprintf("%s: no word from an agent at %s (%s)", p.Name, p.PeerURL, p.Silence))
+		}
 	}
-	clusters, _ := opened.Settings.Config.Select(g.cluster)
-	for _, c := range clusters {
-		out.Clusters = append(out.Clusters, clusterPlan{Name: c.Name, Member: g.member, Plan: plan})
+	for _, q := range f.Quorums {
+		var members []string
+		for _, m := range q.Members {
+			members = append(members, m.Label()+either(m.Learner, " (learner)", "")+either(m.Answers, "", " (silent)"))
+		}
+		s.field("Quorum:", fmt.Sprintf("cluster %s: %s", q.ClusterID, strings.Join(members, ", ")))
 	}
-	return out
+	if len(f.Quorums) == 0 {
+		s.field("Quorum:", "none seen")
+	}
+	switch f.Store.Trace {
+	case decide.Yes:
+		s.field("Backups:", f.Store.Detail)
+	case decide.No:
+		s.field("Backups:", "none")
+	default:
+		s.field("Backups:", "unknown: "+f.Store.Detail)
+	}
+	s.field("Request:", string(f.Request.Command))
+}
+
+func describeReport(r decide.Report) string {
+	description := "disk " + string(r.Disk)
+	if r.Damage.Reason != "" {
+		description += " (" + r.Damage.Reason + ")"
+	}
+	if launch := r.Record.Launch; r.Record.Launched() {
+		description += fmt.Sprintf(", ID %s in cluster %s", launch.MemberID, launch.ClusterID)
+	}
+	switch {
+	case r.Serving:
+		return description + ", etcd answers"
+	case r.Running:
+		return description + ", etcd runs and does not answer"
+	}
+	return description + ", etcd is not running"
+}
+
+func (s *sheet) file(f admin.PlannedFile, paint painter) {
+	if f.Diff == "" {
+		s.WriteString(paragraph("  ", f.Path+": "+cmp.Or(f.Error, "up to date")))
+	}
+	colours := map[byte]colour{'+': green, '-': red}
+	for line := range strings.Lines(text.Lines(f.Diff)) {
+		s.WriteString(paint.in(colours[line[0]], strings.TrimSuffix(line, "\n")) + "\n")
+	}
+}
+
+func either(condition bool, yes, no string) string {
+	if condition {
+		return yes
+	}
+	return no
 }

@@ -6,6 +6,7 @@ import (
 	"testing"
 	"unicode"
 
+	"github.com/etcdboot/etcdboot/agent/internal/admin"
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
 	"github.com/etcdboot/etcdboot/agent/internal/member/history"
@@ -24,7 +25,7 @@ func TestFilesAreDiffedAgainstTheDisk(t *testing.T) {
 		{"/", "A=1\n", "directory"},
 	} {
 		var s sheet
-		if s.file(compareFile(root, c.path, []byte(c.data)), false); !strings.Contains(s.String(), c.want) {
+		if s.file(admin.CompareFile(root, c.path, []byte(c.data)), false); !strings.Contains(s.String(), c.want) {
 			t.Errorf("got\n%s\nwant\n%s", s.String(), c.want)
 		}
 	}
@@ -33,10 +34,10 @@ func TestFilesAreDiffedAgainstTheDisk(t *testing.T) {
 func TestOthersWordsStayTextInPlanAndHistory(t *testing.T) {
 	const hostile = "x\x1b[2J\x1b]0;title\a\u009b31m\u202e\r\x7f"
 	report := decide.Report{Disk: hostile, Damage: record.Damage{Reason: hostile}}
-	plan := planOutput{Clusters: []clusterPlan{{
+	plan := admin.Plans{Clusters: []admin.ClusterPlan{{
 		Name: "main", Member: hostile,
 		Plan:  decide.Plan{Action: decide.Wait, Reason: hostile, Next: hostile, Steps: []decide.Step{{Text: hostile}}},
-		Agent: &agentTrouble{hostile, []string{hostile}}, Files: []plannedFile{{Path: "/f", Diff: "-" + hostile + "\n"}},
+		Agent: &admin.AgentTrouble{Failure: hostile, Warnings: []string{hostile}}, Files: []admin.PlannedFile{{Path: "/f", Diff: "-" + hostile + "\n"}},
 		Facts: &decide.Facts{
 			Peers: []decide.Peer{{Name: hostile, Agent: &report}, {Silence: hostile}}, Store: decide.Store{Detail: hostile},
 			Quorums: []decide.Quorum{{Members: []decide.Member{{Member: record.Member{Name: hostile}}}}},
@@ -46,8 +47,8 @@ func TestOthersWordsStayTextInPlanAndHistory(t *testing.T) {
 	if err := printJSON(&asJSON, plan); err != nil {
 		t.Fatal(err)
 	}
-	past := []decision{{"main", history.Entry{Member: hostile, Action: hostile, Rule: hostile, Reason: hostile, Steps: []string{hostile}, Failure: hostile}}}
-	for _, out := range []string{plan.render(false), asJSON.String(), renderHistory(past, false)} {
+	past := []admin.Decision{{Cluster: "main", Entry: history.Entry{Member: hostile, Action: hostile, Rule: hostile, Reason: hostile, Steps: []string{hostile}, Failure: hostile}}}
+	for _, out := range []string{renderPlans(plan, false), asJSON.String(), renderHistory(past, false)} {
 		if !strings.Contains(out, "[2J") || strings.ContainsFunc(out, func(r rune) bool { return r != '\n' && !unicode.IsPrint(r) }) {
 			t.Errorf("got %q", out)
 		}

@@ -1,22 +1,20 @@
 package cli
 
 import (
-	"context"
-	"errors"
+	"cmp"
 	"fmt"
 	"os"
+	"strconv"
 	"time"
 
 	"github.com/schollz/progressbar/v3"
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 
+	"github.com/etcdboot/etcdboot/agent/internal/admin"
 	"github.com/etcdboot/etcdboot/agent/internal/backup"
-	"github.com/etcdboot/etcdboot/agent/internal/config"
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
-	"github.com/etcdboot/etcdboot/agent/internal/etcd/datadir"
 	"github.com/etcdboot/etcdboot/agent/internal/member"
-	"github.com/etcdboot/etcdboot/agent/internal/node/settings"
+	"github.com/etcdboot/etcdboot/agent/internal/text"
 )
 
 func snapshotCommand(g *globals) *cobra.Command {
@@ -27,71 +25,101 @@ func snapshotCommand(g *globals) *cobra.Command {
 		snapshotSaveCommand(g), snapshotListCommand(g), snapshotVerifyCommand(g))
 }
 
-var errNoBackupStore = usageError{errors.New("no backup store is configured; set backup.store to file:///directory or s3://bucket/prefix")}
-
-// storedSnapshot is a snapshot with the place that holds it.
-type storedSnapshot struct {
-	backup.Snapshot
-	cluster    string
-	repository *backup.Repository
-	// history is empty on a machine that has never been a member, and for another tool's backup.
-	history decide.Kinship
+func snapshotSaveCommand(g *globals) *cobra.Command {
+	return &cobra.Command{
+		Use:   "save",
+		Short: "Take a snapshot now",
+		Long: `Compare the members' hashes, stream a snapshot of this member, or else of another
+that is sound, into the backup store, and print its name once it is verified.
+Retention then runs as usual. Nothing is saved while the data is in doubt.`,
+		Example: `  etcdboot snapshot save
+  etcdboot snapshot save --cluster events`,
+		Args: cobra.NoArgs,
+		RunE: onNode(g, func(cmd *cobra.Command, _ []string, members []*member.Member) error {
+			return admin.SaveSnapshots(cmd.Context(), g.options(), members, showProgress, linePrinter(cmd))
+		}),
+	}
 }
 
-// listStored needs only the configuration, so it also works on a machine that is no member.
-func listStored(ctx context.Context, g *globals) (all []storedSnapshot, err error) {
-	s, err := settings.Load(ctx, g.root, g.configFile)
-	if errors.Is(err, settings.ErrMetadata) {
-		return nil, err
-	} else if err != nil {
-		return nil, usageError{err}
-	}
-	clusters, err := s.Config.Select(g.cluster)
-	if err != nil {
-		return nil, usageError{err}
-	}
-	err = errNoBackupStore
-	for _, c := range clusters {
-		if c.Backup == nil {
-			continue
-		}
-		var repository *backup.Repository
-		if repository, err = backup.Open(ctx, g.root, c.Name, *c.Backup, backup.On(s.Identity.Platform), backup.Beside(s.Config.Clusters)); err != nil {
-			return nil, usageError{err}
-		}
-		snapshots, err := repository.List(ctx)
-		if err != nil {
-			return nil, fmt.Errorf("cluster %s: %w", c.Name, err)
-		}
-		all = append(all, ownFirst(g, c, repository, snapshots)...)
-	}
-	return all, err
+// snapshotsOutput is the JSON of `snapshot list`.
+type snapshotsOutput struct {
+	Snapshots []admin.StoredSnapshot `json:"snapshots"`
 }
 
-// ownFirst keeps a drill's snapshots, and a stranger's, from heading the list.
-func ownFirst(g *globals, c config.Cluster, repository *backup.Repository, snapshots []backup.Snapshot) (all []storedSnapshot) {
-	machine, err := datadir.Of(g.root, c).Machine()
-	if err != nil {
-		g.log.Warn("cannot tell this cluster's snapshots from another's, which may head the list", "error", err)
+func snapshotListCommand(g *globals) *cobra.Command {
+	var asJSON bool
+	cmd := &cobra.Command{
+		Use:   "list",
+		Short: "List the snapshots in the backup store, best first",
+		Example: `  etcdboot snapshot list
+  etcdboot snapshot list --json | jq -r '.snapshots[0].name'`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			all, err := admin.ListSnapshots(cmd.Context(), g.options())
+			switch {
+			case err != nil:
+				return classify(err)
+			case asJSON:
+				return printJSON(cmd.OutOrStdout(), snapshotsOutput{all})
+			case len(all) == 0:
+				g.log.Info("the store holds no snapshot; take one with 'etcdboot snapshot save'")
+				return nil
+			}
+			return printTable(cmd, snapshotRows(all))
+		},
 	}
-	var others []storedSnapshot
-	for _, snapshot := range snapshots {
-		s := storedSnapshot{Snapshot: snapshot, cluster: c.Name, repository: repository}
-		if machine != nil && machine.Volume.Launched() && s.ClusterID != 0 {
-			s.history = decide.Store{}.ClusterOf(machine.Volume).KinshipOf(member.StoredCluster(s.Origin))
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
+	return cmd
+}
+
+func snapshotRows(all []admin.StoredSnapshot) []string {
+	rows := []string{"CLUSTER\tNAME\tAGE\tGENERATION\tREVISION\tETCD\tSIZE\tNOTE"}
+	for _, s := range all {
+		revision, note := "-", s.Reason
+		if s.Revision > 0 {
+			revision = strconv.FormatInt(s.Revision, 10)
 		}
-		if s.history == decide.Branch || s.history == decide.Unrelated {
-			others = append(others, s)
-		} else {
-			all = append(all, s)
+		switch {
+		case s.Damage != "":
+			note = "DAMAGED: " + s.Damage
+		case s.History == decide.Branch:
+			note = "of another branch, cluster " + s.ClusterID.String()
+		case s.History == decide.Unrelated:
+			note = "of the unrelated cluster " + s.ClusterID.String()
+		case s.Tool != "":
+			note = "made by " + s.Tool
+		case s.Encrypted:
+			note += ", encrypted"
 		}
+		rows = append(rows, fmt.Sprintf("%s\t%s\t%s\t%d\t%s\t%s\t%s\t%s", s.Cluster, s.Name, time.Since(s.Taken).Round(time.Second),
+			s.Generation, revision, cmp.Or(s.Version, "-"), text.Bytes(s.Size), text.Plain(note)))
 	}
-	return append(all, others...)
+	return rows
+}
+
+func snapshotVerifyCommand(g *globals) *cobra.Command {
+	return &cobra.Command{
+		Use:   "verify [NAME | FILE]...",
+		Short: "Read snapshots back and check them",
+		Long: `Check snapshots as a recovery would: etcd's checksum, and every key of the database.
+With no argument, check all in the store. A FILE is one that 'etcdctl snapshot save'
+wrote. Exit 1 if any is bad or cannot be read.`,
+		Example: `  etcdboot snapshot verify
+  etcdboot snapshot verify 20270104T120000Z-5f3a9c01
+  etcdboot snapshot verify ./snapshot.db`,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return classify(admin.VerifySnapshots(cmd.Context(), g.options(), args, showProgress, linePrinter(cmd)))
+		},
+	}
+}
+
+func linePrinter(cmd *cobra.Command) func(string) error {
+	return func(line string) error { return printf(cmd, "%s\n", text.Plain(line)) }
 }
 
 // showProgress draws the repository's transfers on a terminal until finish is called.
 func showProgress(r *backup.Repository, what string) (finish func()) {
-	if !term.IsTerminal(int(os.Stderr.Fd())) {
+	if !isTerminal(os.Stderr) {
 		return func() {}
 	}
 	var bar *progressbar.ProgressBar

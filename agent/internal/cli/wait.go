@@ -1,69 +1,14 @@
 package cli
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"time"
 
 	"github.com/spf13/cobra"
 
-	"github.com/etcdboot/etcdboot/agent/internal/member"
-	"github.com/etcdboot/etcdboot/agent/internal/node"
+	"github.com/etcdboot/etcdboot/agent/internal/admin"
 )
-
-// pollEvery is how often a command looks while it waits for the agent.
-const pollEvery = 200 * time.Millisecond
-
-// poll calls look until it is done. If ctx ends first, the error carries what look last said.
-func poll(ctx context.Context, look func() (done bool, state string, err error)) error {
-	last := ""
-	for {
-		done, state, err := look()
-		if ctx.Err() == nil || last == "" {
-			last = state
-		}
-		if done || err != nil {
-			return err
-		}
-		select {
-		case <-ctx.Done():
-			return fmt.Errorf("gave up waiting: %s", last)
-		case <-time.After(pollEvery):
-		}
-	}
-}
-
-func withTimeout(ctx context.Context, timeout time.Duration) (context.Context, context.CancelFunc) {
-	if timeout <= 0 {
-		return context.WithCancel(ctx)
-	}
-	return context.WithTimeout(ctx, timeout)
-}
-
-// awaitNode polls until no member lacks anything, or one gives an error. A node with another role is done at once.
-func awaitNode(ctx context.Context, g *globals, lacks func(member.View) (string, error)) error {
-	return poll(ctx, func() (done bool, state string, err error) {
-		opened, err := node.Open(ctx, g.options())
-		if err != nil {
-			// The configuration itself may still be on its way.
-			return errors.Is(err, node.ErrOtherRole), err.Error(), nil
-		}
-		defer opened.Close()
-		for _, v := range observe(ctx, opened.Members) {
-			lack, err := lacks(v)
-			if err != nil {
-				return false, "", err
-			}
-			if lack != "" && state == "" {
-				state = v.Cluster.Name + ": " + lack
-			}
-		}
-		return state == "", state, nil
-	})
-}
-
-func planLine(v member.View) string { return fmt.Sprintf("%s: %s", v.Plan.Action, v.Plan.Reason) }
 
 func waitCommand(g *globals) *cobra.Command {
 	var timeout time.Duration
@@ -74,16 +19,32 @@ func waitCommand(g *globals) *cobra.Command {
 		Example: "  etcdboot wait --timeout 5m && systemctl start kube-apiserver",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			ctx, cancel := withTimeout(cmd.Context(), timeout)
-			defer cancel()
-			return awaitNode(ctx, g, func(v member.View) (string, error) {
-				if v.Voting() {
-					return "", nil
-				}
-				return planLine(v), nil
-			})
+			return admin.AwaitVoting(cmd.Context(), g.options(), timeout)
 		},
 	}
 	cmd.Flags().DurationVar(&timeout, "timeout", 0, "exit 1 after this long (default: never)")
+	return cmd
+}
+
+func isNewCommand(g *globals) *cobra.Command {
+	var timeout time.Duration
+	cmd := &cobra.Command{
+		Use:   "is-new",
+		Short: "Exit 0 only if this node had never run etcd when it booted, to guard first-boot provisioning",
+		Long: `The answer comes from the disks alone, so it holds with metadata down. It waits for the agent
+to mount the data volume; if that cannot be seen in time, the node does not count as new.`,
+		Example: `  etcdboot is-new && kubeadm join --config /etc/kubeadm.yaml
+  ExecCondition=/usr/bin/etcdboot is-new    # in a unit`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if err := admin.CheckNew(cmd.Context(), g.options(), timeout); errors.Is(err, admin.ErrNotNew) {
+				return errors.Join(printf(cmd, "%v\n", err), errReported)
+			} else if err != nil {
+				return fmt.Errorf("cannot tell, so this node does not count as new: %w", err)
+			}
+			return printf(cmd, "new: etcd had never run on this node when it booted\n")
+		},
+	}
+	cmd.Flags().DurationVar(&timeout, "timeout", 2*time.Minute, "how long to wait for the data volume")
 	return cmd
 }

@@ -1,10 +1,11 @@
-// Package text makes words and figures fit for a terminal.
+// Package text keeps other machines' words from acting on a terminal, a shell or a protocol.
 package text
 
 import (
-	"fmt"
 	"strings"
 	"unicode"
+
+	"github.com/dustin/go-humanize"
 )
 
 // Plain returns s as one line with no control characters, so that it cannot drive a
@@ -21,17 +22,26 @@ func Plain(s string) string {
 	}, s)
 }
 
-// Bytes writes a size with a binary prefix.
-func Bytes(n int64) string {
-	size, unit := float64(n), "B"
-	for _, larger := range []string{"KiB", "MiB", "GiB", "TiB"} {
-		if size < 1024 {
-			break
+// Lines is Plain for text that has lines and tabs of its own.
+func Lines(s string) string {
+	return strings.Map(func(r rune) rune {
+		if r == '\n' || r == '\t' || unicode.IsPrint(r) {
+			return r
 		}
-		size, unit = size/1024, larger
-	}
-	if size < 10 && unit != "B" {
-		return fmt.Sprintf("%.1f %s", size, unit)
-	}
-	return fmt.Sprintf("%.0f %s", size, unit)
+		return '?'
+	}, s)
 }
+
+// Clip cuts s to at most limit characters, and shows that it did.
+func Clip(s string, limit int) string {
+	if runes := []rune(s); len(runes) > limit {
+		return string(runes[:limit-3]) + "..."
+	}
+	return s
+}
+
+// ShellWord quotes s as one word of a POSIX shell.
+func ShellWord(s string) string { return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'" }
+
+// Bytes writes a size with a binary prefix.
+func Bytes(n int64) string { return humanize.IBytes(uint64(max(n, 0))) }

@@ -4,12 +4,10 @@ import (
 	"cmp"
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/record"
-	"github.com/etcdboot/etcdboot/agent/internal/text"
 )
 
 // Hashes is the agents' last comparison of the voters' data.
@@ -44,7 +42,7 @@ func (l Look) comparison(members []Member) (best decide.Comparison) {
 func listed(compared []record.Member, members []Member) (kept []record.Member) {
 	for _, m := range members {
 		if m.ID != 0 && slices.ContainsFunc(compared, func(c record.Member) bool { return c.ID == m.ID }) {
-			kept = append(kept, record.Member{ID: m.ID, Name: m.label()})
+			kept = append(kept, record.Member{ID: m.ID, Name: m.Label()})
 		}
 	}
 	return kept
@@ -62,17 +60,4 @@ func hashesOf(c decide.Comparison) *Hashes {
 		h.Odd = append(h.Odd, m.Name)
 	}
 	return h
-}
-
-// summary is empty where a problem says more, or there is nobody to compare with.
-func (h *Hashes) summary(now time.Time) string {
-	switch {
-	case h == nil:
-		return ""
-	case h.Outcome == decide.Agreed:
-		return strings.Join(h.Sound, ", ") + " agreed " + text.Age(now.Sub(h.At)) + " ago"
-	case h.Outcome == decide.Uncompared:
-		return "not compared (" + h.Detail + ")"
-	}
-	return ""
 }

@@ -64,7 +64,7 @@ func (l Look) seats() (seats []record.Seat) {
 
 func (l Look) addEtcd(m *Member) {
 	i := slices.IndexFunc(l.Probes, func(p decide.Probe) bool {
-		return p.MemberID == m.ID || m.ID == 0 && hostOf("//"+p.Address) == hostOf(m.PeerURL)
+		return p.MemberID == m.ID || m.ID == 0 && HostOf("//"+p.Address) == HostOf(m.PeerURL)
 	})
 	if i < 0 {
 		return
@@ -102,16 +102,17 @@ func (l Look) addAgent(m *Member) {
 	}
 }
 
-// label is the member's name, or its peer URL until it has one. etcd takes any name, so
+// Label is the member's name, or its peer URL until it has one. etcd takes any name, so
 // an odd one is quoted, and cannot pass for a sentence or add to a suggested command.
-func (m Member) label() string {
+func (m Member) Label() string {
 	if config.ValidMemberName(m.Name) {
 		return m.Name
 	}
 	return text.ShellWord(cmp.Or(m.Name, m.PeerURL))
 }
 
-func hostOf(rawURL string) string {
+// HostOf is the host in a URL, or else the text as it is.
+func HostOf(rawURL string) string {
 	u, err := url.Parse(rawURL)
 	if err != nil {
 		return rawURL

@@ -88,7 +88,7 @@ func (l Look) quorumProblems(c Cluster) []Problem {
 func (l Look) memberProblem(m Member) (Problem, bool) {
 	q, _ := l.quorum()
 	listed, _ := q.Member(m.ID)
-	name := m.label()
+	name := m.Label()
 	next := "see what its agent says, below"
 	switch {
 	case m.Agent == nil:

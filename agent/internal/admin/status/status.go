@@ -5,16 +5,27 @@ package status
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"time"
 
+	"github.com/etcdboot/etcdboot/agent/internal/admin"
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/member"
+	"github.com/etcdboot/etcdboot/agent/internal/node"
 	"github.com/etcdboot/etcdboot/agent/internal/record"
 )
 
 // askTimeout bounds each question that the member's own look did not ask.
 const askTimeout = 3 * time.Second
+
+// Report is the JSON of `status`.
+type Report struct {
+	Healthy  bool      `json:"healthy"`
+	Clusters []Cluster `json:"clusters"`
+	// Reason says why no cluster is listed.
+	Reason string `json:"reason,omitempty"`
+}
 
 // Cluster is one cluster as this node sees it.
 type Cluster struct {
@@ -36,8 +47,8 @@ type Cluster struct {
 	Problems []Problem `json:"problems"`
 	// Warnings need an operator, though the cluster may be healthy.
 	Warnings []string `json:"warnings,omitempty"`
-
-	agentRuns bool
+	// AgentRuns is true if an agent holds this node's lock.
+	AgentRuns bool `json:"-"`
 }
 
 // Problem is what was found, and what to do about it.
@@ -113,8 +124,33 @@ type Look struct {
 	CertExpiry, LastSnapshot time.Time
 }
 
-// Complete asks what the view leaves open. A question that fails leaves its answer out.
-func Complete(ctx context.Context, v member.View, otherRole, agentRuns bool) Look {
+// Gather asks the members of every cluster that the node knows.
+func Gather(ctx context.Context, o node.Options) (Report, error) {
+	opened, otherRole, err := node.OpenAnyRole(ctx, o)
+	out := Report{Clusters: []Cluster{}}
+	switch {
+	case errors.Is(err, node.ErrOtherRole):
+		out.Reason = err.Error() + ", and it has no valid configuration that names a cluster; run 'etcdboot status' on a member, or pass --config"
+		return out, nil
+	case errors.As(err, &node.NotReady{}):
+		out.Reason = "this node's clusters are not known yet: " + err.Error() + "; 'etcdboot run' keeps trying, and logs what it finds"
+		return out, nil
+	case err != nil:
+		return out, err
+	case opened.Settings.ConfigErr != nil:
+		o.Log.Warn("using the last good configuration; run 'etcdboot validate'", "problem", opened.Settings.ConfigErr)
+	}
+	defer opened.Close()
+	out.Healthy = len(opened.Members) > 0
+	for _, v := range admin.Observe(ctx, opened.Members) {
+		c := Of(complete(ctx, v, otherRole, node.IsRunning(o.Root)))
+		out.Clusters, out.Healthy = append(out.Clusters, c), out.Healthy && c.Healthy
+	}
+	return out, nil
+}
+
+// complete asks what the view leaves open. A question that fails leaves its answer out.
+func complete(ctx context.Context, v member.View, otherRole, agentRuns bool) Look {
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
 	look := Look{View: v, Outsider: otherRole || v.Idle, AgentRuns: agentRuns}
@@ -156,7 +192,7 @@ func Of(l Look) Cluster {
 	c := Cluster{
 		Name: l.Cluster.Name, ID: cmp.Or(q.ClusterID, l.Facts.Self.Record.Launch.ClusterID), Quorum: hasQuorum,
 		Backups: l.Cluster.Backup != nil, LastSnapshot: l.LastSnapshot,
-		Unseen: l.NoCertificate != nil && len(l.Probes) == 0 && len(l.Messages) == 0, agentRuns: l.AgentRuns,
+		Unseen: l.NoCertificate != nil && len(l.Probes) == 0 && len(l.Messages) == 0, AgentRuns: l.AgentRuns,
 	}
 	if !l.Outsider {
 		c.Self = l.Facts.Self.Name

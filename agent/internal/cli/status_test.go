@@ -1,4 +1,4 @@
-package status
+package cli
 
 import (
 	"encoding/json"
@@ -9,12 +9,12 @@ import (
 	"unicode"
 	"unicode/utf8"
 
+	"github.com/etcdboot/etcdboot/agent/internal/admin/status"
 	"github.com/etcdboot/etcdboot/agent/internal/config"
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/etcd"
 	"github.com/etcdboot/etcdboot/agent/internal/peers"
 	"github.com/etcdboot/etcdboot/agent/internal/record"
-	"github.com/etcdboot/etcdboot/agent/internal/text"
 )
 
 const clusterID = 0xcdf818194e3a8c32
@@ -22,7 +22,7 @@ const clusterID = 0xcdf818194e3a8c32
 var now = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
 
 // healthy is three voters, seen from the first.
-func healthy(names ...string) (l Look) {
+func healthy(names ...string) (l status.Look) {
 	l.Cluster = config.Cluster{Name: "main", Backup: &config.Backup{}}
 	l.Cluster.Ports.Peer = 2380
 	l.Messages, l.LastSnapshot = map[string]decide.Message{}, now.Add(-4*time.Minute)
@@ -44,14 +44,14 @@ func healthy(names ...string) (l Look) {
 	return l
 }
 
-func unlistLast(l *Look) {
+func unlistLast(l *status.Look) {
 	l.Facts.Quorums[0].Members, l.Probes = l.Facts.Quorums[0].Members[:2], l.Probes[:2]
 	delete(l.Messages, "c")
 }
 
 // compared has the first agent find so many members sound, and the rest odd.
-func compared(outcome decide.Agreement, sound int) func(*Look) {
-	return func(l *Look) {
+func compared(outcome decide.Agreement, sound int) func(*status.Look) {
+	return func(l *status.Look) {
 		members, message := l.Facts.Quorums[0].List(), l.Messages["a"]
 		message.Hashes = decide.Comparison{Outcome: outcome, At: now, Sound: members[:sound], Odd: members[sound:]}
 		l.Messages["a"] = message
@@ -61,7 +61,7 @@ func compared(outcome decide.Agreement, sound int) func(*Look) {
 func expectFit(t *testing.T, screen string) {
 	t.Helper()
 	for line := range strings.SplitSeq(screen, "\n") {
-		if utf8.RuneCountInString(line) > text.Width || strings.ContainsFunc(line, func(r rune) bool { return !unicode.IsPrint(r) }) {
+		if utf8.RuneCountInString(line) > screenWidth || strings.ContainsFunc(line, func(r rune) bool { return !unicode.IsPrint(r) }) {
 			t.Errorf("the line %q is too long, or not plain, in\n%s", line, screen)
 		}
 	}
@@ -69,39 +69,39 @@ func expectFit(t *testing.T, screen string) {
 
 func TestHealth(t *testing.T) {
 	for name, c := range map[string]struct {
-		change  func(*Look)
+		change  func(*status.Look)
 		healthy bool
 		shows   string
 	}{
-		"all well":     {func(*Look) {}, true, "a*      8e9e05c52164694d  leader  3.7.4    20 MiB  0    301d  4m ago"},
+		"all well":     {func(*status.Look) {}, true, "a*      8e9e05c52164694d  leader  3.7.4    20 MiB  0    301d  4m ago"},
 		"hashes agree": {compared(decide.Agreed, 3), true, "Hashes:    a, b, c agreed"},
 		"one differs":  {compared(decide.Outvoted, 2), false, "the data of c differs from that of a and b"},
 		"no majority":  {compared(decide.Disputed, 0), false, "a, b and c do not all hold the same data"},
-		"the odd one is gone": {func(l *Look) {
+		"the odd one is gone": {func(l *status.Look) {
 			compared(decide.Outvoted, 2)(l)
 			l.Messages["a"].Hashes.Odd[0].ID++
 		}, true, "leader"},
-		"no agents":         {func(l *Look) { clear(l.Messages) }, true, "systemctl start etcdboot"},
-		"seen from outside": {func(l *Look) { l.Outsider, l.Facts.Self = true, decide.Report{} }, true, "leader"},
-		"a mute agent":      {func(l *Look) { clear(l.Messages); l.AgentRuns = true }, true, "its agent runs here"},
-		"left on purpose":   {func(l *Look) { unlistLast(l); l.Left = []string{"c"} }, true, "c has left"},
+		"no agents":         {func(l *status.Look) { clear(l.Messages) }, true, "systemctl start etcdboot"},
+		"seen from outside": {func(l *status.Look) { l.Outsider, l.Facts.Self = true, decide.Report{} }, true, "leader"},
+		"a mute agent":      {func(l *status.Look) { clear(l.Messages); l.AgentRuns = true }, true, "its agent runs here"},
+		"left on purpose":   {func(l *status.Look) { unlistLast(l); l.Left = []string{"c"} }, true, "c has left"},
 		"configured only":   {unlistLast, false, "'etcdboot leave c'"},
-		"silent":            {func(l *Look) { l.Facts.Quorums[0].Members[2].Answers, l.Probes = false, l.Probes[:2] }, false, "one more failure loses quorum"},
-		"cut off":           {func(l *Look) { l.Facts.Quorums[0].Members[2].Answers = false }, false, "cannot serve"},
-		"paused": {func(l *Look) {
+		"silent":            {func(l *status.Look) { l.Facts.Quorums[0].Members[2].Answers, l.Probes = false, l.Probes[:2] }, false, "one more failure loses quorum"},
+		"cut off":           {func(l *status.Look) { l.Facts.Quorums[0].Members[2].Answers = false }, false, "cannot serve"},
+		"paused": {func(l *status.Look) {
 			l.Facts.Quorums[0].Members[2].Answers, l.Messages["c"] = false, decide.Message{Turn: decide.Turn{Busy: decide.Defragmenting}}
 		}, false, "c is defragmenting"},
-		"learner":             {func(l *Look) { l.Facts.Quorums[0].Members[2].Learner = true }, false, "is a learner"},
-		"alarm":               {func(l *Look) { l.Probes[1].Errors = []string{"memberID:1  alarm:NOSPACE "} }, false, "alarm NOSPACE: the database"},
-		"no quorum":           {func(l *Look) { l.Facts.Quorums = nil }, false, "'etcdboot recover'"},
-		"two quorums":         {func(l *Look) { l.Facts.Quorums = append(l.Facts.Quorums, decide.Quorum{ClusterID: 7}) }, false, "several clusters"},
-		"name held elsewhere": {func(l *Look) { l.Facts.Self.Disk, l.Facts.Self.Record = decide.Blank, record.Volume{} }, false, "does not hold a member"},
+		"learner":             {func(l *status.Look) { l.Facts.Quorums[0].Members[2].Learner = true }, false, "is a learner"},
+		"alarm":               {func(l *status.Look) { l.Probes[1].Errors = []string{"memberID:1  alarm:NOSPACE "} }, false, "alarm NOSPACE: the database"},
+		"no quorum":           {func(l *status.Look) { l.Facts.Quorums = nil }, false, "'etcdboot recover'"},
+		"two quorums":         {func(l *status.Look) { l.Facts.Quorums = append(l.Facts.Quorums, decide.Quorum{ClusterID: 7}) }, false, "several clusters"},
+		"name held elsewhere": {func(l *status.Look) { l.Facts.Self.Disk, l.Facts.Self.Record = decide.Blank, record.Volume{} }, false, "does not hold a member"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			l := healthy("a", "b", "c")
 			c.change(&l)
-			got := Of(l)
-			screen := got.Render(now, false)
+			got := status.Of(l)
+			screen := renderCluster(got, now, false)
 			if got.Healthy != c.healthy || len(got.Members) != 3 || !strings.Contains(screen, c.shows) {
 				t.Errorf("want healthy = %t, three members and %q, got\n%s", c.healthy, c.shows, screen)
 			}
@@ -114,8 +114,8 @@ func TestWithoutACertificateNothingIsClaimedOfTheCluster(t *testing.T) {
 	for cause, next := range map[error]string{fs.ErrPermission: "run this as root", fs.ErrNotExist: "on another member"} {
 		l := healthy("a", "b", "c")
 		l.Facts.Quorums, l.Probes, l.Messages, l.NoCertificate = nil, nil, nil, cause
-		got := Of(l)
-		screen := got.Render(now, false)
+		got := status.Of(l)
+		screen := renderCluster(got, now, false)
 		if got.Healthy || !strings.Contains(screen, "UNKNOWN") || !strings.Contains(screen, next) || strings.Contains(screen, "systemctl start") || strings.Contains(screen, "silent") {
 			t.Errorf("want an unknown cluster and %q, got\n%s", next, screen)
 		}
@@ -126,7 +126,7 @@ func TestLongNamesAndLargeFiguresFit(t *testing.T) {
 	names := []string{"a", "etcd-events-b", "ip-10-100-200-123.eu-central-1.compute.internal"}
 	l := healthy(names...)
 	l.Probes[0].Size, l.Probes[0].Index, l.Probes[1].Version = 1023<<20, 1<<60, etcd.Version{Major: 3, Minor: 5, Patch: 36}
-	screen := Of(l).Render(now, false)
+	screen := renderCluster(status.Of(l), now, false)
 	expectFit(t, screen)
 	for _, name := range names {
 		if !strings.Contains(screen, "\n"+name) {
@@ -148,7 +148,7 @@ func TestAPeersWordsStayText(t *testing.T) {
 		t.Fatal(err)
 	}
 	l.Facts.Quorums[0].Members[2].Name, l.Probes[2].Errors = hostile, []string{"alarm:" + hostile}
-	screen := Of(l).Render(now, false)
+	screen := renderCluster(status.Of(l), now, false)
 	expectFit(t, screen)
 	if !strings.Contains(screen, "?[2J") || strings.Contains(screen, "\nCluster main") || strings.Count(screen, "\n") > 80 {
 		t.Errorf("the words are missing, forge a line or flood the screen:\n%s", screen)
@@ -158,10 +158,10 @@ func TestAPeersWordsStayText(t *testing.T) {
 func TestColourChangesNoLayout(t *testing.T) {
 	l := healthy("a", "b", "c")
 	unlistLast(&l)
-	c := Of(l)
-	painted := c.Render(now, true)
+	c := status.Of(l)
+	painted := renderCluster(c, now, true)
 	stripped := strings.NewReplacer("\x1b[31m", "", "\x1b[32m", "", "\x1b[33m", "", "\x1b[0m", "").Replace(painted)
-	if painted == stripped || stripped != c.Render(now, false) {
+	if painted == stripped || stripped != renderCluster(c, now, false) {
 		t.Errorf("got %q", painted)
 	}
 }

@@ -1,0 +1,107 @@
+// Package admin does what the commands do. It reads no flag, asks no question and prints nothing.
+package admin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+
+	"github.com/etcdboot/etcdboot/agent/internal/decide"
+	"github.com/etcdboot/etcdboot/agent/internal/member"
+	"github.com/etcdboot/etcdboot/agent/internal/node"
+)
+
+// pollEvery is how often a command looks while it waits.
+const pollEvery = 200 * time.Millisecond
+
+// Observe looks at every cluster at once.
+func Observe(ctx context.Context, members []*member.Member) []member.View {
+	views := make([]member.View, len(members))
+	var wg sync.WaitGroup
+	for i, m := range members {
+		wg.Go(func() { views[i] = m.Observe(ctx) })
+	}
+	wg.Wait()
+	return views
+}
+
+// Await repeats try until it gives nil or a backoff.Permanent error. If ctx ends first, the error says what try last found.
+func Await(ctx context.Context, try func() error) error {
+	var last error
+	_, err := backoff.Retry(ctx, func() (none struct{}, err error) {
+		// A look that was cut short shows nothing true.
+		if err = try(); ctx.Err() == nil || last == nil {
+			last = err
+		}
+		return none, err
+	}, backoff.WithBackOff(backoff.NewConstantBackOff(pollEvery)), backoff.WithMaxElapsedTime(0))
+	if err != nil && errors.Is(err, context.Cause(ctx)) {
+		return fmt.Errorf("gave up waiting: %v", last)
+	}
+	return err
+}
+
+// withTimeout takes 0 for never.
+func withTimeout(ctx context.Context, timeout time.Duration) (context.Context, context.CancelFunc) {
+	if timeout <= 0 {
+		return context.WithCancel(ctx)
+	}
+	return context.WithTimeout(ctx, timeout)
+}
+
+// awaitNode waits until no member lacks anything, or one gives an error. A node with another role is done at once.
+func awaitNode(ctx context.Context, o node.Options, timeout time.Duration, lacks func(member.View) (string, error)) error {
+	ctx, cancel := withTimeout(ctx, timeout)
+	defer cancel()
+	return Await(ctx, func() (first error) {
+		opened, err := node.Open(ctx, o)
+		if errors.Is(err, node.ErrOtherRole) {
+			return nil
+		} else if err != nil {
+			return err // The configuration itself may still be on its way.
+		}
+		defer opened.Close()
+		for _, v := range Observe(ctx, opened.Members) {
+			if lack, err := lacks(v); err != nil {
+				return backoff.Permanent(err)
+			} else if lack != "" && first == nil {
+				first = errors.New(v.Cluster.Name + ": " + lack)
+			}
+		}
+		return first
+	})
+}
+
+func planLine(v member.View) string { return fmt.Sprintf("%s: %s", v.Plan.Action, v.Plan.Reason) }
+
+// AwaitVoting returns once this node votes in each of its clusters.
+func AwaitVoting(ctx context.Context, o node.Options, timeout time.Duration) error {
+	return awaitNode(ctx, o, timeout, func(v member.View) (string, error) {
+		if v.Voting() {
+			return "", nil
+		}
+		return planLine(v), nil
+	})
+}
+
+// ErrNotNew means that etcd had run on this node when it booted.
+var ErrNotNew = errors.New("not new")
+
+// CheckNew gives nil or ErrNotNew once the disks can be seen, and any other error if they cannot.
+func CheckNew(ctx context.Context, o node.Options, timeout time.Duration) error {
+	return awaitNode(ctx, o, timeout, func(v member.View) (string, error) {
+		switch answer, err := v.IsNew(o.Root); {
+		case answer == decide.No:
+			return "", fmt.Errorf("%w: etcd of cluster %s has run on this node", ErrNotNew, v.Cluster.Name)
+		case answer == decide.Yes || err != nil:
+			return "", err
+		case v.Facts.Self.Disk == decide.Blank:
+			return v.Cluster.Volume.MountPoint + " is not mounted; start the agent with 'systemctl start etcdboot'", nil
+		}
+		return planLine(v), nil
+	})
+}
