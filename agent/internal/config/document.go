@@ -5,11 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"iter"
+	"regexp"
 	"slices"
 	"sort"
 	"strings"
-	"unicode"
-	"unicode/utf8"
 
 	// Not goccy/go-yaml: it reads {etcdboot:role: etcd} as the key "etcdboot",
 	// and drops whatever follows an empty document.
@@ -27,232 +27,155 @@ const (
 	maxDepth  = 32
 )
 
-type kind int
+// null is the kind that expand gives to a value that is left out.
+const null yaml.Kind = 0
 
-const (
-	null kind = iota
-	scalar
-	sequence
-	mapping
-)
+var kindNames = map[yaml.Kind]string{null: "nothing", yaml.ScalarNode: "a single value", yaml.SequenceNode: "a list", yaml.MappingNode: "keys and values"}
 
-func (k kind) String() string {
-	return [...]string{"nothing", "a single value", "a list", "keys and values"}[k]
-}
-
-// node is a YAML value with its aliases expanded. Scalars keep their text,
-// so that 3.10 does not become 3.1.
-type node struct {
-	at   Position
-	kind kind
-	// key is set on the children of a mapping.
-	key      string
-	text     string
-	children []*node
-	// unsets marks a null that was laid over an earlier layer's value.
-	unsets bool
-}
-
-func (n *node) child(key string) *node {
-	if n != nil && n.kind == mapping {
-		for _, c := range n.children {
-			if c.key == key {
-				return c
+// entries yields the keys and values of a mapping.
+func entries(n *yaml.Node) iter.Seq2[string, *yaml.Node] {
+	return func(yield func(string, *yaml.Node) bool) {
+		for pair := range slices.Chunk(n.Content, 2) {
+			if n.Kind != yaml.MappingNode || !yield(pair[0].Value, pair[1]) {
+				return
 			}
+		}
+	}
+}
+
+func child(n *yaml.Node, key string) *yaml.Node {
+	for name, value := range entries(n) {
+		if name == key {
+			return value
 		}
 	}
 	return nil
 }
 
-// document turns one layer's text into nodes.
+func textOf(n *yaml.Node) string { return strings.TrimSpace(n.Value) }
+
+func addChild(n *yaml.Node, key string, value *yaml.Node) {
+	n.Content = append(n.Content, &yaml.Node{Value: key}, value)
+}
+
+// document reads one layer.
 type document struct {
-	name     string
-	values   int
-	problems Problems
+	*decoder
+	name   string
+	values int
 	// broken means that the layer's meaning is unknown, so checking its keys would mislead.
 	broken bool
 }
 
-func (d *document) report(line int, message, suggestion string) {
-	d.problems = append(d.problems, Problem{Position: Position{d.name, line}, Message: message, Suggestion: suggestion})
-}
-
 func (d *document) giveUp(line int, message, suggestion string) {
 	if !d.broken {
-		d.report(line, message, suggestion)
+		d.problems = append(d.problems, Problem{Position{d.name, line}, "", message, suggestion})
 	}
 	d.broken = true
 }
 
-// parse returns nil for a layer that is empty or broken.
-func (d *document) parse(data []byte) *node {
-	text := d.decodeText(data)
-	if d.broken {
-		return nil
+// meaningless matches lines that YAML ignores and the parser refuses: a comment or nothing after a tab, and the directive for YAML 1.2.
+var meaningless = regexp.MustCompile(`(?m)^(?:[ \t]*#[^\r\n]*|%YAML [^\r\n]*|[ \t]+(\r?)$)`)
+
+// parse returns nil for a layer that is empty.
+func (d *document) parse(data []byte) (top *yaml.Node) {
+	data = meaningless.ReplaceAll(data, []byte("$1"))
+	bodies, complaint := parseYAML(data)
+	if complaint != "" {
+		// The parser names no line, or the start of the enclosing block. The first at which the text draws its complaint is the one.
+		lines := bytes.SplitAfter(data, []byte("\n"))
+		line := 1 + sort.Search(len(lines)-1, func(i int) bool {
+			_, got := parseYAML(slices.Concat(lines[:i+1]...))
+			return got == complaint
+		})
+		d.giveUp(line, fmt.Sprintf("not valid YAML: %.120s", parserPrefix.ReplaceAllString(complaint, "")),
+			"check that this is UTF-8 text, indented with spaces, and check the quotes and brackets here and just above")
 	}
-	var top *node
-	for _, body := range d.syntax(text) {
-		n := d.convert(body, 0)
-		switch {
-		case n.kind == null:
+	for _, body := range bodies {
+		switch n := d.expand(body, 0); {
+		case n.Kind == null:
 		case top != nil:
-			d.giveUp(n.at.Line, "a second YAML document starts here", "remove the --- above it, or move it to a file in config.d")
-		case n.kind != mapping:
-			d.giveUp(n.at.Line, "found "+n.kind.String()+" where the configuration's keys should be", `start with "version: 1", with a space after the colon`)
+			d.giveUp(n.Line, "a second YAML document starts here", "remove the --- above it, or move it to a file in config.d")
+		case n.Kind != yaml.MappingNode:
+			d.giveUp(n.Line, "found "+kindNames[n.Kind]+" where the configuration's keys should be", `start with "version: 1", with a space after the colon`)
 		default:
 			top = n
 		}
 	}
-	if d.broken {
-		return nil
-	}
 	return top
 }
 
-func (d *document) decodeText(data []byte) string {
-	if bytes.HasPrefix(data, []byte{0xff, 0xfe}) || bytes.HasPrefix(data, []byte{0xfe, 0xff}) ||
-		len(data) > 3 && (data[0] == 0 && data[2] == 0 && data[1] != 0 || data[1] == 0 && data[3] == 0 && data[0] != 0) {
-		d.giveUp(1, "the text is UTF-16", "save it as UTF-8")
-		return ""
-	}
-	text := strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(strings.TrimPrefix(string(data), "\ufeff"))
-	lines := strings.Split(text, "\n")
-	for i, line := range lines {
-		line = strings.TrimRight(line, " \t")
-		lines[i] = line
-		content := strings.TrimLeft(line, " ")
-		switch {
-		case strings.HasPrefix(strings.TrimLeft(content, " \t"), "#") || strings.HasPrefix(line, "%YAML "):
-			// The parser refuses comments in other encodings, and the directive for YAML 1.2.
-			lines[i] = ""
-		case !utf8.ValidString(line) || strings.ContainsRune(line, 0):
-			d.giveUp(i+1, "the text is not UTF-8", "save it as UTF-8")
-		case strings.ContainsFunc(line, func(r rune) bool { return unicode.IsControl(r) && r != '\t' }):
-			d.giveUp(i+1, "the line has a control character", "retype it")
-		case strings.HasPrefix(content, "```"):
-			d.giveUp(i+1, "the line is a Markdown code fence", "remove it")
-		case strings.HasPrefix(content, "\t"):
-			d.giveUp(i+1, "the line is indented with a tab", "indent with spaces")
-		case strings.HasPrefix(content, "\u00a0") || strings.Contains(content, ":\u00a0"):
-			d.giveUp(i+1, "the line has a no-break space (U+00A0), as pasted from a web page", "retype its spaces")
-		}
-	}
-	return strings.Join(lines, "\n")
-}
+var parserPrefix = regexp.MustCompile(`^yaml: (line \d+: )?`)
 
-// syntax returns the bodies of the text's YAML documents.
-func (d *document) syntax(text string) (bodies []*yaml.Node) {
-	// Counted before parsing, which takes hundreds of bytes a value.
-	marks := 0
-	for _, mark := range []string{":", "- ", "-\n", ",", "[", "{", "?"} {
-		marks += strings.Count(text, mark)
-	}
-	if marks > maxValues {
-		d.tooManyValues(0)
-		return nil
-	}
-	bodies, _, complaint := parseYAML(text)
-	if rest, ok := strings.CutPrefix(complaint, "unknown anchor '"); ok {
-		name, _, _ := strings.Cut(rest, "'")
-		d.giveUp(faultyLine(text), "no anchor is named "+quote(name), "define it above this line, or quote a value that starts with *")
-	} else if complaint != "" {
-		d.giveUp(faultyLine(text), "not valid YAML: "+complaint, "check the indentation, quotes and brackets here and just above")
-	}
-	return bodies
-}
-
-// parseYAML takes the line out of the parser's message, which is its only record of it.
-func parseYAML(text string) (bodies []*yaml.Node, line int, complaint string) {
-	decoder := yaml.NewDecoder(strings.NewReader(text))
-	for {
+func parseYAML(data []byte) (bodies []*yaml.Node, complaint string) {
+	for parser := yaml.NewDecoder(bytes.NewReader(data)); ; {
 		var doc yaml.Node
-		err := decoder.Decode(&doc)
-		if errors.Is(err, io.EOF) {
-			return bodies, 0, ""
+		if err := parser.Decode(&doc); errors.Is(err, io.EOF) {
+			return bodies, ""
 		} else if err != nil {
-			complaint = strings.TrimPrefix(err.Error(), "yaml: ")
-			if _, err := fmt.Sscanf(complaint, "line %d:", &line); err == nil {
-				_, complaint, _ = strings.Cut(complaint, ": ")
-			}
-			return nil, line, complaint
+			return nil, err.Error()
 		}
 		bodies = append(bodies, doc.Content...)
 	}
 }
 
-// faultyLine finds the first line at which the text draws its complaint.
-// The parser itself often names the start of the enclosing block.
-func faultyLine(text string) int {
-	_, from, complaint := parseYAML(text)
-	lines := strings.SplitAfter(text, "\n")
-	from = min(max(from, 1), len(lines))
-	return from + sort.Search(len(lines)-from, func(i int) bool {
-		_, _, got := parseYAML(strings.Join(lines[:from+i], ""))
-		return got == complaint
-	})
-}
-
-func (d *document) tooManyValues(line int) {
-	d.giveUp(line, fmt.Sprintf("more than %d values, counting what aliases repeat", maxValues), "check that this is an etcdboot configuration, and use fewer aliases")
-}
-
-func (d *document) convert(from *yaml.Node, depth int) *node {
-	n := &node{at: Position{d.name, from.Line}}
+// expand copies a value without its aliases, so that a later layer can change one use of it.
+// Scalars keep their text, so that 3.10 does not become 3.1.
+func (d *document) expand(from *yaml.Node, depth int) *yaml.Node {
+	n := &yaml.Node{Line: from.Line}
+	d.layerOf[n] = d.name
 	d.values++
 	switch {
 	case d.broken:
 	case d.values > maxValues:
-		d.tooManyValues(from.Line)
+		d.giveUp(0, fmt.Sprintf("more than %d values, counting what aliases repeat", maxValues), "check that this is an etcdboot configuration, and use fewer aliases")
 	case depth > maxDepth:
-		d.giveUp(from.Line, fmt.Sprintf("values are nested more than %d deep", maxDepth), "check that this is an etcdboot configuration, and that no alias holds itself")
+		d.giveUp(n.Line, fmt.Sprintf("values are nested more than %d deep", maxDepth), "check that this is an etcdboot configuration, and that no alias holds itself")
 	case from.Kind == yaml.AliasNode:
-		return d.convert(from.Alias, depth+1)
+		return d.expand(from.Alias, depth+1)
 	case !strings.HasPrefix(from.ShortTag(), "!!"):
-		d.giveUp(from.Line, "the YAML tag "+quote(from.Tag)+" means nothing here", "render the template first, or quote the value")
-	case from.Kind == yaml.SequenceNode:
-		n.kind = sequence
-		for _, item := range from.Content {
-			n.children = append(n.children, d.convert(item, depth+1))
-		}
+		d.giveUp(n.Line, "the YAML tag "+quote(from.Tag)+" means nothing here", "render the template first, or quote the value")
 	case from.Kind == yaml.MappingNode:
+		n.Kind = from.Kind
 		d.fill(n, from.Content, depth)
 	case from.ShortTag() != "!!null":
-		n.kind, n.text = scalar, strings.TrimSpace(from.Value)
+		n.Kind, n.Value = from.Kind, from.Value
+		for _, item := range from.Content {
+			n.Content = append(n.Content, d.expand(item, depth+1))
+		}
 	}
 	return n
 }
 
-// fill makes n a mapping. Its own keys win over those that "<<" brings in.
-func (d *document) fill(n *node, pairs []*yaml.Node, depth int) {
-	n.kind = mapping
-	var inherited []*node
+// fill gives a mapping its values, each on the line of its key. Its own keys win over those that "<<" brings in.
+func (d *document) fill(n *yaml.Node, pairs []*yaml.Node, depth int) {
+	var inherited []*yaml.Node
 	for pair := range slices.Chunk(pairs, 2) {
-		key, value := d.convert(pair[0], depth+1), d.convert(pair[1], depth+1)
+		key, value := d.expand(pair[0], depth+1), d.expand(pair[1], depth+1)
 		merges := pair[0].ShortTag() == "!!merge"
-		switch first := n.child(key.text); {
+		switch first := child(n, key.Value); {
 		case d.broken:
 			return
-		case merges && value.kind == sequence:
-			inherited = append(inherited, value.children...)
+		case merges && value.Kind == yaml.SequenceNode:
+			inherited = append(inherited, value.Content...)
 		case merges:
 			inherited = append(inherited, value)
-		case key.kind != scalar:
-			d.giveUp(key.at.Line, "found "+key.kind.String()+" where a key should be", "render the template first, or quote the key")
+		case key.Kind != yaml.ScalarNode:
+			d.giveUp(key.Line, "found "+kindNames[key.Kind]+" where a key should be", "render the template first, or quote the key")
 		case first != nil:
-			d.report(key.at.Line, fmt.Sprintf("%s is already set on line %d", quote(key.text), first.at.Line), "keep one of them")
+			d.reportAt(key, "", fmt.Sprintf("%s is already set on line %d", quote(key.Value), first.Line), "keep one of them")
 		default:
-			value.key, value.at = key.text, key.at
-			n.children = append(n.children, value)
+			value.Line = key.Line
+			addChild(n, key.Value, value)
 		}
 	}
 	for _, from := range inherited {
-		if from.kind != mapping {
-			d.giveUp(from.at.Line, "<< was given "+from.kind.String(), "give it an alias of keys and values")
-			return
+		if from.Kind != yaml.MappingNode {
+			d.giveUp(from.Line, "<< was given "+kindNames[from.Kind], "give it an alias of keys and values")
 		}
-		for _, c := range from.children {
-			if n.child(c.key) == nil {
-				n.children = append(n.children, c)
+		for key, value := range entries(from) {
+			if child(n, key) == nil {
+				addChild(n, key, value)
 			}
 		}
 	}

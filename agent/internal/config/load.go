@@ -74,8 +74,8 @@ func Peek(layers []Layer) (Source, error) {
 }
 
 func decode(layers []Layer) (*file, *decoder) {
-	top, problems := combine(layers)
-	d := &decoder{problems: problems, given: map[string]Position{}, bad: map[string]bool{}}
+	d := newDecoder()
+	top := d.combine(layers)
 	if top == nil {
 		return nil, d
 	}

@@ -7,7 +7,10 @@ import (
 	"reflect"
 	"strings"
 	"testing"
+
 	"time"
+
+	"golang.org/x/text/encoding/unicode"
 
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
 )
@@ -196,10 +199,16 @@ func TestFindingTheFile(t *testing.T) {
 func TestFilesAsPeopleSaveThem(t *testing.T) {
 	text := fullText(t)
 	want := mustParse(t, text)
+	inUTF16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(strings.ReplaceAll(text, "\n", "\r\n"))
+	if err != nil {
+		t.Fatal(err)
+	}
 	for name, variant := range map[string]string{
 		"CRLF":            strings.ReplaceAll(text, "\n", "\r\n"),
 		"CR":              strings.ReplaceAll(text, "\n", "\r"),
 		"BOM":             "\ufeff" + text,
+		"UTF-16":          inUTF16,
+		"tabs, no keys":   strings.ReplaceAll(text, "\n", "\r\n\t\r\n\t# note\r\n"),
 		"trailing blanks": strings.ReplaceAll(text, "\n", " \t\n"),
 		"markers":         "%YAML 1.2\n---\n" + text + "...\n",
 		"empty documents": "#etcdboot\n---\n# header\n---\n" + text + "---\n",

@@ -5,13 +5,15 @@ import (
 	"maps"
 	"slices"
 	"strings"
+
+	"go.yaml.in/yaml/v3"
 )
 
 // shape is what a key may hold. One table of shapes both reads a
 // configuration and describes it as a JSON Schema.
 type shape struct {
-	kind   kind
-	read   func(d *decoder, n *node, key string)
+	kind   yaml.Kind
+	read   func(d *decoder, n *yaml.Node, key string)
 	schema *schema
 }
 
@@ -33,6 +35,20 @@ type decoder struct {
 	given    map[string]Position
 	// bad keys have been reported, and raise no follow-on problems.
 	bad map[string]bool
+	// layerOf names the layer that a value came from.
+	layerOf map[*yaml.Node]string
+	// unsets holds the nulls that were laid over an earlier layer's value.
+	unsets map[*yaml.Node]bool
+}
+
+func newDecoder() *decoder {
+	return &decoder{given: map[string]Position{}, bad: map[string]bool{}, layerOf: map[*yaml.Node]string{}, unsets: map[*yaml.Node]bool{}}
+}
+
+func (d *decoder) at(n *yaml.Node) Position { return Position{d.layerOf[n], n.Line} }
+
+func (d *decoder) reportAt(n *yaml.Node, key, message, suggestion string) {
+	d.problems = append(d.problems, Problem{d.at(n), key, message, suggestion})
 }
 
 func (d *decoder) has(key string) bool {
@@ -56,10 +72,10 @@ func (d *decoder) reject(key string, f *fault) {
 	d.bad[key] = true
 }
 
-func (d *decoder) decode(s shape, n *node, key string) {
-	d.given[key] = n.at
-	if n.kind != s.kind {
-		d.reject(key, &fault{"found " + n.kind.String() + ", expected " + s.kind.String(), s.example()})
+func (d *decoder) decode(s shape, n *yaml.Node, key string) {
+	d.given[key] = d.at(n)
+	if n.Kind != s.kind {
+		d.reject(key, &fault{"found " + kindNames[n.Kind] + ", expected " + kindNames[s.kind], s.example()})
 		return
 	}
 	s.read(d, n, key)
@@ -67,9 +83,9 @@ func (d *decoder) decode(s shape, n *node, key string) {
 
 func (s shape) example() string {
 	switch {
-	case s.kind == sequence:
+	case s.kind == yaml.SequenceNode:
 		return `start each item with "- ", or write [a, b]`
-	case s.kind == scalar:
+	case s.kind == yaml.ScalarNode:
 		return "write the value after the colon, in quotes if it has brackets"
 	case len(s.schema.Properties) > 0:
 		return "its keys are " + strings.Join(slices.Sorted(maps.Keys(s.schema.Properties)), ", ")
@@ -85,8 +101,8 @@ func subkey(parent, name string) string {
 }
 
 func value[T comparable](into *T, r rule[T]) shape {
-	return shape{scalar, func(d *decoder, n *node, key string) {
-		if v, f := r.parse(n.text); f != nil {
+	return shape{yaml.ScalarNode, func(d *decoder, n *yaml.Node, key string) {
+		if v, f := r.parse(textOf(n)); f != nil {
 			d.reject(key, f)
 		} else {
 			*into = v
@@ -102,28 +118,28 @@ func object(fields ...field) shape {
 		names = append(names, f.name)
 		s.Properties[f.name] = f.shape.schema.nullable(f.doc)
 	}
-	return shape{mapping, func(d *decoder, n *node, key string) {
-		for _, c := range n.children {
-			if i := slices.Index(names, c.key); i < 0 {
-				d.unknownKey(c, key, fields, names)
-			} else if c.kind != null {
-				d.decode(fields[i].shape, c, subkey(key, c.key))
+	return shape{yaml.MappingNode, func(d *decoder, n *yaml.Node, key string) {
+		for written, c := range entries(n) {
+			if i := slices.Index(names, written); i < 0 {
+				d.unknownKey(c, written, key, fields, names)
+			} else if c.Kind != null {
+				d.decode(fields[i].shape, c, subkey(key, written))
 			}
 		}
 	}, s}
 }
 
-func (d *decoder) unknownKey(n *node, parent string, fields []field, names []string) {
-	suggestion := suggestOneOf(n.key, names)
-	if meant, ok := nearest(n.key, names); ok {
+func (d *decoder) unknownKey(n *yaml.Node, written, parent string, fields []field, names []string) {
+	suggestion := suggestOneOf(written, names)
+	if meant, ok := nearest(written, names); ok {
 		// The key that was meant is not missing as well.
 		if key := subkey(parent, meant); !d.has(key) {
-			d.given[key], d.bad[key] = n.at, true
+			d.given[key], d.bad[key] = d.at(n), true
 		}
-	} else if i := slices.IndexFunc(fields, func(f field) bool { return f.shape.schema.holds(n.key) }); i >= 0 {
+	} else if i := slices.IndexFunc(fields, func(f field) bool { return f.shape.schema.holds(written) }); i >= 0 {
 		suggestion = fmt.Sprintf("it belongs under %q", names[i])
 	}
-	d.problems = append(d.problems, Problem{n.at, parent, "unknown key " + quote(n.key), suggestion})
+	d.reportAt(n, parent, "unknown key "+quote(written), suggestion)
 }
 
 // optional allocates its object only when the key is given.
@@ -132,7 +148,7 @@ func optional[T interface {
 }](into **T, shapeOf func(*T) shape) shape {
 	v := new(T)
 	s := shapeOf(v)
-	return shape{s.kind, func(d *decoder, n *node, key string) {
+	return shape{s.kind, func(d *decoder, n *yaml.Node, key string) {
 		*into = v
 		s.read(d, n, key)
 	}, s.schema}
@@ -143,13 +159,13 @@ type listItem interface {
 }
 
 func list[T listItem](into *[]T, limit int, shapeOf func(*T) shape) shape {
-	return shape{sequence, func(d *decoder, n *node, key string) {
-		if len(n.children) > limit {
-			d.reject(key, &fault{fmt.Sprintf("has %d items", len(n.children)), fmt.Sprintf("list at most %d", limit)})
+	return shape{yaml.SequenceNode, func(d *decoder, n *yaml.Node, key string) {
+		if len(n.Content) > limit {
+			d.reject(key, &fault{fmt.Sprintf("has %d items", len(n.Content)), fmt.Sprintf("list at most %d", limit)})
 			return
 		}
 		*into = nil
-		for i, c := range n.children {
+		for i, c := range n.Content {
 			var item T
 			d.decode(shapeOf(&item), c, fmt.Sprintf("%s[%d]", key, i))
 			*into = append(*into, item)
@@ -165,20 +181,20 @@ func texts(into *[]string, r rule[string]) shape {
 
 // table is a mapping whose keys are the user's own.
 func table(into *map[string]string, keys, values rule[string]) shape {
-	return shape{mapping, func(d *decoder, n *node, key string) {
-		for _, c := range n.children {
-			name, f := keys.parse(c.key)
+	return shape{yaml.MappingNode, func(d *decoder, n *yaml.Node, key string) {
+		for written, c := range entries(n) {
+			name, f := keys.parse(written)
 			if _, twice := (*into)[name]; f == nil && twice {
 				f = &fault{quote(name) + " is set twice", "keep one of them"}
 			}
 			if f != nil {
-				d.problems = append(d.problems, Problem{c.at, key, f.message, f.suggestion})
+				d.reportAt(c, key, f.message, f.suggestion)
 				continue
 			}
-			if c.kind == null && c.unsets {
+			if c.Kind == null && d.unsets[c] {
 				continue
-			} else if c.kind == null {
-				d.problems = append(d.problems, Problem{c.at, key, quote(c.key) + " has no value", `give it one, or write "" for an empty one`})
+			} else if c.Kind == null {
+				d.reportAt(c, key, quote(written)+" has no value", `give it one, or write "" for an empty one`)
 				continue
 			}
 			var text string

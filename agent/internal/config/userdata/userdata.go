@@ -15,6 +15,9 @@ import (
 	"net/textproto"
 	"slices"
 	"strings"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // Marker is the first line of a document that is meant for etcdboot.
@@ -79,12 +82,8 @@ func (u *unpacker) unpack(data []byte, boundary string, depth int) error {
 
 func gzipped(data []byte) bool { return bytes.HasPrefix(data, []byte{0x1f, 0x8b}) }
 
-// marked also knows the marker in UTF-16, so that the loader can name that mistake.
 func marked(data []byte) bool {
-	head := bytes.ReplaceAll(data[:min(len(data), 256)], []byte{0}, nil)
-	for _, bom := range []string{"\ufeff", "\xff\xfe", "\xfe\xff"} {
-		head = bytes.TrimPrefix(head, []byte(bom))
-	}
+	head, _, _ := transform.Bytes(unicode.BOMOverride(transform.Nop), data[:min(len(data), 256)])
 	line := bytes.TrimLeft(head, " \t\r\n")
 	if end := bytes.IndexAny(line, "\r\n"); end >= 0 {
 		line = line[:end]
