@@ -24,6 +24,8 @@ type Scenario struct {
 	// Up to Budget of the Faults strike, in any mix.
 	Faults []Fault
 	Budget int
+	// InOrder has Explore strike with the first of the Faults, then with the second, and so on.
+	InOrder bool
 	// Doctor changes the facts before Decide sees them, to show that the check can fail.
 	Doctor func(*decide.Facts)
 	// Tamper does the same to the plan.
@@ -161,6 +163,9 @@ func Explore(scenario Scenario) (Result, error) {
 	s.visit(&c.start, origin{parent: -1})
 	err = s.drain(c.Budget > 0)
 	for faults := 1; err == nil && faults <= c.Budget; faults++ {
+		if c.InOrder {
+			c.Faults = scenario.Faults[faults-1 : faults]
+		}
 		err = s.strikeLayer(faults < c.Budget)
 	}
 	return c.result(len(s.origins)), err

@@ -22,6 +22,8 @@ const (
 	EmptyData
 	LoseVolume
 	LoseMachine
+	// LoseOthers is LoseMachine for all machines but one, at once.
+	LoseOthers
 	// CopyVolume replaces a volume by a copy that lacks the latest writes.
 	CopyVolume
 	// Partition moves a machine to the other side of the network.
@@ -120,6 +122,12 @@ func (c *checker) strike(w *world, m move) bool {
 		for j := range c.Nodes {
 			if w.nodes[j].seats > 0 {
 				c.hit(w, j, map[Fault]Fault{Blackout: PowerCut, MoveAll: Move}[m.fault])
+			}
+		}
+	case LoseOthers:
+		for j := range c.Nodes {
+			if j != i && w.nodes[j].seats > 0 {
+				c.hit(w, j, LoseMachine)
 			}
 		}
 	case Partition:

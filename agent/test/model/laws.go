@@ -45,6 +45,20 @@ func (c *checker) checkServing(w *world, k clusterRef) {
 	w.current = k
 }
 
+// checkSuccessors is called when the agents have nothing more to do. A wrong --lost is no excuse here:
+// a member that can hear of a cluster recovered from its own has had the time to stop.
+func (c *checker) checkSuccessors(w *world) {
+	for i := range c.Nodes {
+		n := &w.nodes[i]
+		old := c.ids.get(w.clusters[n.volume.wal.cluster].id)
+		for j := range int(n.seats) {
+			if n.running && slices.Contains(c.records.get(w.nodes[j].volume.record).Lineage.Ancestors, old) {
+				c.breaks("law 2: %s goes on serving cluster %s although %s tells of one recovered from it", name(i), old, name(j))
+			}
+		}
+	}
+}
+
 // checkSeed is called when a seed is built. Each generation has its own range of revisions.
 func (c *checker) checkSeed(w *world, i int, seed *cluster) {
 	if seed.ran != 0 {
@@ -76,8 +90,11 @@ func (c *checker) traceOf(w *world, k clusterRef) string {
 				return "the record of " + name(i)
 			}
 		}
-		if charter, ok := c.records.get(n.volume.record).Charter(); ok && charter.ClusterID() == id {
-			return "the charter on " + name(i)
+		// Earlier charters count too, or an agent could excuse a founding by storing its charter.
+		for _, charter := range c.records.get(n.volume.record).Charters {
+			if charter.ClusterID() == id {
+				return "the charter on " + name(i)
+			}
 		}
 	}
 	return ""

@@ -3,6 +3,7 @@ package model
 import (
 	"errors"
 	"os"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"testing"
@@ -10,6 +11,14 @@ import (
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/record"
 )
+
+// A search makes much garbage. The quick runs are small enough to collect it less often.
+func TestMain(m *testing.M) {
+	if !deep() {
+		debug.SetGCPercent(300)
+	}
+	m.Run()
+}
 
 var (
 	crashes   = []Fault{Kill, PowerCut, Blackout}
@@ -27,6 +36,13 @@ type run struct {
 	Scenario
 }
 
+var (
+	// Two founders may serve and be lost before the third has seen them.
+	lostFounders = Scenario{Nodes: 3, Faults: []Fault{LoseOthers}, Budget: 1}
+	// A member that is only cut off is declared lost, and comes back.
+	wronglyLost = Scenario{Nodes: 3, Running: true, Faults: []Fault{Partition, Recover}, Budget: 2, InOrder: true}
+)
+
 var quickRuns = []run{
 	{"1 blank, any 3", Scenario{Nodes: 1, Faults: all, Budget: 3}},
 	{"1 blank, auto, any 3", Scenario{Nodes: 1, Store: true, AutoRecover: true, Faults: all, Budget: 3}},
@@ -34,6 +50,8 @@ var quickRuns = []run{
 	{"2 running, any 2", Scenario{Nodes: 2, Running: true, Faults: all, Budget: 2}},
 	{"2 running, auto, any 2", Scenario{Nodes: 2, Running: true, Store: true, AutoRecover: true, Faults: all, Budget: 2}},
 	{"3 blank, 1 unasked", Scenario{Nodes: 3, Faults: unasked, Budget: 1}},
+	{"3 blank, lost founders", lostFounders},
+	{"3 running, a wrong --lost", wronglyLost},
 	{"3 running, any 1", Scenario{Nodes: 3, Running: true, Store: true, Faults: all, Budget: 1}},
 	{"3 running, 2 losses or kills", Scenario{Nodes: 3, Running: true, Faults: []Fault{LoseMachine, Kill}, Budget: 2}},
 	{"3 running, auto, 2 losses", Scenario{Nodes: 3, Running: true, Store: true, AutoRecover: true, Faults: []Fault{LoseVolume}, Budget: 2}},
@@ -67,6 +85,13 @@ func TestEveryOrderOfEvents(t *testing.T) {
 	}
 }
 
+// modelledRules are all rules but those for what is not modelled: missing and foreign disks, obstacles, external membership and twins.
+var modelledRules = []decide.Rule{
+	decide.RuleRequest, decide.RuleLeft, decide.RuleRecovering, decide.RuleSplitBrain, decide.RuleSuperseded,
+	decide.RuleRemoved, decide.RuleRemovedOften, decide.RuleOtherCluster, decide.RuleQuorumGone, decide.RuleIntact,
+	decide.RuleListed, decide.RuleNotListed, decide.RuleAllBlank, decide.RuleNoQuorum,
+}
+
 func TestRandomSchedules(t *testing.T) {
 	schedules := 200
 	if deep() {
@@ -74,7 +99,7 @@ func TestRandomSchedules(t *testing.T) {
 	}
 	growing := slices.Concat(all, []Fault{ScaleOut, ScaleOut, ScaleOut, ScaleOut, ScaleOut})
 	var reached []decide.Rule
-	for _, r := range []run{
+	runs := []run{
 		{"2 running, 8 faults", Scenario{Nodes: 2, Running: true, Store: true, Faults: all, Budget: 8}},
 		{"3 blank, DNS, 8 faults", Scenario{Nodes: 3, DNS: true, Store: true, Faults: all, Budget: 8}},
 		{"3 running, auto, 8 faults", Scenario{Nodes: 3, Running: true, Store: true, AutoRecover: true, Faults: all, Budget: 8}},
@@ -82,18 +107,25 @@ func TestRandomSchedules(t *testing.T) {
 		{"3 grow to 5, 6 faults", Scenario{Nodes: 5, Spare: 2, Running: true, Faults: growing, Budget: 6}},
 		{"5 blank, 6 faults", Scenario{Nodes: 5, Faults: all, Budget: 6}},
 		{"5 running, auto, 6 faults", Scenario{Nodes: 5, Running: true, Store: true, AutoRecover: true, Faults: all, Budget: 6}},
-	} {
+	}
+	// -run may pick only some of them.
+	played := 0
+	for _, r := range runs {
 		t.Run(r.name, func(t *testing.T) {
 			result, err := Sample(r.Scenario, 1, schedules)
 			if err != nil {
 				t.Fatal(err)
 			}
+			played++
 			reached = append(reached, result.Rules...)
 			t.Logf("%d schedules, %d moves", schedules, result.States)
 		})
 	}
-	slices.Sort(reached)
-	t.Logf("rules reached: %v", slices.Compact(reached))
+	for _, rule := range modelledRules {
+		if played == len(runs) && !slices.Contains(reached, rule) {
+			t.Errorf("no schedule reached the rule %s", rule)
+		}
+	}
 }
 
 // Each case makes the agent break one rule, by doctoring its facts.
@@ -108,6 +140,8 @@ func TestTheCheckCanFail(t *testing.T) {
 	}{
 		{"a majority may found", growing, forgetASilentMinority, "law 2"},
 		{"silence counts as blank", growing, takeSilenceForBlank, "law 2"},
+		{"every charter can be voided", lostFounders, voidEveryCharter, "law 2"},
+		{"a peer's word of a successor is ignored", wronglyLost, ignoreSuccessors, "law 2"},
 		{"a token is reused", Scenario{Nodes: 1, Faults: replaced, Budget: 1}, func(f *decide.Facts) { f.Fresh = "same" }, "law 3"},
 		{"a copy counts as intact", Scenario{Nodes: 3, Running: true, Faults: []Fault{CopyVolume}, Budget: 1}, trustACopy, "law 3"},
 		{"every member counts as answering", Scenario{Nodes: 3, Running: true, Faults: []Fault{PowerCut, Leave}, Budget: 2}, assumeAnswers, "law 5"},
@@ -200,6 +234,39 @@ func takeSilenceForBlank(f *decide.Facts) {
 			f.Peers[i].Agent = &decide.Report{Name: p.Name, PeerURL: p.PeerURL, Disk: decide.Blank, Seats: f.Self.Seats, Record: agreeable}
 		}
 		charter.Seats[index(p.Name)].Disk = f.Peers[i].Agent.Record.Disk
+	}
+}
+
+// voidEveryCharter has blank disks give up any charter that names a disk which is gone, for one that names those present.
+func voidEveryCharter(f *decide.Facts) {
+	reports := []*decide.Report{&f.Self}
+	for _, p := range f.Peers {
+		reports = append(reports, p.Agent)
+	}
+	if slices.ContainsFunc(reports, func(r *decide.Report) bool { return r == nil || r.Disk != decide.Blank }) {
+		return
+	}
+	var seats []record.Seat
+	for _, r := range reports {
+		seats = append(seats, record.Seat{Name: r.Name, PeerURL: r.PeerURL, Disk: r.Record.Disk})
+	}
+	slices.SortFunc(seats, func(a, b record.Seat) int { return strings.Compare(a.Name, b.Name) })
+	for _, r := range reports {
+		if charter, ok := r.Record.Charter(); ok && !slices.Equal(charter.Seats, seats) {
+			r.Record.Charters = append(slices.Clone(r.Record.Charters), record.Charter{Token: "after-" + charter.Token, Seats: seats})
+		}
+	}
+}
+
+// ignoreSuccessors keeps from an intact member, unless it takes part in a recovery, what its peers know of one.
+func ignoreSuccessors(f *decide.Facts) {
+	if f.Self.Disk != decide.Intact || f.Self.Record.Order.Exists() {
+		return
+	}
+	for _, p := range f.Peers {
+		if p.Agent != nil && p.Agent.Record.Launch.ClusterID != f.Self.Record.Launch.ClusterID {
+			p.Agent.Record.Lineage.Ancestors = nil
+		}
 	}
 }
 

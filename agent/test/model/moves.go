@@ -75,6 +75,9 @@ func (c *checker) lastResort(w *world) (next move, needed bool) {
 			return move{kind: passTime, node: i}, true
 		}
 	}
+	if c.checkSuccessors(w); c.broken != "" {
+		return move{}, false
+	}
 	problem := c.unhealthy(w)
 	if problem == "" {
 		return move{kind: takeSnapshot}, c.Store && w.clusters[w.current].snapshots == 0

@@ -216,6 +216,7 @@ func (c *checker) facts(v view) decide.Facts {
 		Settled: v.patient, Overdue: v.patient, AutoRecover: c.AutoRecover,
 		Request: c.requests.get(v.request), Fresh: token(self, v.tokens), Store: decide.Store{Trace: decide.No},
 	}
+	f.Peers = make([]decide.Peer, 0, c.Nodes-1)
 	for j := range c.Nodes {
 		if j == self {
 			continue
@@ -287,6 +288,7 @@ func (c *checker) report(v view, i int) (decide.Report, decide.Disk) {
 		Name: name(i), PeerURL: peerURL(i, v.addresses[i]), Disk: disk.State, Damage: disk.Damage, Record: disk.Record,
 		Running: a.running, Serving: a.serving,
 	}
+	r.Seats = make([]record.Seat, 0, a.seats)
 	for j := range int(a.seats) {
 		r.Seats = append(r.Seats, record.Seat{Name: name(j), PeerURL: peerURL(j, v.addresses[j])})
 	}

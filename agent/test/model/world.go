@@ -3,6 +3,7 @@ package model
 import (
 	"encoding/json"
 	"fmt"
+	"math"
 	"slices"
 
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
@@ -153,7 +154,7 @@ type set[V comparable] struct{ table[V, V] }
 
 func (s *set[V]) add(value V) ref { return s.put(value, value) }
 
-func name(i int) string { return string(rune('a' + i)) }
+func name(i int) string { return "abcde"[i : i+1] }
 
 func index(name string) int { return int(name[0] - 'a') }
 
@@ -166,14 +167,20 @@ func (w *world) moved() bool {
 	return slices.ContainsFunc(w.nodes[:], func(n node) bool { return n.address > 0 })
 }
 
-func home(i int, volume uint8) record.Home {
-	return record.Home{Serial: fmt.Sprintf("vol-%s%d", name(i), volume)}
+// labels spells a name for each node and count once, because a search asks for them millions of times.
+func labels(format string) (all [maxNodes][math.MaxUint8 + 1]string) {
+	for i := range all {
+		for count := range all[i] {
+			all[i][count] = fmt.Sprintf(format, name(i), count)
+		}
+	}
+	return all
 }
 
-func token(i int, count uint8) record.Token {
-	return record.Token(fmt.Sprintf("%s-%d", name(i), count))
-}
+var serials, tokens, diskIDs = labels("vol-%s%d"), labels("%s-%d"), labels("disk-%s%d")
 
-func diskID(i int, count uint8) record.DiskID {
-	return record.DiskID(fmt.Sprintf("disk-%s%d", name(i), count))
-}
+func home(i int, volume uint8) record.Home { return record.Home{Serial: serials[i][volume]} }
+
+func token(i int, count uint8) record.Token { return record.Token(tokens[i][count]) }
+
+func diskID(i int, count uint8) record.DiskID { return record.DiskID(diskIDs[i][count]) }
