@@ -5,7 +5,8 @@ VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 LDFLAGS  = -s -w -X $(MODULE)/agent/internal/cli.version=$(VERSION)
 
 # What `make test` runs, as in: make test PACKAGES=./agent/test/e2e RUN=LostDisk
-PACKAGES ?= ./...
+# The cluster tests take longest, so they start first and the other packages run beside them.
+PACKAGES ?= ./agent/test/e2e ./...
 RUN      ?= .
 # Cluster tests mostly wait, so more of them run at once than there are cores.
 PARALLEL ?= 6
@@ -17,7 +18,7 @@ SEED ?= $(shell date +%s)
 
 LINTER_MODULE := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.12.2
 
-.PHONY: build demo test test-packages lint soak clean
+.PHONY: build demo test test-packages race race-build lint soak clean
 
 build:
 	go build -ldflags '$(LDFLAGS)' -o bin/etcdboot ./agent/cmd/etcdboot
@@ -28,9 +29,20 @@ demo: build
 test-packages:
 	@agent/test/lab/install-packages.sh
 
+# `make lint` runs all of vet. go test's own part of it would type-check every dependency once more.
 test: build test-packages
-	@ETCDBOOT_BIN='$(CURDIR)/bin/etcdboot' go test -json -count=1 -timeout 40m -parallel $(PARALLEL) -run '$(RUN)' $(PACKAGES) \
+	@ETCDBOOT_BIN='$(CURDIR)/bin/etcdboot' go test -json -vet=off -count=1 -timeout 40m -parallel $(PARALLEL) -run '$(RUN)' $(PACKAGES) \
 		| go run ./agent/test/lab/tally
+
+# The race detector needs cgo, and so gcc.
+RACE_TEST = CGO_ENABLED=1 go test -race -vet=off ./agent/internal/member
+
+race: test-packages
+	$(RACE_TEST) -count=1
+
+# Only fills the build cache for `make race`.
+race-build:
+	$(RACE_TEST) -c -o /dev/null
 
 lint:
 	go vet -tags capture ./...
