@@ -8,8 +8,8 @@ LDFLAGS  = -s -w -X $(MODULE)/agent/internal/cli.version=$(VERSION)
 # The cluster tests take longest, so they start first and the other packages run beside them.
 PACKAGES ?= ./agent/test/e2e ./...
 RUN      ?= .
-# Cluster tests mostly wait, so more of them run at once than there are cores.
-PARALLEL ?= 6
+# Cluster tests mostly wait, so more of them run at once than there are cores. need.CPU holds them back on a busy host.
+PARALLEL ?= 12
 # How many faults and mistakes `make soak` deals for each recovery policy; 0 tries each card alone.
 FAULTS         ?= 500
 SYSTEMD_FAULTS ?= 100

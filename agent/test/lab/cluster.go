@@ -97,6 +97,7 @@ func New(t testing.TB, options Options) *Cluster {
 	if options.Agent == "" {
 		options.Agent = need.Agent(t)
 	}
+	need.CPU(t)
 	c := &Cluster{
 		t: t, options: options, Env: slices.Clone(options.Env),
 		ClientPort: 2379, PeerPort: 2380, AgentPort: 2378, subnet: "192.0.2.", lastHost: 10,

@@ -75,6 +75,7 @@ func NewNetwork(t testing.TB) *Network {
 	n := &Network{t: t, layers: []string{DebianRoot(t)}, dir: t.TempDir()}
 	need.Program(t, "systemd-nspawn")
 	need.Program(t, "ip")
+	need.CPU(t)
 	// cat ends when its input does, even if the test process is killed.
 	holder := exec.Command("unshare", "--mount", "--net", "--propagation=private", "sh", "-ec", `
 		mount -t tmpfs tmpfs /run
