@@ -4,15 +4,29 @@ package main
 import (
 	"os"
 
+	"go.etcd.io/etcd/server/v3/etcdmain"
+
+	"github.com/etcdboot/etcdboot/agent/internal/cli"
 	"github.com/etcdboot/etcdboot/agent/internal/config"
 	"github.com/etcdboot/etcdboot/agent/internal/etcd/runtime"
 	"github.com/etcdboot/etcdboot/agent/internal/etcd/runtime/process"
 	"github.com/etcdboot/etcdboot/agent/internal/etcd/runtime/staticpod"
 	"github.com/etcdboot/etcdboot/agent/internal/etcd/runtime/systemd"
+	"github.com/etcdboot/etcdboot/agent/internal/provider"
+	"github.com/etcdboot/etcdboot/agent/internal/provider/afterburn"
+	"github.com/etcdboot/etcdboot/agent/internal/provider/aws"
+	"github.com/etcdboot/etcdboot/agent/internal/provider/cloudinit"
+	"github.com/etcdboot/etcdboot/agent/internal/provider/tinkerbell"
+)
 
-	"go.etcd.io/etcd/server/v3/etcdmain"
-
-	"github.com/etcdboot/etcdboot/agent/internal/cli"
+// These are the one list of what the program is built with.
+var (
+	providers = provider.Registry{
+		Providers: []provider.Provider{aws.Provider{}, tinkerbell.Provider{}, cloudinit.Provider{}, afterburn.Provider{}},
+		Secrets:   []provider.SecretScheme{aws.Parameters, aws.Objects},
+		Stores:    []provider.StoreScheme{aws.Buckets},
+	}
+	runtimes = runtime.List{config.RuntimeSystemd: systemd.New, config.RuntimeStaticPod: staticpod.New, config.RuntimeProcess: process.New}
 )
 
 func main() {
@@ -22,5 +36,6 @@ func main() {
 		etcdmain.Main(os.Args)
 		return
 	}
-	os.Exit(cli.Main(os.Args[1:], runtime.List{config.RuntimeSystemd: systemd.New, config.RuntimeStaticPod: staticpod.New, config.RuntimeProcess: process.New}))
+	config.Use(vocabulary())
+	os.Exit(cli.Main(os.Args[1:], providers, runtimes))
 }

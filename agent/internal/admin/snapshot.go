@@ -53,7 +53,7 @@ type StoredSnapshot struct {
 
 // ListSnapshots needs only the configuration, so it also works on a machine that is no member.
 func ListSnapshots(ctx context.Context, o node.Options) (all []StoredSnapshot, err error) {
-	s, err := settings.Load(ctx, o.Root, o.ConfigFile)
+	s, err := o.Load(ctx)
 	if errors.Is(err, settings.ErrMetadata) {
 		return nil, err
 	} else if err != nil {
@@ -69,7 +69,7 @@ func ListSnapshots(ctx context.Context, o node.Options) (all []StoredSnapshot, e
 			continue
 		}
 		var repository *backup.Repository
-		if repository, err = backup.Open(ctx, o.Root, c.Name, *c.Backup, backup.On(s.Identity.Platform), backup.Beside(s.Config.Clusters)); err != nil {
+		if repository, err = backup.Open(o.Providers, s.Identity.Platform, o.Root, c.Name, *c.Backup, s.Config.Clusters...); err != nil {
 			return nil, BadStore{err}
 		}
 		snapshots, err := repository.List(ctx)

@@ -14,6 +14,7 @@ import (
 	"github.com/etcdboot/etcdboot/agent/internal/backup/store/storetest"
 	"github.com/etcdboot/etcdboot/agent/internal/config"
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
+	"github.com/etcdboot/etcdboot/agent/internal/provider/providertest"
 )
 
 // cutShort sends the right headers and half of the body.
@@ -176,7 +177,7 @@ func TestAMissingDirectoryIsEmptyOnlyIfItCanPlainlyBeMade(t *testing.T) {
 }
 
 func TestASecretKeyPastedAsARecipientIsNotEchoed(t *testing.T) {
-	_, err := Open(t.Context(), "/", "main", config.Backup{Store: "file:///x", AgeRecipients: []string{"AGE-SECRET-KEY-1QQQQ"}})
+	_, err := Open(providertest.All, "", "/", "main", config.Backup{Store: "file:///x", AgeRecipients: []string{"AGE-SECRET-KEY-1QQQQ"}})
 	if wantError(t, err, "entry 1"); strings.Contains(err.Error(), "QQQQ") {
 		t.Error(err)
 	}

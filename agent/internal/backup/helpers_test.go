@@ -22,6 +22,7 @@ import (
 	"github.com/etcdboot/etcdboot/agent/internal/backup/store/storetest"
 	"github.com/etcdboot/etcdboot/agent/internal/config"
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
+	"github.com/etcdboot/etcdboot/agent/internal/provider/providertest"
 	"github.com/etcdboot/etcdboot/agent/test/lab/need"
 )
 
@@ -118,7 +119,7 @@ type site struct {
 
 func newSite(t testing.TB, root hostfs.Root, cluster string, c config.Backup) *site {
 	t.Helper()
-	r, err := Open(t.Context(), root, cluster, c)
+	r, err := Open(providertest.All, "", root, cluster, c)
 	must(t, err)
 	s := &site{Repository: r, t: t, clock: time.Date(2027, 1, 4, 0, 0, 0, 0, time.UTC)}
 	r.now = func() time.Time { return s.clock }

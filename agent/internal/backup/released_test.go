@@ -7,12 +7,13 @@ import (
 
 	"github.com/etcdboot/etcdboot/agent/internal/config"
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
+	"github.com/etcdboot/etcdboot/agent/internal/provider/providertest"
 	"github.com/etcdboot/etcdboot/agent/test/lab/released"
 )
 
 func TestTheReleasedStoreOpensWhole(t *testing.T) {
 	ctx := t.Context()
-	r, err := Open(ctx, hostfs.Root(released.Store(t)), "main", config.Backup{Store: "file:///"})
+	r, err := Open(providertest.All, "", hostfs.Root(released.Store(t)), "main", config.Backup{Store: "file:///"})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -27,6 +27,7 @@ import (
 	"github.com/etcdboot/etcdboot/agent/internal/config"
 	"github.com/etcdboot/etcdboot/agent/internal/etcd"
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
+	"github.com/etcdboot/etcdboot/agent/internal/provider"
 	"github.com/etcdboot/etcdboot/agent/internal/record"
 )
 
@@ -109,7 +110,6 @@ type Repository struct {
 	store      store.Store
 	recipients []age.Recipient
 	now        func() time.Time
-	platform   config.Platform
 	guard      room.Guard
 	hasRoom    func(dir string, size int64) bool
 
@@ -119,28 +119,14 @@ type Repository struct {
 	misfit    misfit
 }
 
-// Option tells a repository about the machine that it is used on.
-type Option func(*Repository)
-
-// On names the machine's platform. Without it, that is detected.
-func On(platform config.Platform) Option { return func(r *Repository) { r.platform = platform } }
-
-// Beside names the machine's clusters, whose disk space no file of the repository may take.
-func Beside(clusters []config.Cluster) Option {
-	return func(r *Repository) { r.guard.Clusters = clusters }
-}
-
-// Open does no I/O.
-func Open(_ context.Context, root hostfs.Root, cluster string, c config.Backup, options ...Option) (*Repository, error) {
-	r := &Repository{root: root, cluster: cluster, config: c, now: time.Now, guard: room.Guard{Root: root}}
-	r.hasRoom = r.holdsScratch
-	for _, option := range options {
-		option(r)
-	}
-	var err error
-	if r.store, err = store.Open(root, c, store.On(r.platform)); err != nil {
+// Open does no I/O. Beside are the machine's clusters, whose disk space no file of the repository may take.
+func Open(stores provider.Registry, on config.Platform, root hostfs.Root, cluster string, c config.Backup, beside ...config.Cluster) (*Repository, error) {
+	s, err := stores.OpenStore(root, on, c)
+	if err != nil {
 		return nil, err
 	}
+	r := &Repository{root: root, store: s, cluster: cluster, config: c, now: time.Now, guard: room.Guard{Root: root, Clusters: beside}}
+	r.hasRoom = r.holdsScratch
 	for i, text := range c.AgeRecipients {
 		parsed, err := age.ParseRecipients(strings.NewReader(text))
 		if err != nil {

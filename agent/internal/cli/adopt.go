@@ -12,7 +12,6 @@ import (
 
 	"github.com/etcdboot/etcdboot/agent/internal/admin/adopt"
 	"github.com/etcdboot/etcdboot/agent/internal/config"
-	"github.com/etcdboot/etcdboot/agent/internal/provider/aws"
 	"github.com/etcdboot/etcdboot/agent/internal/text"
 )
 
@@ -43,7 +42,8 @@ other members hold quorum. If it is interrupted, run it again.`,
 			case o.Timeout <= 0:
 				return usageError{errors.New("--timeout must be positive, such as 5m")}
 			}
-			o.Root, o.Log, o.ConfigFile, o.Fetch = g.root, g.log, g.configFile, aws.Fetch(g.root, &config.Config{Platform: config.PlatformAuto})
+			o.Platform = g.providers.Detect(g.root, nil)
+			o.Root, o.Log, o.ConfigFile, o.Fetch = g.root, g.log, g.configFile, g.providers.Fetch(g.root, &config.Config{Platform: config.PlatformAuto})
 			run := adopt.Run
 			if revert {
 				run = adopt.Revert

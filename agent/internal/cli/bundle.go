@@ -13,7 +13,6 @@ import (
 	"github.com/etcdboot/etcdboot/agent/internal/admin/bundle"
 	"github.com/etcdboot/etcdboot/agent/internal/config"
 	"github.com/etcdboot/etcdboot/agent/internal/node/settings"
-	"github.com/etcdboot/etcdboot/agent/internal/provider/aws"
 )
 
 func bundleCommand(g *globals) *cobra.Command {
@@ -31,7 +30,7 @@ It holds no keys, user-data or etcd data. It works with a broken configuration t
 			if upload && len(args) > 0 {
 				return usageError{errors.New("--upload names the bundle itself; leave out FILE")}
 			}
-			s, loadErr := settings.Load(cmd.Context(), g.root, g.configFile)
+			s, loadErr := g.options().Load(cmd.Context())
 			source, clusters := bundleSource(g, s, "asked for on the command line")
 			if problem := cmp.Or(loadErr, s.ConfigErr); problem != nil {
 				source.Reason += "; the configuration does not work: " + problem.Error()
@@ -72,13 +71,13 @@ func writeBundle(ctx context.Context, source bundle.Source, file string) error {
 // bundleSource describes this node, and returns the clusters whose stores may take its bundle.
 func bundleSource(g *globals, s settings.Settings, reason string) (bundle.Source, []config.Cluster) {
 	source := bundle.Source{
-		Root: g.root, Config: s.Config, Identity: s.Identity, Reason: reason,
+		Root: g.root, Providers: g.providers, Config: s.Config, Identity: s.Identity, Reason: reason,
 		Command: bundle.Self(g.root, g.configFile, g.member, g.cluster),
 	}
 	if s.Config == nil {
-		return source, []config.Cluster{aws.Salvage(s.Documents).Cluster}
+		return source, config.Salvage(s.Documents).Clusters
 	}
-	if prepared, err := aws.NewNode(g.root, g.member, g.log).Cached(s.Config); err == nil {
+	if prepared, err := g.options().Claimed(s); err == nil {
 		source.Config = prepared.Config
 	}
 	return source, s.Config.Clusters

@@ -85,23 +85,24 @@ func (f *firstBootFlags) node(cmd *cobra.Command, g *globals, args []string) (no
 	if err != nil {
 		return node, err
 	}
-	if node.Files, err = f.caFiles(cfg.Clusters); err != nil {
+	urls := config.Prefixes(g.providers.Vocabulary().Secrets)
+	if node.Files, err = f.caFiles(cfg.Clusters, urls); err != nil {
 		return node, err
 	}
 	for _, missing := range unsuppliedCAFiles(cfg.Clusters, node.Files) {
-		g.log.Warn("the output does not hold this CA file, and the agent will wait for it; see --ca-dir and --embed-ca-key, or use ssm:// or s3://", "path", missing)
+		g.log.Warn("the output does not hold this CA file, and the agent will wait for it; see --ca-dir and --embed-ca-key, or use "+urls, "path", missing)
 	}
 	node.Files = append(node.Files, layerFiles(layers)...)
 	return node, nil
 }
 
-func (f *firstBootFlags) caFiles(clusters []config.Cluster) ([]ignition.File, error) {
+func (f *firstBootFlags) caFiles(clusters []config.Cluster, urls string) ([]ignition.File, error) {
 	if f.caDir == "" {
 		return nil, nil
 	}
 	pki := clusters[0].PKI
 	if slices.ContainsFunc(clusters, func(c config.Cluster) bool { return c.PKI.CACert != pki.CACert }) {
-		return nil, errors.New("--ca-dir holds one CA, and the clusters use several; keep them in ssm:// or s3://, or merge in a config that writes them")
+		return nil, errors.New("--ca-dir holds one CA, and the clusters use several; keep them in " + urls + ", or merge in a config that writes them")
 	}
 	cert, err := f.caFile("ca.crt", "pki.caCert", pki.CACert, 0o644)
 	if err != nil {

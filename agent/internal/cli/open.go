@@ -9,7 +9,7 @@ import (
 )
 
 func (g *globals) options() node.Options {
-	return node.Options{Root: g.root, ConfigFile: g.configFile, Member: g.member, Cluster: g.cluster, Log: g.log, Runtimes: g.runtimes}
+	return node.Options{Root: g.root, ConfigFile: g.configFile, Member: g.member, Cluster: g.cluster, Log: g.log, Runtimes: g.runtimes, Providers: g.providers}
 }
 
 // open returns the node's members, for looking only. The caller closes them.

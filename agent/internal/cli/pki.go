@@ -7,7 +7,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/etcdboot/etcdboot/agent/internal/config"
-	"github.com/etcdboot/etcdboot/agent/internal/node/settings"
 	"github.com/etcdboot/etcdboot/agent/internal/pki"
 )
 
@@ -27,7 +26,7 @@ func caInDirectory(dir string) config.PKI {
 // clustersOrDefaultCA returns the selected clusters. Where there is no configuration
 // at all, it returns one nameless cluster with the CA at the default place.
 func clustersOrDefaultCA(ctx context.Context, g *globals) ([]config.Cluster, *config.Config, error) {
-	s, err := settings.Load(ctx, g.root, g.configFile)
+	s, err := g.options().Load(ctx)
 	if err != nil && len(s.Documents) == 0 && g.configFile == "" {
 		if _, readErr := config.ReadFiles(g.root, ""); readErr == nil {
 			return []config.Cluster{{PKI: caInDirectory(pki.DefaultCADir)}}, &config.Config{Platform: config.PlatformNone}, nil

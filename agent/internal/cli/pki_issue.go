@@ -14,7 +14,6 @@ import (
 
 	"github.com/etcdboot/etcdboot/agent/internal/config"
 	"github.com/etcdboot/etcdboot/agent/internal/pki"
-	"github.com/etcdboot/etcdboot/agent/internal/provider/aws"
 )
 
 func pkiIssueCommand(g *globals) *cobra.Command {
@@ -113,5 +112,5 @@ func issuingManager(ctx context.Context, g *globals, caDir string, peer bool) (*
 			return nil, nil, usageError{fmt.Errorf("clusters %s and %s have different CAs; choose one with --cluster", clusters[0].Name, c.Name)}
 		}
 	}
-	return pki.New(g.root, clusters[0].PKI, aws.Fetch(g.root, whole)), clusters, nil
+	return pki.New(g.root, clusters[0].PKI, g.providers.Fetch(g.root, whole)), clusters, nil
 }

@@ -6,9 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/etcdboot/etcdboot/agent/internal/node/settings"
 	"github.com/etcdboot/etcdboot/agent/internal/pki"
-	"github.com/etcdboot/etcdboot/agent/internal/provider/aws"
 )
 
 func pkiRenewCommand(g *globals) *cobra.Command {
@@ -22,7 +20,7 @@ connection. The agent does this by itself after two thirds of their life.`,
   etcdboot pki renew --cluster events`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			s, err := settings.Load(cmd.Context(), g.root, g.configFile)
+			s, err := g.options().Load(cmd.Context())
 			if err != nil {
 				return usageError{err}
 			}
@@ -32,7 +30,7 @@ connection. The agent does this by itself after two thirds of their life.`,
 			}
 			var problems []error
 			for _, c := range clusters {
-				written, err := pki.ForCluster(g.root, c, aws.Fetch(g.root, s.Config)).Renew(cmd.Context())
+				written, err := pki.ForCluster(g.root, c, g.providers.Fetch(g.root, s.Config)).Renew(cmd.Context())
 				if err != nil {
 					problems = append(problems, fmt.Errorf("cluster %s: %w", c.Name, err))
 				}

@@ -12,11 +12,11 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/etcdboot/etcdboot/agent/internal/etcd/runtime"
-
 	"github.com/spf13/cobra"
 
+	"github.com/etcdboot/etcdboot/agent/internal/etcd/runtime"
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
+	"github.com/etcdboot/etcdboot/agent/internal/provider"
 	"github.com/etcdboot/etcdboot/agent/internal/text"
 )
 
@@ -28,8 +28,9 @@ const (
 
 // globals are the flags that every command takes.
 type globals struct {
-	runtimes runtime.List
-	root     hostfs.Root
+	providers provider.Registry
+	runtimes  runtime.List
+	root      hostfs.Root
 	// configFile is as typed, or empty for the default under the root.
 	configFile string
 	member     string
@@ -46,11 +47,11 @@ func (e usageError) Unwrap() error { return e.error }
 var errReported = errors.New("already reported")
 
 // Main runs the command line and returns the exit code.
-func Main(args []string, runtimes runtime.List) int {
+func Main(args []string, providers provider.Registry, runtimes runtime.List) int {
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
 	defer stop()
 
-	g := &globals{runtimes: runtimes}
+	g := &globals{providers: providers, runtimes: runtimes}
 	root := newRootCommand(g)
 	root.SetArgs(args)
 	cmd, err := root.ExecuteContextC(ctx)

@@ -13,7 +13,6 @@ import (
 
 	"github.com/etcdboot/etcdboot/agent/internal/admin/bundle"
 	"github.com/etcdboot/etcdboot/agent/internal/node"
-	"github.com/etcdboot/etcdboot/agent/internal/node/settings"
 )
 
 func runCommand(g *globals) *cobra.Command {
@@ -43,12 +42,7 @@ func runAgent(ctx context.Context, g *globals, once bool) error {
 	options.Log = slog.New(slog.NewTextHandler(io.MultiWriter(bundle.Logs(g.root), os.Stderr), &slog.HandlerOptions{Level: level}))
 	reload := make(chan os.Signal, 1)
 	signal.Notify(reload, syscall.SIGHUP)
-	agent := &node.Agent{
-		Options: options, Once: once, Reload: reload,
-		Evidence: func(ctx context.Context, s settings.Settings, reason string) error {
-			return uploadBundle(ctx, g, s, reason)
-		},
-	}
+	agent := &node.Agent{Options: options, Once: once, Reload: reload, Evidence: g.uploadBundle}
 	err := agent.Run(ctx)
 	switch {
 	case errors.Is(err, node.ErrOtherRole):
@@ -56,7 +50,7 @@ func runAgent(ctx context.Context, g *globals, once bool) error {
 		node.Rest(ctx, err.Error())
 		return nil
 	case errors.As(err, &node.BadConfig{}):
-		signalBrokenConfig(ctx, g, agent.Settings(), err)
+		agent.SignalBroken(ctx, err)
 	}
 	return classify(err)
 }

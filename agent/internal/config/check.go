@@ -2,7 +2,9 @@ package config
 
 import (
 	"fmt"
+	"maps"
 	"path"
+	"slices"
 	"strings"
 
 	"github.com/etcdboot/etcdboot/agent/internal/etcd"
@@ -56,9 +58,9 @@ func checkCluster(d *decoder, key string, c Cluster) {
 	checkVolume(d, key, c)
 	checkEtcd(d, key+".etcd", c)
 	if c.Backup != nil {
-		d.require(key+".backup.store", "add file:///directory or s3://bucket/prefix")
+		d.require(key+".backup.store", "add "+Forms(FileStore, vocabulary.Stores))
 		if dir, ok := strings.CutPrefix(c.Backup.Store, "file://"); ok && within(path.Clean(dir), c.DataDir) {
-			d.report(key+".backup.store", "is inside dataDir, and would be lost with it", "use another disk, or s3://")
+			d.report(key+".backup.store", "is inside dataDir, and would be lost with it", "use another disk, or "+Prefixes(vocabulary.Stores))
 		}
 	}
 	if c.Recovery == RecoveryAuto && c.Membership == MembershipExternal {
@@ -70,7 +72,7 @@ func checkMembers(d *decoder, key string, c Cluster) {
 	switch {
 	case c.Discovery != nil:
 		d.require(key+".discovery.domain", "add the DNS domain of the members' names")
-		if (c.Volume == nil || len(c.Volume.Tags) == 0) && d.good(key+".volume", key+".volume.tags") {
+		if !c.Tagged() && d.good(key+".volume", key+".volume.tags") {
 			d.report(key+".discovery", "reads the members from volume tags, and no volume is selected by tags", "add volume.tags, or list members instead")
 		}
 	case len(c.Members) == 0 && c.Membership != MembershipExternal && d.good(key+".discovery", key+".membership"):
@@ -136,6 +138,17 @@ func checkEtcd(d *decoder, key string, c Cluster) {
 	}
 	if tagged, ok := etcd.ImageVersion(e.Image); ok && e.Version != "" && e.Version != tagged.String() && e.Version != tagged.Series() {
 		d.report(key+".image", fmt.Sprintf("is etcd %s, but version says %s", tagged, e.Version), "make them agree, or leave the tag off the image")
+	}
+}
+
+// checkFlags finds what would keep etcd from starting, whatever other layers say.
+func (f *file) checkFlags(d *decoder) {
+	for i, c := range f.clusters {
+		for _, name := range slices.Sorted(maps.Keys(c.Etcd.Flags)) {
+			if err := vocabulary.CheckFlag(name, c.Etcd.Flags[name]); err != nil {
+				d.report(clusterKey(i)+".etcd.flags."+name, "etcd cannot read "+quote(c.Etcd.Flags[name]), err.Error())
+			}
+		}
 	}
 }
 

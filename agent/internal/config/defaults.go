@@ -13,11 +13,11 @@ import (
 )
 
 func newFile() *file {
-	return &file{Config: Config{
-		Platform: PlatformAuto,
-		AWS:      AWS{Signal: Signal{Deadline: 10 * time.Minute}},
-		Metrics:  Metrics{Listen: "127.0.0.1:2377"},
-	}}
+	f := &file{Config: Config{Platform: PlatformAuto, Metrics: Metrics{Listen: "127.0.0.1:2377"}}}
+	for _, section := range vocabulary.Sections {
+		f.Sections = append(f.Sections, section())
+	}
+	return f
 }
 
 func clusterKey(i int) string { return fmt.Sprintf("clusters[%d]", i) }

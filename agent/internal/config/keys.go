@@ -1,6 +1,9 @@
 package config
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
 // file is a configuration as written, before clusters inherit the top-level pki.
 type file struct {
@@ -18,37 +21,21 @@ type fileCluster struct {
 const maxClusters = 16
 
 func (f *file) shape() shape {
-	return object(
-		field{"version", "The version of this format: 1.", value(&f.version, formatVersion)},
-		field{"platform", "Where identity, role and user-data come from. Default auto.", value(&f.Platform,
-			oneOf(PlatformAuto, PlatformAWS, PlatformTinkerbell, PlatformCloudInit, PlatformAfterburn, PlatformNone))},
-		field{"pki", "The certificates of every cluster that has no pki of its own.", optional(&f.pki, pkiShape)},
-		field{"clusters", "The etcd clusters. Layers merge them by name.", list(&f.clusters, maxClusters, clusterShape)},
-		field{"tinkerbell", "Tinkerbell's metadata service.", object(
-			field{"metadataURL", "Its address, such as http://10.0.0.2:7080.", value(&f.Tinkerbell.MetadataURL, httpURL)},
-		)},
-		field{"aws", "What the agent does through the AWS APIs.", awsShape(&f.AWS)},
-		field{"metrics", "The agent's own metrics and health endpoint.", object(
-			field{"listen", "host:port, or off. Default 127.0.0.1:2377.", value(&f.Metrics.Listen, listenAddress)},
-		)},
-		field{"kubernetes", "The Node whose control-plane marks are put back.", kubernetesShape(&f.Kubernetes)},
-	)
-}
-
-func awsShape(a *AWS) shape {
-	return object(
-		field{"region", "Default: the instance's own.", value(&a.Region, word)},
-		field{"interfaceTags", "Tags that select the members' network interfaces.", table(&a.InterfaceTags, someText, anyText)},
-		field{"hostsFile", "Keep the members' names in /etc/hosts.", value(&a.HostsFile, boolean)},
-		field{"route53ZoneID", "The hosted zone that gets a record for this member.", value(&a.Route53ZoneID, word)},
-		field{"signal", "Whom to tell that this node is ready, or has failed.", object(
-			field{"cloudFormation", "Signal the CloudFormation stack.", value(&a.Signal.CloudFormation, boolean)},
-			field{"stack", "Default: from the instance's tags.", value(&a.Signal.Stack, word)},
-			field{"resource", "Default: from the instance's tags.", value(&a.Signal.Resource, word)},
-			field{"lifecycleHook", "The Auto Scaling lifecycle hook to complete.", value(&a.Signal.LifecycleHook, word)},
-			field{"deadline", "When to signal failure. Default 10m.", value(&a.Signal.Deadline, duration(time.Millisecond))},
-		)},
-	)
+	var sections []field
+	for _, s := range slices.Backward(f.Sections) {
+		sections = append(sections, s.Describe().Key)
+	}
+	platforms := slices.Concat([]Platform{PlatformAuto}, vocabulary.Platforms, []Platform{PlatformNone})
+	return object(slices.Concat([]field{
+		{"version", "The version of this format: 1.", value(&f.version, formatVersion)},
+		{"platform", "Where identity, role and user-data come from. Default auto.", value(&f.Platform, oneOf(platforms...))},
+		{"pki", "The certificates of every cluster that has no pki of its own.", optional(&f.pki, pkiShape)},
+		{"clusters", "The etcd clusters. Layers merge them by name.", list(&f.clusters, maxClusters, clusterShape)},
+	}, sections, []field{
+		Object("metrics", "The agent's own metrics and health endpoint.",
+			field{"listen", "host:port, or off. Default 127.0.0.1:2377.", value(&f.Metrics.Listen, listenAddress)}),
+		{"kubernetes", "The Node whose control-plane marks are put back.", kubernetesShape(&f.Kubernetes)},
+	})...)
 }
 
 func kubernetesShape(k *Kubernetes) shape {
@@ -113,6 +100,7 @@ func volumeShape(v *Volume) shape {
 
 func pkiShape(p *PKI) shape {
 	p.Validity = 365 * day
+	secretLocation := secretRule(vocabulary.Secrets)
 	pair := func(k *KeyPair) []field {
 		return []field{
 			{"cert", "The certificate file.", value(&k.Cert, hostPath)},
@@ -120,7 +108,7 @@ func pkiShape(p *PKI) shape {
 		}
 	}
 	return object(
-		field{"caCert", "The CA's certificate: a path, ssm:// or s3://.", value(&p.CACert, secretLocation)},
+		field{"caCert", "The CA's certificate: a path, " + Prefixes(vocabulary.Secrets) + ".", value(&p.CACert, secretLocation)},
 		field{"caKey", "The CA's key. Leave it out to use pre-issued certificates.", value(&p.CAKey, secretLocation)},
 		field{"peerCACert", "A separate CA for peers. Default caCert.", value(&p.PeerCACert, secretLocation)},
 		field{"peerCAKey", "Its key.", value(&p.PeerCAKey, secretLocation)},
@@ -153,19 +141,21 @@ func etcdShape(e *Etcd) shape {
 func backupShape(b *Backup) shape {
 	*b = Backup{Every: 15 * time.Minute, Keep: Retention{Last: 8, Hourly: 24, Daily: 7, Weekly: 4}}
 	const most = 100_000
-	return object(
-		field{"store", "file:///directory or s3://bucket/prefix.", value(&b.Store, storeURL)},
-		field{"every", "Default 15m.", value(&b.Every, duration(time.Millisecond))},
-		field{"keep", "Which snapshots retention keeps.", object(
+	fields := []field{
+		{"store", Forms(FileStore, vocabulary.Stores) + ".", value(&b.Store, storeRule(vocabulary.Stores))},
+		{"every", "Default 15m.", value(&b.Every, duration(time.Millisecond))},
+		{"keep", "Which snapshots retention keeps.", object(
 			field{"last", "The newest so many. Default 8.", value(&b.Keep.Last, integer[int](1, most))},
 			field{"hourly", "The newest of each of so many hours. Default 24.", value(&b.Keep.Hourly, integer[int](0, most))},
 			field{"daily", "The newest of each of so many days. Default 7.", value(&b.Keep.Daily, integer[int](0, most))},
 			field{"weekly", "The newest of each of so many weeks. Default 4.", value(&b.Keep.Weekly, integer[int](0, most))},
 		)},
-		field{"endpoint", "The URL of an S3-compatible service.", value(&b.Endpoint, httpURL)},
-		field{"region", "The bucket's region.", value(&b.Region, word)},
-		field{"pathStyle", "Put the bucket in the path, not the host name.", value(&b.PathStyle, boolean)},
+	}
+	for _, keys := range vocabulary.StoreKeys {
+		fields = append(fields, keys(b)...)
+	}
+	return object(append(fields,
 		field{"ageRecipients", "age public keys to encrypt snapshots to.", texts(&b.AgeRecipients, ageRecipient)},
 		field{"ageIdentity", "The file whose age key decrypts them.", value(&b.AgeIdentity, hostPath)},
-	)
+	)...)
 }

@@ -1,11 +1,14 @@
 package config
 
 import (
+	"cmp"
 	"fmt"
+	"maps"
 	"net"
 	"slices"
 	"strconv"
 	"strings"
+	"unicode"
 
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
 )
@@ -46,29 +49,32 @@ func Build(root hostfs.Root, layers []Layer) (*Config, error) {
 	return &f.Config, nil
 }
 
-// Source says where metadata is. It is needed before user-data can be read.
-type Source struct {
-	Platform      Platform `json:"Platform"`
-	TinkerbellURL string   `json:"TinkerbellURL"`
-	AWSRegion     string   `json:"AWSRegion"`
-}
+// Source says where metadata is, by stored name. It is needed before user-data can be read.
+type Source map[string]string
+
+// Platform is empty if that is in doubt.
+func (s Source) Platform() Platform { return Platform(s["Platform"]) }
 
 // Source returns where c says that metadata is.
 func (c *Config) Source() Source {
-	return Source{c.Platform, c.Tinkerbell.MetadataURL, c.AWS.Region}
+	source := Source{"Platform": string(c.Platform)}
+	for _, s := range c.Sections {
+		maps.Copy(source, s.Describe().Source)
+	}
+	return source
 }
 
 // Peek checks layers that later ones will complete, and returns where they say
 // that metadata is. It reports what is wrong with each key, but not what is
 // missing or at odds with another key. The error is Problems; the Source is
-// zero if they leave it in doubt.
+// nil if they leave it in doubt.
 func Peek(layers []Layer) (Source, error) {
 	f, d := decode(layers)
 	switch {
 	case len(d.problems) == 0:
 		return f.Source(), nil
-	case f == nil || !d.good("platform", "tinkerbell", "tinkerbell.metadataURL"):
-		return Source{}, d.problems.sorted()
+	case f == nil || !d.good("platform") || slices.ContainsFunc(f.Sections, func(s Section) bool { return !d.good(s.Describe().Vital...) }):
+		return nil, d.problems.sorted()
 	}
 	return f.Source(), d.problems.sorted()
 }
@@ -81,7 +87,55 @@ func decode(layers []Layer) (*file, *decoder) {
 	}
 	f := newFile()
 	d.decode(f.shape(), top, "")
+	if vocabulary.CheckFlag != nil {
+		f.checkFlags(d)
+	}
 	return f, d
+}
+
+// Remnant is what can still be read of a configuration that does not work.
+type Remnant struct {
+	// Config has only those clusters that name a store, and of them only the name and the backup.
+	*Config
+	// Understood reports whether a key was given, and has a good value.
+	Understood func(key string) bool
+}
+
+// Salvage reads documents with their mistakes left out. Bad syntax costs the top-level key that it is under.
+func Salvage(documents [][]byte) Remnant {
+	var layers []Layer
+	take := func(data []byte) bool {
+		top := newDecoder().combine([]Layer{{Data: data}})
+		if top != nil {
+			layers = append(layers, Layer{Data: data})
+		}
+		return top != nil
+	}
+	for _, document := range documents {
+		if take(document) {
+			continue
+		}
+		start := 0
+		for i := 1; i <= len(document); i++ {
+			if i == len(document) || document[i-1] == '\n' && unicode.IsLetter(rune(document[i])) {
+				take(document[start:i])
+				start = i
+			}
+		}
+	}
+	f, d := decode(layers)
+	if f == nil {
+		f, d = decode(nil)
+	}
+	if slices.ContainsFunc(d.problems, func(p Problem) bool { return p.Key == "platform" }) {
+		f.Platform = ""
+	}
+	for _, c := range f.clusters {
+		if c.Backup != nil && c.Backup.Store != "" {
+			f.Clusters = append(f.Clusters, Cluster{Name: cmp.Or(c.Name, "main"), Backup: c.Backup})
+		}
+	}
+	return Remnant{&f.Config, func(key string) bool { return d.has(key) && d.good(key) }}
 }
 
 // Select returns the cluster with this name, or all of them for "".

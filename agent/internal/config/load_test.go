@@ -1,6 +1,7 @@
 package config
 
 import (
+	"encoding/json"
 	"errors"
 	"os"
 	"path/filepath"
@@ -66,13 +67,8 @@ func rootWith(t *testing.T, files map[string]string) hostfs.Root {
 
 func TestEveryKeyReachesItsField(t *testing.T) {
 	want := &Config{
-		Platform:   PlatformAWS,
-		Tinkerbell: Tinkerbell{"http://10.0.0.2:7080"},
-		Metrics:    Metrics{"127.0.0.1:9377"},
-		AWS: AWS{
-			Region: "eu-west-1", InterfaceTags: map[string]string{"etcdboot:cluster": "prod"}, HostsFile: true, Route53ZoneID: "Z0123456789",
-			Signal: Signal{CloudFormation: true, Stack: "prod", Resource: "Etcd0", LifecycleHook: "launch", Deadline: 20 * time.Minute},
-		},
+		Platform: "aws",
+		Metrics:  Metrics{"127.0.0.1:9377"},
 		Kubernetes: Kubernetes{
 			Kubeconfig: "/etc/kubernetes/admin.conf", NodeName: "cp-0",
 			Labels: map[string]string{"example.com/tier": "control"}, Annotations: map[string]string{"example.com/note": "two words"},
@@ -112,7 +108,13 @@ func TestEveryKeyReachesItsField(t *testing.T) {
 			Recovery: RecoveryManual, Membership: MembershipExternal, ReplaceAfter: 20 * time.Second,
 		}},
 	}
-	if got := mustParse(t, fullText(t)); !reflect.DeepEqual(got, want) {
+	got := mustParse(t, fullText(t))
+	const wantSections = `[{"Region":"eu-west-1","InterfaceTags":{"etcdboot:cluster":"prod"},"HostsFile":true,"Route53ZoneID":"Z0123456789",` +
+		`"Signal":{"CloudFormation":true,"Stack":"prod","Resource":"Etcd0","LifecycleHook":"launch","Deadline":1200000000000}},{"MetadataURL":"http://10.0.0.2:7080"}]`
+	if sections, err := json.Marshal(got.Sections); err != nil || string(sections) != wantSections {
+		t.Errorf("got  %s, %v\nwant %s", sections, err, wantSections)
+	}
+	if got.Sections = nil; !reflect.DeepEqual(got, want) {
 		t.Errorf("got  %+v\nwant %+v", got, want)
 	}
 }

@@ -11,7 +11,7 @@ import (
 	"unicode"
 )
 
-// VolumeIDPlaceholder stands for the EBS volume's ID in a mount point or data directory.
+// VolumeIDPlaceholder stands for the claimed volume's ID in a mount point or data directory.
 const VolumeIDPlaceholder = "{volume-id}"
 
 // parsePath keeps out what has a meaning in units, env files and lists of flags.
@@ -54,18 +54,28 @@ var ownDirectory = pathRule(func(text string) (string, *fault) {
 // within reports whether the clean path p is dir or lies under it.
 func within(p, dir string) bool { return p == dir || strings.HasPrefix(p, dir+"/") }
 
-var secretLocation = rule[string]{func(text string) (string, *fault) {
-	scheme, rest, isURL := strings.Cut(text, "://")
-	switch {
-	case strings.Contains(text, "-----BEGIN"):
-		return "", &fault{"found PEM text, expected its location", "put it in a file, and give the path, or an ssm:// or s3:// URL"}
-	case !isURL:
-		return hostPath.parse(text)
-	case scheme != "ssm" && scheme != "s3" || !word.accepts(rest) || scheme == "s3" && !strings.Contains(strings.Trim(rest, "/"), "/"):
-		return "", &fault{"the URL is not one that the agent can fetch", "use a path, ssm:///parameter or s3://bucket/key"}
+func secretRule(schemes []Scheme) rule[string] {
+	hasKey := func(rest string) bool { return strings.Contains(strings.Trim(rest, "/"), "/") }
+	return rule[string]{func(text string) (string, *fault) {
+		name, rest, isURL := strings.Cut(text, "://")
+		switch i := slices.Index(names(schemes), name); {
+		case strings.Contains(text, "-----BEGIN"):
+			return "", &fault{"found PEM text, expected its location", "put it in a file, and give the path, or an " + Prefixes(schemes) + " URL"}
+		case !isURL:
+			return hostPath.parse(text)
+		case i < 0 || !word.accepts(rest) || hasKey(string(schemes[i])[len(name+"://"):]) && !hasKey(rest):
+			return "", &fault{"the URL is not one that the agent can fetch", Forms("use a path", schemes)}
+		}
+		return text, nil
+	}, startingWith("/", schemes)}
+}
+
+func startingWith(first string, schemes []Scheme) schema {
+	for _, s := range schemes {
+		first += "|" + s.Name() + "://"
 	}
-	return text, nil
-}, schema{Type: []string{"string"}, Pattern: "^(/|ssm://|s3://)"}}
+	return schema{Type: []string{"string"}, Pattern: "^(" + first + ")"}
+}
 
 // parseURL never repeats a URL in its fault, because it may hold a password.
 func parseURL(text, suggestion string, schemes ...string) (*url.URL, *fault) {
@@ -90,16 +100,21 @@ var httpURL = rule[string]{func(text string) (string, *fault) {
 	return strings.TrimRight(text, "/"), f
 }, schema{Type: []string{"string"}, Pattern: "^https?://"}}
 
-var storeURL = rule[string]{func(text string) (string, *fault) {
-	u, f := parseURL(text, "write file:///directory or s3://bucket/prefix", "file", "s3")
-	if f == nil && u.Scheme == "file" {
-		if u.Host != "" || u.Path == "" {
-			return "", &fault{"a file URL has three slashes and a directory", "write file:///directory"}
+// FileStore is the form of the store that every program has.
+const FileStore = "file:///directory"
+
+func storeRule(schemes []Scheme) rule[string] {
+	return rule[string]{func(text string) (string, *fault) {
+		u, f := parseURL(text, "write "+Forms(FileStore, schemes), append([]string{"file"}, names(schemes)...)...)
+		if f == nil && u.Scheme == "file" {
+			if u.Host != "" || u.Path == "" {
+				return "", &fault{"a file URL has three slashes and a directory", "write " + FileStore}
+			}
+			_, f = hostPath.parse(u.Path)
 		}
-		_, f = hostPath.parse(u.Path)
-	}
-	return text, f
-}, schema{Type: []string{"string"}, Pattern: "^(file:///|s3://)"}}
+		return text, f
+	}, startingWith("file:///", schemes)}
+}
 
 var dnsForm = matching(`^([A-Za-z0-9_]([A-Za-z0-9_-]{0,61}[A-Za-z0-9])?\.)*[A-Za-z0-9]([A-Za-z0-9-]{0,61}[A-Za-z0-9])?\.?$`,
 	"an IP address or a DNS name", "write one such as 10.0.0.11, fd00::11 or etcd-a.example.com")

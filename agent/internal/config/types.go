@@ -11,53 +11,21 @@ import (
 // It is stored as the last good one, so no JSON name in this file may ever change.
 type Config struct {
 	Platform   Platform   `json:"Platform"`
-	Tinkerbell Tinkerbell `json:"Tinkerbell"`
-	AWS        AWS        `json:"AWS"`
 	Metrics    Metrics    `json:"Metrics"`
 	Kubernetes Kubernetes `json:"Kubernetes"`
 	Clusters   []Cluster  `json:"Clusters"`
+	// Sections are the providers' own.
+	Sections []Section `json:"-"`
 }
 
 // Platform names the source of instance metadata.
 type Platform string
 
-// The platforms.
+// The platforms that no provider stands behind.
 const (
-	PlatformAuto       Platform = "auto"
-	PlatformAWS        Platform = "aws"
-	PlatformTinkerbell Platform = "tinkerbell"
-	PlatformCloudInit  Platform = "cloud-init"
-	PlatformAfterburn  Platform = "afterburn"
-	PlatformNone       Platform = "none"
+	PlatformAuto Platform = "auto"
+	PlatformNone Platform = "none"
 )
-
-// Tinkerbell says where its metadata service is.
-type Tinkerbell struct {
-	MetadataURL string `json:"MetadataURL"`
-}
-
-// AWS holds what the agent does through the AWS APIs.
-type AWS struct {
-	// Region defaults to the instance's own.
-	Region string `json:"Region"`
-	// InterfaceTags select the members' network interfaces; empty attaches none.
-	InterfaceTags map[string]string `json:"InterfaceTags"`
-	// HostsFile keeps the members' names in a guarded block of /etc/hosts.
-	HostsFile bool `json:"HostsFile"`
-	// Route53ZoneID, if set, gets a record for this member's name.
-	Route53ZoneID string `json:"Route53ZoneID"`
-	Signal        Signal `json:"Signal"`
-}
-
-// Signal says whom to tell that this node is ready, or has failed.
-type Signal struct {
-	CloudFormation bool `json:"CloudFormation"`
-	// Stack and Resource default to the instance's CloudFormation tags.
-	Stack         string        `json:"Stack"`
-	Resource      string        `json:"Resource"`
-	LifecycleHook string        `json:"LifecycleHook"`
-	Deadline      time.Duration `json:"Deadline"`
-}
 
 // Metrics is the agent's own plain HTTP endpoint.
 type Metrics struct {
@@ -99,6 +67,9 @@ type Cluster struct {
 // StateDir is where the agent keeps its records, beside etcd's own files.
 func (c Cluster) StateDir() string { return path.Join(c.DataDir, "etcdboot") }
 
+// Tagged reports whether the cluster's volume has to be claimed from a cloud.
+func (c Cluster) Tagged() bool { return c.Volume != nil && len(c.Volume.Tags) > 0 }
+
 // Member is a name and an IPv4 address, IPv6 address or DNS name.
 type Member struct {
 	Name    string `json:"Name"`
@@ -136,7 +107,7 @@ type Volume struct {
 	Serial string `json:"Serial"`
 	Label  string `json:"Label"`
 	WWN    string `json:"WWN"`
-	// Tags select EBS volumes; an empty value matches any.
+	// Tags select a cloud's volumes; an empty value matches any.
 	Tags map[string]string `json:"Tags"`
 	// MemberTag is the key of the volume tag that names the volume's member.
 	MemberTag  string `json:"MemberTag"`
@@ -147,7 +118,7 @@ type Volume struct {
 }
 
 // PKI names the CAs, and pre-issued certificates where there is no CA key.
-// CA locations may be ssm:// or s3:// URLs.
+// CA locations may be URLs.
 type PKI struct {
 	CACert string `json:"CACert"`
 	CAKey  string `json:"CAKey"`

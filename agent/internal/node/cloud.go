@@ -1,99 +1,64 @@
 package node
 
 import (
-	"cmp"
 	"context"
-	"errors"
+	"maps"
 	"reflect"
 	"slices"
+	"sync/atomic"
 
+	"github.com/etcdboot/etcdboot/agent/internal/config"
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
-	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
+	"github.com/etcdboot/etcdboot/agent/internal/member"
 	"github.com/etcdboot/etcdboot/agent/internal/node/settings"
-	"github.com/etcdboot/etcdboot/agent/internal/provider/aws"
-	"github.com/etcdboot/etcdboot/agent/internal/record"
+	"github.com/etcdboot/etcdboot/agent/internal/provider"
 )
 
-// prepareCloud holds this node's member in the cloud, and reports whether that changes the members' setup.
-// Beside an error, it may still return clusters that can run.
-func (a *Agent) prepareCloud(ctx context.Context, s settings.Settings) (prepared aws.Prepared, news bool, err error) {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
-	if a.maintaining && a.namedPeerIsSilent() {
-		a.cloud.Refresh()
-	}
-	prepared, err = a.cloud.Prepare(ctx, s.Config, s.Identity)
-	news = !reflect.DeepEqual(prepared, a.prepared)
-	a.prepared = prepared
-	return prepared, news, err
+// cloud is the job that holds this node's member in the cloud, if there is one.
+type cloud struct {
+	claim provider.Claim
+	last  atomic.Pointer[answer]
 }
 
-// namedPeerIsSilent reports whether a peer may have moved to another instance, and so to another address.
-func (a *Agent) namedPeerIsSilent() bool {
-	return slices.ContainsFunc(a.members, func(m running) bool {
-		return slices.ContainsFunc(m.View().Facts.Peers, func(p decide.Peer) bool { return p.Agent == nil && !p.FixedAddress })
-	})
+// answer may hold clusters that can run beside an error.
+type answer struct {
+	asked *config.Config
+	provider.Prepared
+	err error
 }
 
-// MaySignal reports whether no agent runs on the root. One that does has the only say in the node's signal.
-func MaySignal(ctx context.Context, root hostfs.Root) bool {
-	held, err := lock(ctx, root)
-	return err == nil && held.Unlock() == nil
-}
-
-// startCloud starts what runs beside the members on AWS.
-func (a *Agent) startCloud(ctx context.Context, s settings.Settings) {
-	if !a.maintaining && aws.Uses(s.Config) {
-		a.maintaining = true
-		a.workers.Go(func() { a.cloud.Maintain(ctx) })
-	}
-	if a.signalling != nil || !aws.Signals(s.Config.AWS) || s.MetadataErr != nil {
-		return
-	}
-	a.signalling = make(chan struct{})
-	evidence := func(ctx context.Context) error {
-		if a.Evidence == nil {
-			return nil
+func (c *cloud) asker(ctx context.Context, a *Agent) func(*settings.Settings) {
+	refresh := make(bell, 1)
+	return func(s *settings.Settings) {
+		if c.claim == nil {
+			c.claim = a.Providers.Claim(a.Root, s.Identity.Platform, a.Member, a.Log)
+			a.workers.Go(func() { c.claim.Maintain(ctx, refresh) })
 		}
-		p := a.progress()
-		return a.Evidence(ctx, a.Settings(), cmp.Or(p.Fatal, p.Reason))
-	}
-	a.workers.Go(func() {
-		defer a.noteChange()
-		defer close(a.signalling)
-		err := aws.Signal(ctx, a.Root, s.Config.AWS, s.Identity, a.progress, evidence, a.Log)
-		if err != nil && ctx.Err() == nil && !errors.Is(err, aws.ErrSignalledFailure) {
-			a.Log.Error("the outcome was not signalled; run 'etcdboot signal'", "error", err)
+		// A silent peer may have moved to another instance, and so to another address.
+		if a.loops.some(func(v member.View) bool {
+			return slices.ContainsFunc(v.Facts.Peers, func(p decide.Peer) bool { return p.Agent == nil && !p.FixedAddress })
+		}) {
+			refresh.ring()
 		}
-	})
-}
-
-// signalled reports whether nobody still waits for a signal.
-func (a *Agent) signalled() bool {
-	select {
-	case <-a.signalling:
-		return true
-	default:
-		return a.signalling == nil
-	}
-}
-
-// progress is that of the member that has come least far.
-func (a *Agent) progress() aws.Progress {
-	messages, waiting := a.Messages()
-	if waiting != nil {
-		return aws.Progress{Reason: waiting.Error()}
-	}
-	p := aws.Progress{Prepared: len(messages) > 0, Voting: len(messages) > 0}
-	for _, m := range messages {
-		s := m.Status
-		p.Voting = p.Voting && s.Phase == record.Voting && !s.Settling
-		p.Prepared = p.Prepared && (s.Phase == record.Voting || s.Phase == record.Prepared)
-		if s.Fatal != "" {
-			p.Fatal = m.Cluster + ": " + s.Fatal
-		} else if s.Phase != record.Voting || s.Settling {
-			p.Reason = m.Cluster + ": " + cmp.Or(s.Failure, s.Reason)
+		call, cancel := context.WithTimeout(ctx, callTimeout)
+		defer cancel()
+		prepared, err := c.claim.Prepare(call, s.Config, s.Identity)
+		if last := c.last.Swap(&answer{s.Config, prepared, err}); last == nil || (err == nil) != (last.err == nil) || !reflect.DeepEqual(last.Prepared, prepared) {
+			a.changed.ring()
 		}
 	}
-	return p
+}
+
+// prepared does not wait for the cloud: until that has heard of a new configuration, what is held already serves it.
+func (c *cloud) prepared(cfg *config.Config) (provider.Prepared, error) {
+	last := c.last.Load()
+	if last == nil {
+		return provider.Prepared{}, nil
+	} else if last.asked == cfg || last.Config == nil {
+		return last.Prepared, last.err
+	}
+	if cached, err := c.claim.Cached(cfg); err == nil && maps.Equal(cached.Members, last.Members) {
+		return cached.Runnable(), last.err
+	}
+	return provider.Prepared{}, last.err
 }

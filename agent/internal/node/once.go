@@ -16,11 +16,14 @@ import (
 // idleGrace is how long --once gives an address or a tag to turn up and make the machine a member.
 const idleGrace = 5 * time.Second
 
+// once follows a run that is to end when every member votes.
+type once struct {
+	// idleSince is when the node was first seen to be no member.
+	idleSince time.Time
+}
+
 // finished reports whether --once has its answer.
-func (a *Agent) finished(ctx context.Context) (bool, error) {
-	if !a.Once {
-		return false, nil
-	}
+func (o *once) finished(ctx context.Context, a *Agent) (bool, error) {
 	messages, waiting := a.Messages()
 	if waiting != nil || len(messages) == 0 {
 		return false, nil
@@ -47,10 +50,10 @@ func (a *Agent) finished(ctx context.Context) (bool, error) {
 			return false, nil
 		}
 	}
-	if idle == len(messages) && !a.surelyIdle() {
+	if idle == len(messages) && !o.surelyIdle() {
 		return false, nil
 	}
-	for _, m := range a.members {
+	for _, m := range a.loops.list() {
 		if v := m.View(); v.Voting() {
 			if err := v.MarkStore(ctx); err != nil {
 				a.Log.Warn("the backup store does not know of this cluster yet", "cluster", m.cluster, "error", err)
@@ -60,22 +63,14 @@ func (a *Agent) finished(ctx context.Context) (bool, error) {
 	if err := a.Settings().ConfigErr; err != nil {
 		refusals = append(refusals, BadConfig{fmt.Errorf("running on the last good configuration, because:\n%w", err)})
 	}
-	return a.signalled(), errors.Join(refusals...)
+	return true, errors.Join(refusals...)
 }
 
 // surelyIdle is false on a machine whose network is not up yet.
-func (a *Agent) surelyIdle() bool {
-	if a.idleSince.IsZero() {
-		a.idleSince = time.Now()
+func (o *once) surelyIdle() bool {
+	if o.idleSince.IsZero() {
+		o.idleSince = time.Now()
 	}
 	addresses, _ := network.LocalAddresses()
-	return time.Since(a.idleSince) > idleGrace && slices.ContainsFunc(addresses, netip.Addr.IsGlobalUnicast)
-}
-
-// interrupted is the outcome of a run that was told to end.
-func (a *Agent) interrupted() error {
-	if a.Once {
-		return errors.New("interrupted before every member was voting")
-	}
-	return nil
+	return time.Since(o.idleSince) > idleGrace && slices.ContainsFunc(addresses, netip.Addr.IsGlobalUnicast)
 }

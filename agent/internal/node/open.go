@@ -9,17 +9,15 @@ import (
 	"log/slog"
 
 	"github.com/etcdboot/etcdboot/agent/internal/backup"
-	"github.com/etcdboot/etcdboot/agent/internal/etcd/runtime"
-
 	"github.com/etcdboot/etcdboot/agent/internal/config"
+	"github.com/etcdboot/etcdboot/agent/internal/etcd/runtime"
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
 	"github.com/etcdboot/etcdboot/agent/internal/member"
 	"github.com/etcdboot/etcdboot/agent/internal/node/settings"
 	"github.com/etcdboot/etcdboot/agent/internal/provider"
-	"github.com/etcdboot/etcdboot/agent/internal/provider/aws"
 )
 
-// Options are the global flags.
+// Options are the global flags, and what the program was built with.
 type Options struct {
 	Root       hostfs.Root
 	ConfigFile string
@@ -27,6 +25,7 @@ type Options struct {
 	Cluster    string
 	Log        *slog.Logger
 	Runtimes   runtime.List
+	Providers  provider.Registry
 }
 
 // ErrOtherRole means that the machine's tags give it a job other than running etcd.
@@ -48,18 +47,42 @@ type Opened struct {
 	Members  []*member.Member
 }
 
+// Load reads the configuration and the machine's identity, as settings.Load does.
+func (o Options) Load(ctx context.Context) (settings.Settings, error) {
+	return settings.Load(ctx, o.Providers, o.Root, o.ConfigFile)
+}
+
+// Claimed fills in the configuration from the last claim of a member in the cloud. It asks nobody.
+func (o Options) Claimed(s settings.Settings) (provider.Prepared, error) {
+	return o.Providers.Claim(o.Root, s.Identity.Platform, o.Member, o.Log).Cached(s.Config)
+}
+
 // Open loads the configuration, and returns the selected clusters' members.
 // It fails with ErrOtherRole, BadConfig or NotReady.
 func Open(ctx context.Context, o Options) (Opened, error) {
-	s, err := settings.Load(ctx, o.Root, o.ConfigFile)
-	opened := Opened{Settings: s}
+	s, err := o.Load(ctx)
 	if err := usable(s, err); err != nil {
-		return opened, err
+		return Opened{Settings: s}, err
 	}
-	prepared, err := aws.NewNode(o.Root, o.Member, o.Log).Cached(s.Config)
+	prepared, err := o.Claimed(s)
 	if err != nil {
-		return opened, NotReady{err}
+		return Opened{Settings: s}, NotReady{err}
 	}
+	return o.open(s, prepared)
+}
+
+// OpenAnyRole is Open that also lets a machine of another role look at the clusters from
+// outside. It fails with ErrOtherRole only if such a machine has no configuration.
+func OpenAnyRole(ctx context.Context, o Options) (opened Opened, otherRole bool, err error) {
+	opened, err = Open(ctx, o)
+	if otherRole = errors.Is(err, ErrOtherRole); otherRole && opened.Settings.Config != nil {
+		opened, err = o.open(opened.Settings, provider.Prepared{Config: opened.Settings.Config})
+	}
+	return opened, otherRole, err
+}
+
+func (o Options) open(s settings.Settings, prepared provider.Prepared) (Opened, error) {
+	opened := Opened{Settings: s}
 	setups, err := o.setups(s, prepared)
 	for _, setup := range setups {
 		opened.Members = append(opened.Members, member.New(o.Root, setup, o.Log))
@@ -87,7 +110,7 @@ func usable(s settings.Settings, err error) error {
 	return nil
 }
 
-func (o Options) setups(s settings.Settings, prepared aws.Prepared) ([]member.Setup, error) {
+func (o Options) setups(s settings.Settings, prepared provider.Prepared) ([]member.Setup, error) {
 	clusters, err := prepared.Config.Select(o.Cluster)
 	if err != nil {
 		return nil, BadConfig{err}
@@ -97,10 +120,10 @@ func (o Options) setups(s settings.Settings, prepared aws.Prepared) ([]member.Se
 		name := cmp.Or(o.Member, prepared.Members[c.Name])
 		setups = append(setups, member.Setup{
 			Cluster: c, Identity: s.Identity, Name: name, Unsure: unsure(s, name),
-			ConfigErr: s.ConfigErr, Fetch: aws.Fetch(o.Root, s.Config), Platform: s.Config.Platform, Access: fmt.Sprint(s.Config.Platform, s.Identity.Platform, s.Config.AWS.Region),
+			ConfigErr: s.ConfigErr, Fetch: o.Providers.Fetch(o.Root, s.Config), Platform: s.Config.Platform, Access: fmt.Sprint(s.Config.Source(), s.Identity.Platform),
 			NewRuntime: func(c config.Cluster) runtime.Runtime { return o.Runtimes[c.Etcd.Runtime](o.Root, c, o.Log) },
 			OpenStore: func(c config.Cluster) (*backup.Repository, error) {
-				return backup.Open(context.Background(), o.Root, c.Name, *c.Backup, backup.On(s.Identity.Platform), backup.Beside(prepared.Config.Clusters))
+				return backup.Open(o.Providers, s.Identity.Platform, o.Root, c.Name, *c.Backup, prepared.Config.Clusters...)
 			},
 			Clusters: prepared.Config.Clusters,
 		})
@@ -114,14 +137,4 @@ func unsure(s settings.Settings, name string) error {
 		return s.MetadataErr
 	}
 	return s.Identity.TagsErr
-}
-
-// launched reports whether any cluster may ever have run on this machine.
-func launched(root hostfs.Root, cfg *config.Config) bool {
-	for _, c := range cfg.Clusters {
-		if ran, err := member.HasRun(root, c); ran || err != nil {
-			return true
-		}
-	}
-	return false
 }

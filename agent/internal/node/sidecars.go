@@ -2,42 +2,63 @@ package node
 
 import (
 	"context"
+	"fmt"
 	"reflect"
+	"time"
 
 	"github.com/etcdboot/etcdboot/agent/internal/config"
 	"github.com/etcdboot/etcdboot/agent/internal/node/kube"
+	"github.com/etcdboot/etcdboot/agent/internal/node/metrics"
 	"github.com/etcdboot/etcdboot/agent/internal/node/settings"
 )
 
-// sidecars remembers which of the jobs beside the members have been started.
-type sidecars struct {
-	maintaining bool
-	// keeping is what the Node is kept with, until stopKeeping is called. That is nil while it is not.
-	keeping     config.Kubernetes
-	stopKeeping func()
-	// signalling is closed once the signal has been delivered.
-	signalling chan struct{}
-	// checkMetrics makes the metrics endpoint look at the configuration.
-	checkMetrics chan struct{}
+// metricsServer returns the job that has the metrics endpoint follow the configuration.
+func (a *Agent) metricsServer(ctx context.Context) (step func(*settings.Settings), end func()) {
+	server, logged := &metrics.Server{Handler: metrics.Handler(a.metricsState)}, ""
+	return func(s *settings.Settings) {
+		warning := ""
+		if err := server.Listen(ctx, s.Config.Metrics.Listen); err != nil && ctx.Err() == nil {
+			warning = fmt.Sprintf("metrics are not served: %v; free the port, or set metrics.listen", err)
+		}
+		if warning != logged && warning != "" {
+			a.Log.Warn(warning)
+		}
+		logged = warning
+		for _, m := range a.loops.list() {
+			m.Relay("metrics", warning)
+		}
+	}, server.Close
 }
 
-func (a *Agent) startSidecars(ctx context.Context, s settings.Settings) {
-	a.startCloud(ctx, s)
-	a.keepMetrics(ctx)
-	k := s.Config.Kubernetes
-	if a.stopKeeping != nil && !reflect.DeepEqual(k, a.keeping) {
-		a.stopKeeping()
-		a.stopKeeping = nil
-	}
-	if a.stopKeeping != nil || k.Kubeconfig == "" {
-		return
-	}
-	for _, m := range a.members {
-		if v := m.View(); v.Voting() {
-			ctx, cancel := context.WithCancel(ctx)
-			a.keeping, a.stopKeeping = k, cancel
-			a.workers.Go(func() { kube.Keep(ctx, a.Root, k, v.Facts.Self.Name, a.Log) })
-			return
+// nodeKeeper returns the job that keeps the Kubernetes Node's marks, once a member votes.
+func (a *Agent) nodeKeeper(ctx context.Context) func(*settings.Settings) {
+	var kept config.Kubernetes
+	var stop context.CancelFunc
+	return func(s *settings.Settings) {
+		k := s.Config.Kubernetes
+		if stop != nil && !reflect.DeepEqual(k, kept) {
+			stop()
+			stop = nil
+		}
+		for _, m := range a.loops.list() {
+			if v := m.View(); stop == nil && k.Kubeconfig != "" && v.Voting() {
+				ctx, cancel := context.WithCancel(ctx)
+				kept, stop = k, cancel
+				a.workers.Go(func() { kube.Keep(ctx, a.Root, k, v.Facts.Self.Name, a.Log) })
+			}
 		}
 	}
+}
+
+func (a *Agent) metricsState() metrics.State {
+	messages, waiting := a.Messages()
+	state := metrics.State{Messages: messages, Waiting: waiting != nil, SnapshotEvery: map[string]time.Duration{}}
+	if cfg := a.Settings().Config; cfg != nil {
+		for _, c := range cfg.Clusters {
+			if c.Backup != nil {
+				state.SnapshotEvery[c.Name] = c.Backup.Every
+			}
+		}
+	}
+	return state
 }

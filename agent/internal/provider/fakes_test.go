@@ -1,4 +1,4 @@
-package provider
+package provider_test
 
 import (
 	"encoding/json"
@@ -12,25 +12,19 @@ import (
 	"testing"
 
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
+	"github.com/etcdboot/etcdboot/agent/internal/provider/providertest"
 )
 
-// machine is what a fake platform says.
-type machine struct {
-	tags     map[string]string
-	userData string
-}
+type machine = providertest.Machine
 
 const (
-	instanceID = "i-0abc"
-	hostname   = "node-1"
-)
+	instanceID = providertest.InstanceID
+	hostname   = providertest.Hostname
 
-// emptyRoot also keeps the test's own environment from naming a platform.
-func emptyRoot(t *testing.T) hostfs.Root {
-	t.Setenv(imdsEndpointVariable, "")
-	t.Setenv("AWS_EC2_METADATA_DISABLED", "")
-	return hostfs.Root(t.TempDir())
-}
+	cloudInitData     = "/run/cloud-init/instance-data.json"
+	cloudInitEnabled  = "/run/cloud-init/enabled"
+	cloudInitUserData = "/var/lib/cloud/instance/user-data.txt"
+)
 
 func write(t *testing.T, root hostfs.Root, path, text string) {
 	t.Helper()
@@ -61,7 +55,7 @@ func status(code int) http.HandlerFunc {
 
 // useAWS points the SDK at fakes of the metadata service and the EC2 API.
 func useAWS(t *testing.T, metadata, api http.HandlerFunc) {
-	t.Setenv(imdsEndpointVariable, serve(t, metadata))
+	t.Setenv("AWS_EC2_METADATA_SERVICE_ENDPOINT", serve(t, metadata))
 	t.Setenv("AWS_ENDPOINT_URL", serve(t, api))
 	t.Setenv("AWS_ACCESS_KEY_ID", "test")
 	t.Setenv("AWS_SECRET_ACCESS_KEY", "test")
@@ -74,13 +68,13 @@ func fakeIMDS(m machine) http.HandlerFunc {
 		prefix + "instance-id": instanceID, prefix + "local-hostname": hostname,
 		prefix + "placement/region": "eu-west-1", prefix + "placement/availability-zone": "eu-west-1a",
 	}
-	if m.userData != "" {
-		byPath["/latest/user-data"] = m.userData
+	if m.UserData != "" {
+		byPath["/latest/user-data"] = m.UserData
 	}
-	if m.tags != nil {
-		byPath[prefix+"tags/instance"] = strings.Join(slices.Sorted(maps.Keys(m.tags)), "\n")
+	if m.Tags != nil {
+		byPath[prefix+"tags/instance"] = strings.Join(slices.Sorted(maps.Keys(m.Tags)), "\n")
 	}
-	for key, value := range m.tags {
+	for key, value := range m.Tags {
 		byPath[prefix+"tags/instance/"+key] = value
 	}
 	return func(w http.ResponseWriter, r *http.Request) {
@@ -113,27 +107,27 @@ func fakeDescribeTags(tags map[string]string) http.HandlerFunc {
 }
 
 func useTinkerbell(t *testing.T, root hostfs.Root, service http.HandlerFunc) {
-	write(t, root, "/proc/cmdline", "ro "+tinkerbellKernelArgument+"="+serve(t, service)+"/ quiet\n")
+	write(t, root, "/proc/cmdline", "ro etcdboot.metadata_url="+serve(t, service)+"/ quiet\n")
 }
 
 func fakeTinkerbell(m machine) http.HandlerFunc {
 	var lines []string
-	for key, value := range m.tags {
+	for key, value := range m.Tags {
 		lines = append(lines, key+"="+value)
 	}
 	const prefix = "/2009-04-04/meta-data/"
 	return pages(map[string]string{
 		prefix + "instance-id": instanceID, prefix + "hostname": hostname, prefix + "facility": "",
-		prefix + "tags": strings.Join(lines, "\n"), "/2009-04-04/user-data": m.userData,
+		prefix + "tags": strings.Join(lines, "\n"), "/2009-04-04/user-data": m.UserData,
 	})
 }
 
 func useCloudInit(t *testing.T, root hostfs.Root, m machine) {
-	tags, err := json.Marshal(m.tags)
+	tags, err := json.Marshal(m.Tags)
 	if err != nil {
 		t.Fatal(err)
 	}
 	write(t, root, cloudInitData, fmt.Sprintf(`{"ds": {"meta_data": {"tags": %s}}, "v1": {"instance_id": %q, "local_hostname": %q, "region": null}}`,
 		tags, instanceID, hostname))
-	write(t, root, cloudInitUserData, m.userData)
+	write(t, root, cloudInitUserData, m.UserData)
 }

@@ -1,5 +1,3 @@
-// Package provider learns who this machine is, and reads its user-data, from
-// the metadata of the platform that it runs on.
 package provider
 
 import (

@@ -72,7 +72,7 @@ func TestTheMetadataURLStaysText(t *testing.T) {
 		t.Fatal(err)
 	}
 	source, err := config.Peek([]config.Layer{{Name: "layer", Data: a.Install.Files[0].Data}})
-	if err != nil || source.Platform != config.PlatformTinkerbell || source.TinkerbellURL != address {
+	if err != nil || source.Platform() != "tinkerbell" || source["TinkerbellURL"] != address {
 		t.Errorf("got %+v (%v)", source, err)
 	}
 }

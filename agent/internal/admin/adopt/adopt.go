@@ -20,7 +20,9 @@ type Options struct {
 	Log  *slog.Logger
 	// Fetch reads a CA that a drop-in has moved to a URL.
 	Fetch pki.Fetch
-	From  Tool
+	// Platform is the one that was detected.
+	Platform config.Platform
+	From     Tool
 	// ConfigFile is --config as typed.
 	ConfigFile string
 	// Binary or Image replaces the etcd that the old tool ran.

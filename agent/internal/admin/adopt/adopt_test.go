@@ -23,6 +23,7 @@ import (
 	"github.com/etcdboot/etcdboot/agent/internal/config"
 	"github.com/etcdboot/etcdboot/agent/internal/etcd"
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
+	"github.com/etcdboot/etcdboot/agent/internal/provider/providertest"
 	"github.com/etcdboot/etcdboot/agent/test/lab/need"
 )
 
@@ -75,7 +76,7 @@ func (h *host) must(err error) {
 }
 
 func (h *host) options(from Tool) Options {
-	return Options{Root: h.Root, Log: slog.New(slog.DiscardHandler), From: from, AllowDowntime: true, DryRun: true, Timeout: time.Second}
+	return Options{Root: h.Root, Platform: providertest.All.Detect(h.Root, nil), Log: slog.New(slog.DiscardHandler), From: from, AllowDowntime: true, DryRun: true, Timeout: time.Second}
 }
 
 // files lists everything outside etcd's own directories.
@@ -140,7 +141,7 @@ func TestKopsOnAWSIsDescribedByItsTags(t *testing.T) {
 	h.start(main)()
 
 	c, result := h.dryRun(h.options(Kops))
-	if len(c.Clusters) != 2 || !c.AWS.HostsFile || len(result.Notes) > 0 {
+	if len(c.Clusters) != 2 || !strings.Contains(result.Configuration, "hostsFile: true") || len(result.Notes) > 0 {
 		t.Fatalf("%+v", result)
 	}
 	events := c.Clusters[1]

@@ -49,7 +49,7 @@ func describe(ctx context.Context, o Options, m *oldMember) (c clusterDocument, 
 	if c.Etcd, err = describeEtcd(o, m, p.Version); err != nil {
 		return c, p, err
 	}
-	if err := describeVolume(ctx, o.Root, m, &c); err != nil {
+	if err := describeVolume(ctx, o.Root, o.Platform, m, &c); err != nil {
 		return c, p, err
 	}
 	describeListeners(m, &c, peer.host, p.ClientURL)

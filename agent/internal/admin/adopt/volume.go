@@ -13,12 +13,11 @@ import (
 	"github.com/etcdboot/etcdboot/agent/internal/config"
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
 	"github.com/etcdboot/etcdboot/agent/internal/host/volume"
-	"github.com/etcdboot/etcdboot/agent/internal/provider"
 )
 
 // describeVolume names the disk that the member has to itself, if there is one.
-func describeVolume(ctx context.Context, root hostfs.Root, m *oldMember, c *clusterDocument) error {
-	if m.volumeDir != "" && provider.Detect(root, config.Source{}) == config.PlatformAWS && describeKopsTags(m, c) {
+func describeVolume(ctx context.Context, root hostfs.Root, on config.Platform, m *oldMember, c *clusterDocument) error {
+	if m.volumeDir != "" && on == "aws" && describeKopsTags(m, c) {
 		return nil
 	}
 	for dir := m.dataDir(); !slices.Contains([]string{"/", "/var", "/var/lib"}, dir); dir = path.Dir(dir) {

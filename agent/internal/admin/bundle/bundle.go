@@ -27,8 +27,9 @@ import (
 type Source struct {
 	Root hostfs.Root
 	// Config has its mount points filled in, where they are known.
-	Config   *config.Config
-	Identity provider.Identity
+	Config    *config.Config
+	Identity  provider.Identity
+	Providers provider.Registry
 	// Reason says why the bundle was made.
 	Reason string
 	// Command is the etcdboot program and its global flags, for running plan and status.
@@ -104,7 +105,7 @@ func (s Source) Upload(ctx context.Context, clusters []config.Cluster) (string, 
 		// A bundle is not encrypted, so a bad recipient must not keep it from the store.
 		store := *c.Backup
 		store.AgeRecipients = nil
-		repository, err := backup.Open(ctx, s.Root, c.Name, store, backup.On(s.Identity.Platform), backup.Beside(beside))
+		repository, err := backup.Open(s.Providers, s.Identity.Platform, s.Root, c.Name, store, beside...)
 		if err == nil {
 			var url string
 			if url, err = repository.PutBundle(ctx, s.Name(), bytes.NewReader(archive.Bytes())); err == nil {

@@ -109,7 +109,7 @@ func TestAnUploadedBundleIsNoTraceOfACluster(t *testing.T) {
 	if !strings.HasPrefix(url, "file:///backup/main/bundles/etcdboot-") || unpack(t, data)["summary.json"] == "" {
 		t.Errorf("no bundle under main/bundles: %s", url)
 	}
-	repository, err := backup.Open(t.Context(), s.Root, "main", *s.Config.Clusters[0].Backup)
+	repository, err := backup.Open(s.Providers, "", s.Root, "main", *s.Config.Clusters[0].Backup)
 	must(t, err)
 	if trace, err := repository.Trace(t.Context()); err != nil || trace.Found {
 		t.Errorf("trace %+v, error %v", trace, err)

@@ -1,17 +1,13 @@
-// Package store keeps objects in a directory or in an S3 bucket.
+// Package store says what a backup store must do, and keeps one in a directory.
 package store
 
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
-	"net/url"
 	"path"
-	"strings"
 	"time"
 
-	"github.com/etcdboot/etcdboot/agent/internal/config"
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
 )
 
@@ -38,12 +34,6 @@ type Entry struct {
 	Modified time.Time
 }
 
-// Option tells a bucket about the machine that it is used on.
-type Option func(*bucket)
-
-// On names the machine's platform. Without it, that is detected.
-func On(platform config.Platform) Option { return func(b *bucket) { b.platform = platform } }
-
 // Directory returns the path at which this process writes to a store, if that is a directory.
 func Directory(s Store) (dir string, is bool) {
 	d, is := s.(*directory)
@@ -53,19 +43,7 @@ func Directory(s Store) (dir string, is bool) {
 	return d.root.Path(d.path), true
 }
 
-// Open does no I/O.
-func Open(root hostfs.Root, c config.Backup, options ...Option) (Store, error) {
-	u, err := url.Parse(c.Store)
-	switch {
-	case err != nil:
-	case u.Scheme == "file" && u.Host == "" && path.IsAbs(u.Path):
-		return &directory{root: root, path: path.Clean(u.Path)}, nil
-	case u.Scheme == "s3" && u.Host != "":
-		b := &bucket{root: root, config: c, name: u.Host, prefix: strings.Trim(u.Path, "/")}
-		for _, option := range options {
-			option(b)
-		}
-		return b, nil
-	}
-	return nil, fmt.Errorf("backup store %q: expected file:///absolute/path or s3://bucket/prefix", c.Store)
+// InDirectory is the store at a host path.
+func InDirectory(root hostfs.Root, dir string) Store {
+	return &directory{root: root, path: path.Clean(dir)}
 }

@@ -33,8 +33,7 @@ func recall(root hostfs.Root) *lastGood {
 	return &last
 }
 
-// Remember stores these settings as the last good ones. It writes nothing if
-// they are unchanged, or are themselves a fallback for a bad configuration.
+// Remember stores the last good settings, which are these unless they are a fallback. It writes nothing that is unchanged.
 func (s Settings) Remember(root hostfs.Root) error {
 	if s.good == nil {
 		return nil

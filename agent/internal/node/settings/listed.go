@@ -46,9 +46,9 @@ func listings(cfg *config.Config) (all []decide.Listing) {
 		if c.Discovery != nil {
 			l.Discovery = fmt.Sprint(*c.Discovery)
 		}
-		if v := c.Volume; v != nil && len(v.Tags) > 0 {
+		if c.Tagged() {
 			// Such a path may stand for another one on each volume.
-			l.Holds, l.Tags = l.Holds[2:], fmt.Sprint(v.Tags, v.MemberTag)
+			l.Holds, l.Tags = l.Holds[2:], fmt.Sprint(c.Volume.Tags, c.Volume.MemberTag)
 		}
 		all = append(all, l)
 	}

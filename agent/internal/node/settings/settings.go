@@ -38,7 +38,7 @@ type Settings struct {
 	// Documents are the layers as they were read, in order, valid or not.
 	Documents [][]byte
 
-	// good is what Remember stores, or nil.
+	// good is what Remember stores: these settings, or those that they fall back on.
 	good *lastGood
 }
 
@@ -48,17 +48,17 @@ type Settings struct {
 // Identity is set even then, since a node with another role needs no configuration.
 //
 // With a last good configuration it gives metadata one second.
-func Load(ctx context.Context, root hostfs.Root, file string) (Settings, error) {
-	return load(ctx, root, file, patience)
+func Load(ctx context.Context, providers provider.Registry, root hostfs.Root, file string) (Settings, error) {
+	return load(ctx, providers, root, file, recall(root), patience)
 }
 
-// Reload is Load for an agent that is already running, and can wait for slow metadata.
-func Reload(ctx context.Context, root hostfs.Root, file string) (Settings, error) {
-	return load(ctx, root, file, time.Minute)
+// Reload is Load for an agent that runs on s, and can wait for slow metadata.
+// It falls back on s, which a slow or full disk may not hold yet.
+func (s Settings) Reload(ctx context.Context, providers provider.Registry, root hostfs.Root, file string) (Settings, error) {
+	return load(ctx, providers, root, file, s.good, time.Minute)
 }
 
-func load(ctx context.Context, root hostfs.Root, file string, patience time.Duration) (Settings, error) {
-	last := recall(root)
+func load(ctx context.Context, providers provider.Registry, root hostfs.Root, file string, last *lastGood, patience time.Duration) (Settings, error) {
 	layers, readErr := config.ReadFiles(root, file)
 	source, configErr := config.Source{}, readErr
 	if readErr == nil {
@@ -71,12 +71,12 @@ func load(ctx context.Context, root hostfs.Root, file string, patience time.Dura
 	}
 	if configErr != nil && last != nil {
 		source = last.Source
-	} else if source.Platform == "" {
+	} else if source.Platform() == "" {
 		// The files do not say clearly where metadata is, and nothing is asked on a guess.
 		return Settings{Identity: provider.Identity{TagsErr: configErr}, Documents: documents(layers)}, configErr
 	}
 
-	metadata, metadataErr := read(ctx, root, source, last)
+	metadata, metadataErr := read(ctx, providers, root, source, last)
 	good := &lastGood{Version: formatVersion, Source: source}
 	var userDataErr error
 	if metadataErr != nil && last != nil {
@@ -97,7 +97,7 @@ func load(ctx context.Context, root hostfs.Root, file string, patience time.Dura
 	case configErr == nil:
 		s.Config, s.good = good.Config, good
 	case last != nil:
-		s.Config, s.ConfigErr = last.Config, configErr
+		s.Config, s.good, s.ConfigErr = last.Config, last, configErr
 	case metadataErr != nil && !faultyFiles:
 		return s, fmt.Errorf("%w, and the files alone are not a whole configuration: %w", ErrMetadata, metadataErr)
 	default:
@@ -112,9 +112,9 @@ func load(ctx context.Context, root hostfs.Root, file string, patience time.Dura
 
 // read takes a platform that is no longer detected as unreadable. Its user-data
 // may have named the volume, and its silence does not take that back.
-func read(ctx context.Context, root hostfs.Root, source config.Source, last *lastGood) (provider.Metadata, error) {
-	metadata, err := provider.Read(ctx, root, source)
-	if source.Platform == config.PlatformAuto && metadata.Identity.Platform == config.PlatformNone && last != nil && len(last.UserData) > 0 {
+func read(ctx context.Context, providers provider.Registry, root hostfs.Root, source config.Source, last *lastGood) (provider.Metadata, error) {
+	metadata, err := providers.Read(ctx, root, source)
+	if source.Platform() == config.PlatformAuto && metadata.Identity.Platform == config.PlatformNone && last != nil && len(last.UserData) > 0 {
 		err = errors.New("the platform that supplied user-data is no longer detected; if it is gone for good, put the whole configuration in " +
 			config.DefaultFile + " with 'platform: none'")
 		metadata.Identity.TagsErr = err

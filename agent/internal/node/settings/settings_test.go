@@ -15,6 +15,7 @@ import (
 	"github.com/etcdboot/etcdboot/agent/internal/config"
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
 	"github.com/etcdboot/etcdboot/agent/internal/provider"
+	"github.com/etcdboot/etcdboot/agent/internal/provider/providertest"
 )
 
 const (
@@ -64,7 +65,7 @@ func (n *node) fail(how http.HandlerFunc) { n.outage.Store(&how) }
 // boot loads as a running agent does, so that a slow machine is not taken for dead metadata.
 func (n *node) boot() Settings {
 	n.t.Helper()
-	s, err := Reload(n.t.Context(), n.root, "")
+	s, err := Settings{good: recall(n.root)}.Reload(n.t.Context(), providertest.All, n.root, "")
 	if err == nil {
 		err = s.Remember(n.root)
 	}
@@ -76,7 +77,7 @@ func (n *node) boot() Settings {
 
 func TestUserDataAloneIsEnoughAndLoadWritesNothing(t *testing.T) {
 	n := newNode(t, "", "#etcdboot\n"+base+clusters)
-	s, err := Load(t.Context(), n.root, "")
+	s, err := Load(t.Context(), providertest.All, n.root, "")
 	if err != nil || s.Config.Clusters[0].Name != "main" || s.Identity.Role() != provider.RoleEtcd || s.MetadataErr != nil || s.ConfigErr != nil {
 		t.Errorf("got %+v, %v", s, err)
 	}
@@ -114,7 +115,7 @@ func TestDeadMetadataFallsBackOnCachedUserData(t *testing.T) {
 			n.boot()
 			outage(n)
 			n.write(dropIn, "metrics: {listen: off}")
-			s, err := Load(t.Context(), n.root, "")
+			s, err := Load(t.Context(), providertest.All, n.root, "")
 			if err != nil || s.MetadataErr == nil || s.ConfigErr != nil || s.Identity.Role() != provider.RoleUnknown {
 				t.Fatalf("got %+v, %v", s, err)
 			}
@@ -168,7 +169,7 @@ func TestWithNoLastGood(t *testing.T) {
 				n.fail(http.NotFound)
 				wantRole = provider.RoleUnknown
 			}
-			s, err := Load(t.Context(), n.root, "")
+			s, err := Load(t.Context(), providertest.All, n.root, "")
 			if errors.As(err, &config.Problems{}) != test.wantProblems || errors.Is(err, ErrMetadata) != test.wantWait || s.Identity.Role() != wantRole {
 				t.Errorf("got %+v, %v", s, err)
 			}
@@ -182,7 +183,7 @@ func TestWithNoLastGood(t *testing.T) {
 func TestNothingIsAskedAgainstTheFilesWord(t *testing.T) {
 	for _, line := range []string{"platform: none", "platform: nome", "platfrom: none", "platform: none\n{"} {
 		n := newNode(t, base+clusters+line, "")
-		if _, err := Load(t.Context(), n.root, ""); n.requests.Load() != 0 || (err == nil) != (line == "platform: none") {
+		if _, err := Load(t.Context(), providertest.All, n.root, ""); n.requests.Load() != 0 || (err == nil) != (line == "platform: none") {
 			t.Errorf("%q: %d requests, %v", line, n.requests.Load(), err)
 		}
 	}
@@ -207,5 +208,20 @@ func TestStampFollowsTheFiles(t *testing.T) {
 			t.Errorf("missed the edit %q", edit)
 		}
 		last = stamp
+	}
+}
+
+func TestARunningAgentFallsBackOnWhatItRunsOnThoughThatWasNeverStored(t *testing.T) {
+	n := newNode(t, base+clusters, "")
+	s := n.boot()
+	for _, text := range []string{"metrics: {listen: off}", "{"} {
+		n.write(dropIn, text)
+		var err error
+		if s, err = s.Reload(t.Context(), providertest.All, n.root, ""); err != nil || s.Config.Metrics.Listen != "" {
+			t.Fatalf("after %q: got %+v, %v", text, s.Config, err)
+		}
+	}
+	if err := s.Remember(n.root); err != nil || recall(n.root).Config.Metrics.Listen != "" {
+		t.Errorf("stored %+v, %v", recall(n.root).Config, err)
 	}
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/etcdboot/etcdboot/agent/internal/provider"
 	"github.com/etcdboot/etcdboot/agent/internal/provider/aws/awsfake"
+	"github.com/etcdboot/etcdboot/agent/internal/provider/claim"
 )
 
 func TestInstancesThatBootTogetherClaimOneWholeMemberEach(t *testing.T) {
@@ -33,7 +34,7 @@ func TestInstancesThatBootTogetherClaimOneWholeMemberEach(t *testing.T) {
 				for range 3 {
 					h := launch(t, cloud, awsfake.Machine{})
 					race.Go(func() {
-						var p Prepared
+						var p provider.Prepared
 						err := poll(func() (err error) {
 							if round >= 4 {
 								h.restart("")
@@ -100,7 +101,7 @@ func TestThrottlingIsWaitedOutWithoutHammering(t *testing.T) {
 	volumes(cloud, "a", "")
 	mend := cloud.Break(awsfake.Fault{Action: "ec2:AttachVolume", Code: "RequestLimitExceeded"})
 	h := launch(t, cloud, awsfake.Machine{})
-	h.node.pace = backoff{first: time.Hour, limit: time.Hour}
+	h.node.pace = newPace(time.Hour, time.Hour)
 	h.waitsFor(cfg, "ec2:AttachVolume is throttled")
 	calls := len(cloud.Calls(""))
 	for range 20 {
@@ -109,15 +110,15 @@ func TestThrottlingIsWaitedOutWithoutHammering(t *testing.T) {
 	check(t, equal(len(cloud.Calls("")), calls))
 
 	mend()
-	h.node.pace, h.node.notBefore = backoff{first: time.Millisecond, limit: time.Second}, time.Time{}
+	h.node.pace, h.node.notBefore = newPace(time.Millisecond, time.Second), time.Time{}
 	h.prepare(cfg)
 }
 
 func TestBackoffGrowsToItsLimitWithJitter(t *testing.T) {
 	t.Parallel()
-	b, seen := backoff{first: time.Second, limit: 8 * time.Second}, map[time.Duration]bool{}
+	b, seen := newPace(time.Second, 8*time.Second), map[time.Duration]bool{}
 	for i := range 20 {
-		ceiling, pause := time.Second<<min(i, 3), b.next()
+		ceiling, pause := time.Second<<min(i, 3), b.NextBackOff()
 		if seen[pause] = true; pause < ceiling/2 || pause > ceiling {
 			t.Errorf("pause %d is %s; want %s to %s", i, pause, ceiling/2, ceiling)
 		}
@@ -130,7 +131,7 @@ func TestBackoffGrowsToItsLimitWithJitter(t *testing.T) {
 func TestUnusableMembersAreNamedAndLeftAlone(t *testing.T) {
 	t.Parallel()
 	volume := func(cluster, member string) awsfake.Device {
-		return awsfake.Device{Tags: map[string]string{"cluster": cluster, tagMember: member}}
+		return awsfake.Device{Tags: map[string]string{"cluster": cluster, provider.MemberTag: member}}
 	}
 	shared, elsewhere := volume("main", "a"), volume("main", "a")
 	shared.MultiAttach, elsewhere.Zone = true, zoneB
@@ -178,7 +179,7 @@ func TestTheFlagOrTheTagNarrowsTheClaim(t *testing.T) {
 	flagged := launch(t, cloud, awsfake.Machine{})
 	flagged.restart("c")
 	check(t, equal(flagged.prepare(cfg).Members["main"], "c"))
-	tags := map[string]string{tagMember: "b"}
+	tags := map[string]string{provider.MemberTag: "b"}
 	check(t, equal(launch(t, cloud, awsfake.Machine{Tags: tags}).prepare(cfg).Members["events"], "b"))
 	launch(t, cloud, awsfake.Machine{Tags: tags}).waitsFor(cfg, "member b", "held by")
 }
@@ -203,12 +204,12 @@ func TestAMemberOfOnlySomeClustersGetsOnlyThose(t *testing.T) {
 	cloud := awsfake.New(t, awsfake.Options{})
 	cfg := parse(t, twoClusters)
 	cfg.Clusters[1].Members = cfg.Clusters[1].Members[:1]
-	cloud.Create(awsfake.Device{Tags: map[string]string{"cluster": "main", tagMember: "c"}})
+	cloud.Create(awsfake.Device{Tags: map[string]string{"cluster": "main", provider.MemberTag: "c"}})
 	h := launch(t, cloud, awsfake.Machine{})
 	p := h.prepare(cfg)
 	check(t, equal(len(p.Config.Clusters), 1), equal(fmt.Sprint(p.Members), "map[main:c]"))
 
-	cloud.Create(awsfake.Device{Tags: map[string]string{"cluster": "events", tagMember: "c"}})
+	cloud.Create(awsfake.Device{Tags: map[string]string{"cluster": "events", provider.MemberTag: "c"}})
 	check(t, equal(h.prepare(parse(t, twoClusters)).Members["events"], "c"))
 }
 
@@ -217,7 +218,7 @@ func TestARebootNeedsNeitherMetadataNorTheAPI(t *testing.T) {
 	cloud, cfg := awsfake.New(t, awsfake.Options{}), parse(t, twoClusters)
 	volumes(cloud, "a", "")
 	h := launch(t, cloud, awsfake.Machine{})
-	if _, err := h.node.Cached(cfg); !errors.Is(err, errUnclaimed) {
+	if _, err := h.node.Cached(cfg); !errors.Is(err, claim.ErrUnclaimed) {
 		t.Fatalf("before any claim, Cached gave %v", err)
 	}
 	h.prepare(cfg)

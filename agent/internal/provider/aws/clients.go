@@ -1,6 +1,3 @@
-// Package aws does what a node needs from the AWS APIs: it claims a member's
-// volumes and network interface, keeps the members' names current, fetches
-// secrets and signals the outcome of a boot.
 package aws
 
 import (
@@ -8,10 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"maps"
-	"math/rand/v2"
-	"net/http"
 	"slices"
 	"strings"
 	"sync"
@@ -22,10 +15,9 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws/retry"
 	sdkconfig "github.com/aws/aws-sdk-go-v2/config"
 	"github.com/aws/aws-sdk-go-v2/feature/ec2/imds"
-	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
 	"github.com/aws/smithy-go"
 	"github.com/aws/smithy-go/logging"
-	smithyhttp "github.com/aws/smithy-go/transport/http"
+	"github.com/cenkalti/backoff/v5"
 )
 
 // tryTimeout bounds one try at anything, the SDK's own retries included.
@@ -39,10 +31,11 @@ const (
 	tagGroup    = "aws:autoscaling:groupName"
 )
 
-// session loads the SDK's configuration on first use, and keeps it for its cached credentials.
+// session is the one set-up of the SDK. It is loaded on first use, and kept for its cached credentials.
 type session struct {
-	// options let a test be several instances in one process.
 	options []func(*sdkconfig.LoadOptions) error
+	// offEC2 keeps the SDK from the metadata service.
+	offEC2 bool
 
 	mu     sync.Mutex
 	loaded *sdk.Config
@@ -53,15 +46,14 @@ func (s *session) load(ctx context.Context) (sdk.Config, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.loaded == nil {
-		cfg, err := sdkconfig.LoadDefaultConfig(ctx, append([]func(*sdkconfig.LoadOptions) error{
-			sdkconfig.WithLogger(logging.Nop{}),
-			sdkconfig.WithRetryer(func() sdk.Retryer {
-				// Callers pace themselves; the SDK's quota would hide the real error.
-				return retry.NewStandard(func(o *retry.StandardOptions) {
-					o.MaxBackoff, o.RateLimiter = time.Second, ratelimit.None
-				})
-			}),
-		}, s.options...)...)
+		options := append(slices.Clone(s.options), sdkconfig.WithLogger(logging.Nop{}), sdkconfig.WithRetryer(func() sdk.Retryer {
+			// Callers pace themselves; the SDK's quota would hide the real error.
+			return retry.NewStandard(func(o *retry.StandardOptions) { o.MaxBackoff, o.RateLimiter = time.Second, ratelimit.None })
+		}))
+		if s.offEC2 {
+			options = append(options, sdkconfig.WithEC2IMDSClientEnableState(imds.ClientDisabled))
+		}
+		cfg, err := sdkconfig.LoadDefaultConfig(ctx, options...)
 		if err != nil {
 			return sdk.Config{}, fmt.Errorf("load the AWS SDK's settings: %w", err)
 		}
@@ -84,21 +76,20 @@ func (s *session) in(ctx context.Context, region string) (sdk.Config, error) {
 	return cfg, nil
 }
 
-var errNoMetadata = errors.New("instance metadata has no such entry")
-
 func (s *session) metadata(ctx context.Context, path string) (string, error) {
 	if _, err := s.load(ctx); err != nil {
 		return "", err
 	}
-	out, err := s.imds.GetMetadata(ctx, &imds.GetMetadataInput{Path: path})
-	if response := (*smithyhttp.ResponseError)(nil); errors.As(err, &response) && response.HTTPStatusCode() == http.StatusNotFound {
+	text, err := getMetadata(ctx, s.imds, path)
+	if isNotFound(err) {
 		return "", fmt.Errorf("%s: %w", path, errNoMetadata)
 	} else if err != nil {
 		return "", fmt.Errorf("read %s from instance metadata: %w", path, err)
 	}
-	text, err := io.ReadAll(io.LimitReader(out.Content, 4096))
-	return strings.TrimSpace(string(text)), errors.Join(err, out.Content.Close())
+	return text, nil
 }
+
+var errNoMetadata = errors.New("instance metadata has no such entry")
 
 // targetState is where Auto Scaling is taking this instance, or "" if it says nothing.
 func (s *session) targetState(ctx context.Context) (string, error) {
@@ -134,51 +125,10 @@ func failed(action string, err error) error {
 	return fmt.Errorf("%s failed with %s: %q", action, code, message)
 }
 
-func filter(name string, values ...string) ec2types.Filter {
-	return ec2types.Filter{Name: &name, Values: values}
+// newPace doubles from about first to limit, with jitter so that instances launched together drift apart.
+func newPace(first, limit time.Duration) *backoff.ExponentialBackOff {
+	return &backoff.ExponentialBackOff{InitialInterval: first * 3 / 4, MaxInterval: limit * 3 / 4, Multiplier: 2, RandomizationFactor: 1.0 / 3}
 }
-
-// tagFilters narrow a listing. EC2 reads * and ? as wildcards, so results still need hasTags.
-func tagFilters(tags map[string]string) []ec2types.Filter {
-	var filters []ec2types.Filter
-	for _, key := range slices.Sorted(maps.Keys(tags)) {
-		if tags[key] != "" {
-			filters = append(filters, filter("tag:"+key, tags[key]))
-		} else {
-			filters = append(filters, filter("tag:"+key, "*"))
-		}
-	}
-	return filters
-}
-
-func hasTags(have, want map[string]string) bool {
-	for key, value := range want {
-		if got, ok := have[key]; !ok || value != "" && got != value {
-			return false
-		}
-	}
-	return true
-}
-
-func tagMap(tags []ec2types.Tag) map[string]string {
-	m := make(map[string]string, len(tags))
-	for _, tag := range tags {
-		m[sdk.ToString(tag.Key)] = sdk.ToString(tag.Value)
-	}
-	return m
-}
-
-// backoff doubles from first to limit, with jitter so that instances launched together drift apart.
-type backoff struct {
-	first, limit, last time.Duration
-}
-
-func (b *backoff) next() time.Duration {
-	b.last = min(max(b.first, 2*b.last), b.limit)
-	return b.last/2 + rand.N(b.last/2+1)
-}
-
-func (b *backoff) reset() { b.last = 0 }
 
 // sleep reports whether d passed before ctx ended.
 func sleep(ctx context.Context, d time.Duration) bool {

@@ -7,17 +7,18 @@ import (
 	"strings"
 
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
+	"github.com/etcdboot/etcdboot/agent/internal/provider"
+	"github.com/etcdboot/etcdboot/agent/internal/provider/claim"
 )
 
 // findDevice returns how the volume package can find an attached volume: by
 // its NVMe serial or, on Xen, where there is none, by its device name.
-func findDevice(root hostfs.Root, v claimedVolume) (serial, device string, err error) {
+func findDevice(root hostfs.Root, v claim.Volume) (serial, device string, err error) {
 	serial = strings.ReplaceAll(v.ID, "-", "")
 	disks, _ := os.ReadDir(root.Path("/sys/block"))
 	var seen []string
 	for _, disk := range disks {
-		text, _ := os.ReadFile(root.Path("/sys/block", disk.Name(), "device/serial"))
-		got := strings.TrimSpace(string(text))
+		got := provider.Text(root, "/sys/block/"+disk.Name()+"/device/serial")
 		if strings.ReplaceAll(got, "-", "") == serial {
 			return serial, "", nil
 		}
@@ -30,13 +31,10 @@ func findDevice(root hostfs.Root, v claimedVolume) (serial, device string, err e
 			}
 		}
 	}
-	return "", "", fmt.Errorf("volume %s is attached as %s, but no disk has the serial %s yet; the disks are %q: check 'dmesg'", v.ID, v.Device, serial, seen)
+	return serial, "", fmt.Errorf("volume %s is attached as %s, but no disk has the serial %s yet; the disks are %q: check 'dmesg'", v.ID, v.Device, serial, seen)
 }
 
-func onXen(root hostfs.Root) bool {
-	hypervisor, _ := os.ReadFile(root.Path("/sys/hypervisor/type"))
-	return strings.TrimSpace(string(hypervisor)) == "xen"
-}
+func onXen(root hostfs.Root) bool { return provider.Text(root, "/sys/hypervisor/type") == "xen" }
 
 // xenName is the name under which an attachment surfaces on Xen. EC2 treats sdf and xvdf as one.
 func xenName(device string) string {

@@ -10,10 +10,10 @@ import (
 	"strconv"
 	"strings"
 
-	sdk "github.com/aws/aws-sdk-go-v2/aws"
-	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
+
+	"github.com/etcdboot/etcdboot/agent/internal/provider/claim"
 )
 
 // firstTable numbers routing tables and rules as Amazon Linux does, so that the two agree.
@@ -29,44 +29,21 @@ type claimedInterface struct {
 	Address netip.Prefix `json:"address"`
 }
 
-func describeInterfaces(ctx context.Context, api *ec2.Client, in *ec2.DescribeNetworkInterfacesInput) ([]resource, error) {
-	var found []resource
-	for more := true; more; {
-		page, err := api.DescribeNetworkInterfaces(ctx, in)
-		if err != nil {
-			return nil, failed("ec2:DescribeNetworkInterfaces", err)
-		}
-		in.NextToken, more = page.NextToken, sdk.ToString(page.NextToken) != ""
-		for _, eni := range page.NetworkInterfaces {
-			r := resource{
-				id: sdk.ToString(eni.NetworkInterfaceId), zone: sdk.ToString(eni.AvailabilityZone), tags: tagMap(eni.TagSet),
-				state: string(eni.Status), mac: sdk.ToString(eni.MacAddress),
-			}
-			r.address, _ = netip.ParseAddr(sdk.ToString(eni.PrivateIpAddress))
-			if a := eni.Attachment; a != nil && a.Status != "detached" {
-				r.state, r.holder, r.position = string(a.Status), sdk.ToString(a.InstanceId), strconv.Itoa(int(sdk.ToInt32(a.DeviceIndex)))
-			}
-			found = append(found, r)
-		}
-	}
-	return found, nil
-}
-
 // describeLink takes the device index from the API, since instance metadata can briefly give a wrong one.
-func (s *session) describeLink(ctx context.Context, p part) (*claimedInterface, error) {
-	if !p.address.Is4() {
-		return nil, fmt.Errorf("interface %s has no IPv4 address; put it in a subnet that has IPv4", p.id)
+func (s *session) describeLink(ctx context.Context, p claim.Part) (*claimedInterface, error) {
+	if !p.Address.Is4() {
+		return nil, fmt.Errorf("interface %s has no IPv4 address; put it in a subnet that has IPv4", p.ID)
 	}
-	cidr, err := s.metadata(ctx, "network/interfaces/macs/"+p.mac+"/subnet-ipv4-cidr-block")
+	cidr, err := s.metadata(ctx, "network/interfaces/macs/"+p.MAC+"/subnet-ipv4-cidr-block")
 	if err != nil {
-		return nil, fmt.Errorf("interface %s is attached; waiting for its subnet: %w", p.id, err)
+		return nil, fmt.Errorf("interface %s is attached; waiting for its subnet: %w", p.ID, err)
 	}
 	subnet, err := netip.ParsePrefix(cidr)
-	if err != nil || !subnet.Contains(p.address) {
-		return nil, fmt.Errorf("instance metadata puts interface %s in the subnet %q; expected one that holds %s", p.id, cidr, p.address)
+	if err != nil || !subnet.Contains(p.Address) {
+		return nil, fmt.Errorf("instance metadata puts interface %s in the subnet %q; expected one that holds %s", p.ID, cidr, p.Address)
 	}
-	index, err := strconv.Atoi(p.position)
-	return &claimedInterface{ID: p.id, Member: p.key, MAC: p.mac, Index: index, Address: netip.PrefixFrom(p.address, subnet.Bits())}, err
+	index, err := strconv.Atoi(p.Position)
+	return &claimedInterface{ID: p.ID, Member: p.Key, MAC: p.MAC, Index: index, Address: netip.PrefixFrom(p.Address, subnet.Bits())}, err
 }
 
 // setUp gives the link its address and a routing table of its own. Without the

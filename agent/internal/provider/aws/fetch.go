@@ -8,8 +8,6 @@ import (
 	"strings"
 
 	sdk "github.com/aws/aws-sdk-go-v2/aws"
-	sdkconfig "github.com/aws/aws-sdk-go-v2/config"
-	"github.com/aws/aws-sdk-go-v2/feature/ec2/imds"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/aws/aws-sdk-go-v2/service/ssm"
 
@@ -21,16 +19,17 @@ import (
 // maxSecret is far above any key or certificate bundle.
 const maxSecret = 1 << 20
 
-// Fetch returns a function that reads ssm://PARAMETER and s3://BUCKET/KEY into
-// memory. Nothing is loaded or dialled until it is called.
-func Fetch(root hostfs.Root, c *config.Config) func(ctx context.Context, url string) ([]byte, error) {
-	s := &session{}
-	if !provider.OnAWS(root, c.Platform) {
-		s.options = append(s.options, sdkconfig.WithEC2IMDSClientEnableState(imds.ClientDisabled))
-	}
+// The places that a CA can be read from.
+var (
+	Parameters = provider.SecretScheme{Form: "ssm:///parameter", Open: fetcher}
+	Objects    = provider.SecretScheme{Form: "s3://bucket/key", Open: fetcher}
+)
+
+func fetcher(root hostfs.Root, cfg *config.Config) provider.Fetch {
+	s := &session{offEC2: !mayAskEC2(cfg.Platform, onEC2(root))}
 	return func(ctx context.Context, url string) ([]byte, error) {
-		data, err := s.fetch(ctx, c.AWS.Region, url)
-		if err != nil && len(s.options) > 0 {
+		data, err := s.fetch(ctx, sectionOf(cfg).Region, url)
+		if err != nil && s.offEC2 {
 			err = fmt.Errorf("%w; an instance's role and region are used only with 'platform: aws', or where EC2 is detected", err)
 		}
 		return data, err

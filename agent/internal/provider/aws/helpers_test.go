@@ -34,6 +34,20 @@ clusters:
 `
 )
 
+var registry = provider.Registry{Providers: []provider.Provider{Provider{}}, Secrets: []provider.SecretScheme{Parameters, Objects}, Stores: []provider.StoreScheme{Buckets}}
+
+func TestMain(m *testing.M) {
+	config.Use(registry.Vocabulary())
+	m.Run()
+}
+
+func (h *host) nudge() {
+	select {
+	case h.refresh <- struct{}{}:
+	default:
+	}
+}
+
 func parse(t *testing.T, text string) *config.Config {
 	t.Helper()
 	cfg, err := config.Parse(hostfs.Root(t.TempDir()), "test", []byte(preamble+text))
@@ -46,11 +60,12 @@ func parse(t *testing.T, text string) *config.Config {
 // host is an instance with an agent's view of it.
 type host struct {
 	*awsfake.Instance
-	t    *testing.T
-	url  string
-	root hostfs.Root
-	id   provider.Identity
-	node *Node
+	t       *testing.T
+	url     string
+	root    hostfs.Root
+	id      provider.Identity
+	node    *Node
+	refresh chan struct{}
 }
 
 func launch(t *testing.T, cloud *awsfake.Cloud, m awsfake.Machine) *host {
@@ -59,8 +74,8 @@ func launch(t *testing.T, cloud *awsfake.Cloud, m awsfake.Machine) *host {
 	i := cloud.Launch(m)
 	// Cleanups run last first, so nothing is plugged into a directory that is being removed.
 	t.Cleanup(i.Terminate)
-	h := &host{Instance: i, t: t, url: cloud.URL, root: hostfs.Root(m.Root)}
-	h.id = provider.Identity{Platform: config.PlatformAWS, InstanceID: i.ID, Region: awsfake.Region, Zone: i.Zone, Tags: i.Tags}
+	h := &host{Instance: i, t: t, refresh: make(chan struct{}), url: cloud.URL, root: hostfs.Root(m.Root)}
+	h.id = provider.Identity{Platform: platform, InstanceID: i.ID, Region: awsfake.Region, Zone: i.Zone, Tags: i.Tags}
 	h.restart("")
 	return h
 }
@@ -77,11 +92,11 @@ func (h *host) logger() *slog.Logger { return slog.New(slog.NewTextHandler(h.t.O
 
 // restart forgets all that the agent held in memory.
 func (h *host) restart(member string) {
-	h.node = NewNode(h.root, member, h.logger())
-	h.node.session, h.node.pace.limit = h.session(), 500*time.Millisecond
+	h.node = Provider{}.NewClaim(h.root, member, h.logger()).(*Node)
+	h.node.session, h.node.pace.MaxInterval = h.session(), 500*time.Millisecond
 }
 
-func (h *host) prepare(cfg *config.Config) (p Prepared) {
+func (h *host) prepare(cfg *config.Config) (p provider.Prepared) {
 	h.t.Helper()
 	eventually(h.t, func() (err error) {
 		p, err = h.node.Prepare(h.t.Context(), cfg, h.id)
@@ -118,7 +133,7 @@ func (h *host) maintain() {
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
-		h.node.Maintain(h.t.Context())
+		h.node.Maintain(h.t.Context(), h.refresh)
 	}()
 	h.t.Cleanup(func() { <-done })
 }
@@ -126,7 +141,7 @@ func (h *host) maintain() {
 // volumes creates a member's volumes for twoClusters, in the order of attachment.
 func volumes(cloud *awsfake.Cloud, member, zone string) (events, main *awsfake.Device) {
 	create := func(cluster string) *awsfake.Device {
-		return cloud.Create(awsfake.Device{Zone: zone, Tags: map[string]string{"cluster": cluster, tagMember: member}})
+		return cloud.Create(awsfake.Device{Zone: zone, Tags: map[string]string{"cluster": cluster, provider.MemberTag: member}})
 	}
 	return create("events"), create("main")
 }

@@ -11,7 +11,6 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
 	"github.com/aws/aws-sdk-go-v2/service/cloudformation"
 	stacktypes "github.com/aws/aws-sdk-go-v2/service/cloudformation/types"
-	"github.com/aws/aws-sdk-go-v2/service/ec2"
 )
 
 var errWrongTarget = errors.New("the signal was refused")
@@ -29,24 +28,18 @@ func (s *signaller) api(ctx context.Context) (sdk.Config, error) {
 }
 
 // target returns the stack and resource, reading the instance's tags again if they were late.
-func (s *signaller) target(ctx context.Context, cfg sdk.Config) (stack, resource string, err error) {
+func (s *signaller) target(ctx context.Context) (cfg sdk.Config, stack, resource string, err error) {
+	if cfg, err = s.api(ctx); err != nil {
+		return cfg, "", "", err
+	}
 	if s.id.Tags[tagResource] == "" && (s.config.Signal.Stack == "" || s.config.Signal.Resource == "") {
-		tags := map[string]string{}
-		in := &ec2.DescribeTagsInput{}
-		in.Filters = append(in.Filters, filter("resource-id", s.id.InstanceID))
-		for more := true; more; {
-			page, err := ec2.NewFromConfig(cfg).DescribeTags(ctx, in)
-			if err != nil {
-				return "", "", failed("ec2:DescribeTags", err)
-			}
-			in.NextToken, more = page.NextToken, sdk.ToString(page.NextToken) != ""
-			for _, tag := range page.Tags {
-				tags[sdk.ToString(tag.Key)] = sdk.ToString(tag.Value)
-			}
+		tags, err := describeTags(ctx, cfg, s.id.InstanceID)
+		if err != nil {
+			return cfg, "", "", failed("ec2:DescribeTags", err)
 		}
 		s.id.Tags = tags
 	}
-	return cmp.Or(s.config.Signal.Stack, s.id.Tags[tagStackID], s.id.Tags[tagStack]), cmp.Or(s.config.Signal.Resource, s.id.Tags[tagResource]), nil
+	return cfg, cmp.Or(s.config.Signal.Stack, s.id.Tags[tagStackID], s.id.Tags[tagStack]), cmp.Or(s.config.Signal.Resource, s.id.Tags[tagResource]), nil
 }
 
 // ownResourceDiffers reports whether the configuration names something other than what launched this instance.
@@ -65,11 +58,7 @@ func (s *signaller) retarget() bool {
 
 // stackIsBeingCreated is true while later members may be waiting for this one's signal.
 func (s *signaller) stackIsBeingCreated(ctx context.Context) (bool, error) {
-	cfg, err := s.api(ctx)
-	if err != nil {
-		return false, err
-	}
-	stack, _, err := s.target(ctx, cfg)
+	cfg, stack, _, err := s.target(ctx)
 	if err != nil {
 		return false, err
 	}
@@ -89,11 +78,7 @@ func (s *signaller) stackIsBeingCreated(ctx context.Context) (bool, error) {
 var errNoStackTags = fmt.Errorf("this instance lacks the tags %s and %s; set aws.signal.stack and aws.signal.resource", tagStack, tagResource)
 
 func (s *signaller) signalStack(ctx context.Context, success bool) error {
-	cfg, err := s.api(ctx)
-	if err != nil {
-		return err
-	}
-	stack, resource, err := s.target(ctx, cfg)
+	cfg, stack, resource, err := s.target(ctx)
 	if err != nil {
 		return err
 	}

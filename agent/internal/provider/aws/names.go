@@ -11,13 +11,14 @@ import (
 	"time"
 
 	sdk "github.com/aws/aws-sdk-go-v2/aws"
-	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	"github.com/aws/aws-sdk-go-v2/service/route53"
 	route53types "github.com/aws/aws-sdk-go-v2/service/route53/types"
 
 	"github.com/etcdboot/etcdboot/agent/internal/config"
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostsfile"
+	"github.com/etcdboot/etcdboot/agent/internal/provider"
+	"github.com/etcdboot/etcdboot/agent/internal/provider/claim"
 )
 
 const (
@@ -27,35 +28,28 @@ const (
 	recordTTL      = 10
 )
 
-// Refresh asks Maintain to look again soon, as when a peer stops answering. It does not block.
-func (n *Node) Refresh() {
-	select {
-	case n.nudge <- struct{}{}:
-	default:
-	}
-}
-
 // Maintain keeps the hosts block, the discovered members, the link and this
 // member's Route 53 record current until ctx ends. It idles until Prepare has
 // succeeded. A failure leaves what was last known in place.
-func (n *Node) Maintain(ctx context.Context) {
+func (n *Node) Maintain(ctx context.Context, refresh <-chan struct{}) {
 	published := map[string]netip.Addr{}
-	idle := backoff{first: refreshSoonest, limit: refreshEvery}
-	failing := backoff{first: refreshSoonest, limit: refreshEvery}
+	idle := newPace(refreshSoonest, refreshEvery)
+	failing := newPace(refreshSoonest, refreshEvery)
 	var lastErr string
 	for {
 		select {
 		case <-ctx.Done():
 			return
-		case <-n.nudge:
-		case <-time.After(idle.next()):
+		case <-n.prepared:
+		case <-refresh:
+		case <-time.After(idle.NextBackOff()):
 		}
 		// Nudges cannot cut this pause short, so they never add to throttling.
 		pause := refreshSoonest
 		if err := n.maintain(ctx, published); err == nil {
 			lastErr = ""
-			failing.reset()
-		} else if pause = failing.next(); ctx.Err() == nil && err.Error() != lastErr {
+			failing.Reset()
+		} else if pause = failing.NextBackOff(); ctx.Err() == nil && err.Error() != lastErr {
 			lastErr = err.Error()
 			n.log.Warn("keeping the members' last known addresses", "error", err)
 		}
@@ -75,15 +69,15 @@ func (n *Node) maintain(ctx context.Context, published map[string]netip.Addr) er
 	ctx, cancel := context.WithTimeout(ctx, tryTimeout)
 	defer cancel()
 	r, claimed := readRecord(n.root)
-	var inv inventory
+	var inv claim.Inventory
 	var sdkConfig sdk.Config
 	var err error
 	hosts := r.Hosts
 	if n.needsListing(cfg) {
-		sdkConfig, err = n.session.in(ctx, cmp.Or(cfg.AWS.Region, id.Region))
+		sdkConfig, err = n.session.in(ctx, cmp.Or(sectionOf(cfg).Region, id.Region))
 		if err == nil && claimed {
-			api := ec2.NewFromConfig(sdkConfig)
-			if inv, err = takeInventory(ctx, api, cfg, r.Instance); err == nil {
+			api := cloud{sdkConfig, n, provider.Identity{InstanceID: r.Instance}}
+			if inv, err = request(cfg).Inventory(ctx, api); err == nil {
 				hosts, err = locateMembers(ctx, api, cfg, inv, r.Hosts)
 			}
 		}
@@ -92,7 +86,7 @@ func (n *Node) maintain(ctx context.Context, published map[string]netip.Addr) er
 		hosts = r.Hosts
 	}
 	p, updateErr := n.update(cfg, inv, hosts)
-	if err = errors.Join(err, updateErr); err != nil || cfg.AWS.Route53ZoneID == "" {
+	if err = errors.Join(err, updateErr); err != nil || sectionOf(cfg).Route53ZoneID == "" {
 		return err
 	}
 	own := map[string]netip.Addr{}
@@ -104,17 +98,17 @@ func (n *Node) maintain(ctx context.Context, published map[string]netip.Addr) er
 			return err
 		}
 	}
-	return n.publish(ctx, sdkConfig, cfg.AWS.Route53ZoneID, own, published)
+	return n.publish(ctx, sdkConfig, sectionOf(cfg).Route53ZoneID, own, published)
 }
 
 // needsListing is false when nothing that EC2 could say would change anything.
 func (n *Node) needsListing(cfg *config.Config) bool {
-	return cfg.AWS.HostsFile || cfg.AWS.Route53ZoneID != "" || onXen(n.root) ||
+	return sectionOf(cfg).HostsFile || sectionOf(cfg).Route53ZoneID != "" || onXen(n.root) ||
 		slices.ContainsFunc(cfg.Clusters, func(c config.Cluster) bool { return c.Discovery != nil })
 }
 
 // update stores what EC2 now says, and puts back whatever was undone on this machine.
-func (n *Node) update(cfg *config.Config, inv inventory, hosts map[string]netip.Addr) (Prepared, error) {
+func (n *Node) update(cfg *config.Config, inv claim.Inventory, hosts map[string]netip.Addr) (provider.Prepared, error) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	r, claimed := readRecord(n.root)
@@ -122,58 +116,59 @@ func (n *Node) update(cfg *config.Config, inv inventory, hosts map[string]netip.
 		return n.resume(r, cfg)
 	}
 	r.Hosts = hosts
-	for _, c := range taggedClusters(cfg) {
+	q := request(cfg)
+	for _, c := range q.Tagged() {
 		own := r.Volumes[c.Name]
-		was, _ := readLabel(c, resource{tags: own.Tags})
-		for _, v := range inv.volumes[c.Name] {
+		was, _ := q.Label(c, claim.Resource{Tags: own.Tags})
+		for _, v := range inv.Volumes[c.Name] {
 			// On Xen only EC2 can tell that another volume now has the recorded device name.
-			if v.id != own.ID && v.holder == r.Instance && v.state == stateAttached && xenName(v.position) == xenName(own.Device) {
-				return Prepared{}, errors.Join(fmt.Errorf("%s is now %s, not %s; claiming again", own.Device, v.id, own.ID), hostfs.Remove(n.root.Path(RecordPath)))
+			if v.ID != own.ID && v.Holder == r.Instance && v.State == claim.Attached && xenName(v.Position) == xenName(own.Device) {
+				return provider.Prepared{}, errors.Join(fmt.Errorf("%s is now %s, not %s; claiming again", own.Device, v.ID, own.ID), hostfs.Remove(n.root.Path(RecordPath)))
 			}
 			// The tag may gain members, but an edit to it never makes a running member another.
-			if now, err := readLabel(c, v); v.id == own.ID && err == nil && now.key == was.key {
-				own.Tags = v.tags
+			if now, err := q.Label(c, v); v.ID == own.ID && err == nil && now.Key == was.Key {
+				own.Tags = v.Tags
 				r.Volumes[c.Name] = own
 			}
 		}
 	}
 	if err := r.write(n.root); err != nil {
-		return Prepared{}, err
+		return provider.Prepared{}, err
 	}
 	return n.resume(r, cfg)
 }
 
 // locateMembers maps each member's DNS name to the address of its interface, or else
 // of the instance that holds its volume. A member that nobody holds keeps its last address.
-func locateMembers(ctx context.Context, api *ec2.Client, cfg *config.Config, inv inventory, last map[string]netip.Addr) (map[string]netip.Addr, error) {
-	if !cfg.AWS.HostsFile && cfg.AWS.Route53ZoneID == "" {
+func locateMembers(ctx context.Context, api cloud, cfg *config.Config, inv claim.Inventory, last map[string]netip.Addr) (map[string]netip.Addr, error) {
+	if !sectionOf(cfg).HostsFile && sectionOf(cfg).Route53ZoneID == "" {
 		return nil, nil
 	}
-	fixed := map[string]netip.Addr{}
-	for _, eni := range inv.interfaces {
-		fixed[interfaceKey(cfg, eni)] = eni.address
+	q, fixed := request(cfg), map[string]netip.Addr{}
+	for _, eni := range inv.Interfaces {
+		fixed[q.InterfaceKey(eni)] = eni.Address
 	}
 	hosts, holders := map[string]netip.Addr{}, map[string][]string{}
 	for _, c := range cfg.Clusters {
 		for _, m := range c.Members {
 			hosts[m.Address] = cmp.Or(fixed[m.Name], last[m.Address])
 		}
-		for _, v := range inv.volumes[c.Name] {
-			l, err := readLabel(c, v)
+		for _, v := range inv.Volumes[c.Name] {
+			l, err := q.Label(c, v)
 			if err != nil {
 				continue
 			}
-			for _, m := range slices.Concat(c.Members, l.discovered) {
+			for _, m := range slices.Concat(c.Members, l.Discovered) {
 				hosts[m.Address] = cmp.Or(hosts[m.Address], last[m.Address])
-				if m.Name == l.member && fixed[l.key].IsValid() {
-					hosts[m.Address] = fixed[l.key]
-				} else if m.Name == l.member && v.holder != "" && hostsfile.ValidName(m.Address) {
-					holders[m.Address] = append(holders[m.Address], v.holder)
+				if m.Name == l.Member && fixed[l.Key].IsValid() {
+					hosts[m.Address] = fixed[l.Key]
+				} else if m.Name == l.Member && v.Holder != "" && hostsfile.ValidName(m.Address) {
+					holders[m.Address] = append(holders[m.Address], v.Holder)
 				}
 			}
 		}
 	}
-	addresses, err := holderAddresses(ctx, api, slices.Concat(slices.Collect(maps.Values(holders))...))
+	addresses, err := api.addresses(ctx, slices.Concat(slices.Collect(maps.Values(holders))...))
 	if err != nil {
 		return nil, err
 	}
@@ -194,7 +189,7 @@ func locateMembers(ctx context.Context, api *ec2.Client, cfg *config.Config, inv
 // unclaimedNames serves a node that is told its member and attaches nothing.
 func (n *Node) unclaimedNames(ctx context.Context, cfg *config.Config, member string) (map[string]netip.Addr, error) {
 	if member == "" {
-		return nil, fmt.Errorf("aws.route53ZoneID needs to know this node's member; give --member, the instance tag %s, or volume.tags", tagMember)
+		return nil, fmt.Errorf("aws.route53ZoneID needs to know this node's member; give --member, the instance tag %s, or volume.tags", provider.MemberTag)
 	}
 	text, err := n.session.metadata(ctx, "local-ipv4")
 	if err != nil {

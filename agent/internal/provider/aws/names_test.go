@@ -50,7 +50,7 @@ func TestMembersAndTheirAddressesComeFromVolumeTags(t *testing.T) {
 	resolves := func(line string) {
 		t.Helper()
 		eventually(t, func() error {
-			a.node.Refresh()
+			a.nudge()
 			return mentions(a.read(hostsfile.Path), line)
 		})
 	}
@@ -107,7 +107,7 @@ func TestATagCannotWriteItsOwnLinesIntoTheHostsFile(t *testing.T) {
 func TestANodeThatAttachesNothingPublishesItsName(t *testing.T) {
 	t.Parallel()
 	cloud := awsfake.New(t, awsfake.Options{})
-	h := launch(t, cloud, awsfake.Machine{Address: "10.0.0.5", Tags: map[string]string{tagMember: "a"}})
+	h := launch(t, cloud, awsfake.Machine{Address: "10.0.0.5", Tags: map[string]string{provider.MemberTag: "a"}})
 	h.prepare(parse(t, "aws: {route53ZoneID: Z1}\nclusters: [{name: main, members: [{name: a, address: a.etcd.test}]}]"))
 	h.maintain()
 	eventually(t, func() error { return equal(cloud.Record("Z1", "a.etcd.test"), "A 10.0.0.5") })

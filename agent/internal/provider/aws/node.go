@@ -10,30 +10,29 @@ import (
 	"sync"
 	"time"
 
-	"github.com/aws/aws-sdk-go-v2/service/ec2"
+	"github.com/cenkalti/backoff/v5"
 
 	"github.com/etcdboot/etcdboot/agent/internal/config"
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostsfile"
 	"github.com/etcdboot/etcdboot/agent/internal/provider"
+	"github.com/etcdboot/etcdboot/agent/internal/provider/claim"
 )
 
-var errUnclaimed = errors.New("this instance has not claimed a member for this configuration; 'etcdboot run' attaches one")
-
-// Node is this instance's hold on one member. Its methods may be called concurrently.
+// Node is this instance's hold on one member.
 type Node struct {
 	root    hostfs.Root
 	member  string
 	log     *slog.Logger
 	session *session
-	nudge   chan struct{}
+	// prepared receives when Maintain has something to maintain.
+	prepared chan struct{}
 
 	// mu guards the fields below, the record and the hosts file.
-	mu sync.Mutex
-	// accepted holds the attach calls that succeeded, by resource ID.
-	accepted map[string]acceptance
+	mu       sync.Mutex
+	attempts claim.Attempts
 	// A failed try is not repeated before notBefore; until then its error stands.
-	pace      backoff
+	pace      *backoff.ExponentialBackOff
 	notBefore time.Time
 	lastErr   error
 	// hostsFailing keeps one fault from being logged on every try.
@@ -43,26 +42,24 @@ type Node struct {
 	id  provider.Identity
 }
 
-type acceptance struct {
-	position string
-	at       time.Time
-}
-
-// NewNode does no I/O. A member that is not empty is the only one it will claim.
-func NewNode(root hostfs.Root, member string, log *slog.Logger) *Node {
+// NewClaim implements provider.Claimer.
+func (Provider) NewClaim(root hostfs.Root, member string, log *slog.Logger) provider.Claim {
 	return &Node{
-		root: root, member: member, log: log, session: &session{}, nudge: make(chan struct{}, 1),
-		accepted: map[string]acceptance{}, pace: backoff{first: 250 * time.Millisecond, limit: 8 * time.Second},
+		root: root, member: member, log: log, session: &session{}, prepared: make(chan struct{}, 1),
+		attempts: claim.Attempts{}, pace: newPace(250*time.Millisecond, 8*time.Second),
 	}
 }
 
-// Uses reports whether a configuration gives a Node anything to do.
-func Uses(cfg *config.Config) bool {
-	return len(taggedClusters(cfg)) > 0 || len(cfg.AWS.InterfaceTags) > 0 || cfg.AWS.Route53ZoneID != ""
+// uses reports whether a configuration gives a Node anything to do.
+func uses(cfg *config.Config) bool {
+	return slices.ContainsFunc(cfg.Clusters, config.Cluster.Tagged) || len(sectionOf(cfg).InterfaceTags) > 0 || sectionOf(cfg).Route53ZoneID != ""
 }
 
-// Cached is Prepare from the last claim alone. It changes nothing and asks nobody.
-func (n *Node) Cached(cfg *config.Config) (Prepared, error) {
+// Cached implements provider.Claim.
+func (n *Node) Cached(cfg *config.Config) (provider.Prepared, error) {
+	if !uses(cfg) {
+		return provider.Prepared{Config: cfg}, nil
+	}
 	r, _ := readRecord(n.root)
 	p, err := r.apply(n.root, cfg)
 	if p.Config != nil {
@@ -72,16 +69,13 @@ func (n *Node) Cached(cfg *config.Config) (Prepared, error) {
 	return p, err
 }
 
-// Prepare makes one try at holding a member, with its link up and its name in
-// the hosts file. An error is the reason to wait; the clusters that need not are returned with it.
-// While the last claim's devices
-// are present it makes no call to AWS, and otherwise it paces its own calls.
-func (n *Node) Prepare(ctx context.Context, cfg *config.Config, id provider.Identity) (Prepared, error) {
+// Prepare holds a member, with its link up and its name in the hosts file.
+func (n *Node) Prepare(ctx context.Context, cfg *config.Config, id provider.Identity) (provider.Prepared, error) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if !Uses(cfg) {
+	if !uses(cfg) {
 		n.cfg = nil
-		return Prepared{Config: cfg}, nil
+		return provider.Prepared{Config: cfg}, nil
 	}
 	r, _ := readRecord(n.root)
 	if id.InstanceID != "" && r.Instance != id.InstanceID {
@@ -99,38 +93,36 @@ func (n *Node) Prepare(ctx context.Context, cfg *config.Config, id provider.Iden
 			p, err = n.resume(r, cfg)
 		}
 		if err != nil {
-			n.lastErr, n.notBefore = err, time.Now().Add(n.pace.next())
+			n.lastErr, n.notBefore = err, time.Now().Add(n.pace.NextBackOff())
 		}
 	}
 	if p.Config == nil {
 		return p, err
 	}
-	p.Config.Clusters = slices.DeleteFunc(p.Config.Clusters, isTagged)
 	if err == nil {
-		n.pace.reset()
+		n.pace.Reset()
 	}
-	first := n.cfg == nil
+	if n.cfg == nil && len(n.prepared) == 0 {
+		n.prepared <- struct{}{}
+	}
 	n.cfg, n.id = cfg, id
-	if first {
-		n.Refresh()
-	}
-	return p, err
+	return p.Runnable(), err
 }
 
 // resume puts a record into effect on this machine.
-func (n *Node) resume(r record, cfg *config.Config) (Prepared, error) {
+func (n *Node) resume(r record, cfg *config.Config) (provider.Prepared, error) {
 	p, lack := r.apply(n.root, cfg)
-	if p.Config != nil && len(cfg.AWS.InterfaceTags) > 0 {
+	if p.Config != nil && len(sectionOf(cfg).InterfaceTags) > 0 {
 		if err := r.Interface.setUp(); err != nil {
-			return Prepared{}, err
+			return provider.Prepared{}, err
 		}
 	}
-	if p.Config == nil || !cfg.AWS.HostsFile {
+	if p.Config == nil || !sectionOf(cfg).HostsFile {
 		return p, lack
 	}
 	for _, name := range ownNames(p) {
 		if !r.Hosts[name].IsValid() {
-			return Prepared{}, fmt.Errorf("EC2 does not yet show this instance's address for %s", name)
+			return provider.Prepared{}, fmt.Errorf("EC2 does not yet show this instance's address for %s", name)
 		}
 	}
 	changed, err := hostsfile.Update(n.root, r.Hosts)
@@ -151,26 +143,27 @@ func (n *Node) acquire(ctx context.Context, cfg *config.Config, id provider.Iden
 	}
 	ctx, cancel := context.WithTimeout(ctx, tryTimeout)
 	defer cancel()
-	sdkConfig, err := n.session.in(ctx, cmp.Or(cfg.AWS.Region, id.Region))
+	sdkConfig, err := n.session.in(ctx, cmp.Or(sectionOf(cfg).Region, id.Region))
 	if err != nil {
 		return old, err
 	}
-	api := ec2.NewFromConfig(sdkConfig)
-	inv, err := takeInventory(ctx, api, cfg, id.InstanceID)
+	api, q := cloud{sdkConfig, n, id}, request(cfg)
+	q.Instance, q.Zone, q.Member = id.InstanceID, id.Zone, cmp.Or(n.member, id.Member())
+	inv, err := q.Inventory(ctx, api)
 	if err != nil {
 		return old, err
 	}
-	parts, err := n.claim(ctx, api, cfg, id, inv)
+	parts, err := n.attempts.Claim(ctx, api, q, inv, n.log)
 	if err != nil {
 		return old, err
 	}
-	r := record{Format: recordFormat, Instance: id.InstanceID, Volumes: map[string]claimedVolume{}}
-	for _, c := range taggedClusters(cfg) {
-		r.Volumes[c.Name] = claimedVolume{}
+	r := record{Format: recordFormat, Instance: id.InstanceID, Volumes: claim.Held{}}
+	for _, c := range q.Tagged() {
+		r.Volumes[c.Name] = claim.Volume{}
 	}
 	for _, p := range parts {
-		if p.cluster != "" {
-			r.Volumes[p.cluster] = claimedVolume{ID: p.id, Device: p.position, Tags: p.tags}
+		if p.Cluster != "" {
+			r.Volumes[p.Cluster] = claim.Volume{ID: p.ID, Device: p.Position, Tags: p.Tags}
 		} else if r.Interface, err = n.session.describeLink(ctx, p); err != nil {
 			return old, err
 		}
@@ -182,7 +175,7 @@ func (n *Node) acquire(ctx context.Context, cfg *config.Config, id provider.Iden
 }
 
 // ownNames are the DNS names of the members that this instance claimed.
-func ownNames(p Prepared) []string {
+func ownNames(p provider.Prepared) []string {
 	var names []string
 	for _, c := range p.Config.Clusters {
 		if m, ok := c.Member(p.Members[c.Name]); ok && hostsfile.ValidName(m.Address) && !slices.Contains(names, m.Address) {

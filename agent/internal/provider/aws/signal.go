@@ -9,6 +9,7 @@ import (
 	"os"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
 	"golang.org/x/sys/unix"
 
 	"github.com/etcdboot/etcdboot/agent/internal/config"
@@ -16,46 +17,31 @@ import (
 	"github.com/etcdboot/etcdboot/agent/internal/provider"
 )
 
-// Progress is how far this node has come, taken over all its clusters.
-type Progress struct {
-	// Prepared means that only peers are missing: the volume, certificates and etcd all work.
-	Prepared bool
-	// Voting means that the member votes and has caught up.
-	Voting bool
-	// Fatal, if set, says why waiting cannot help.
-	Fatal string
-	// Reason says what the node is waiting for.
-	Reason string
-}
-
-// ErrSignalledFailure wraps the reason for which Signal reported failure.
-var ErrSignalledFailure = errors.New("signalled failure")
-
 const (
 	progressEvery = 200 * time.Millisecond
-	// EvidenceTimeout keeps a dead store from holding back the failure signal.
-	EvidenceTimeout = 30 * time.Second
 	// deliveryTimeout is how long a signal is retried, well past any stack's patience for a throttled call.
 	deliveryTimeout = 15 * time.Minute
 	signalPath      = hostfs.RunDir + "/aws/signal.json"
 	signalFormat    = 1
 )
 
-// Signals reports whether there is anybody to signal.
-func Signals(c config.AWS) bool { return c.Signal.CloudFormation || c.Signal.LifecycleHook != "" }
-
-// Signal watches progress and tells CloudFormation and the lifecycle hook the
-// outcome, once in each boot. Before a failure it calls evidence, which should
-// save whatever must outlive the instance. It returns when the outcome is
-// delivered, nobody is waiting for it, or ctx ends.
-func Signal(ctx context.Context, root hostfs.Root, c config.AWS, id provider.Identity, progress func() Progress, evidence func(context.Context) error, log *slog.Logger) error {
-	s := &signaller{session: &session{}, root: root, config: c, id: id, progress: progress, evidence: evidence, log: log}
-	return s.run(ctx)
+// Listener is CloudFormation, the lifecycle hook, or both.
+func (Provider) Listener(root hostfs.Root, cfg *config.Config, id provider.Identity, log *slog.Logger) (provider.Listener, error) {
+	c := *sectionOf(cfg)
+	if !c.Signal.CloudFormation && c.Signal.LifecycleHook == "" {
+		return nil, errors.New("on an EC2 instance, set aws.signal.cloudFormation or aws.signal.lifecycleHook")
+	}
+	return &signaller{session: &session{}, root: root, config: c, id: id, log: log}, nil
 }
 
-// SignalNow sends an operator's verdict, whatever was or was not sent before.
-func SignalNow(ctx context.Context, root hostfs.Root, c config.AWS, id provider.Identity, success bool, log *slog.Logger) error {
-	s := &signaller{session: &session{}, root: root, config: c, id: id, log: log}
+// Presume tells the stack that launched the instance unless that is turned off, as the mistake may be in aws.signal itself.
+func (Provider) Presume(r config.Remnant, id provider.Identity) {
+	if !r.Understood("aws.signal.cloudFormation") {
+		sectionOf(r.Config).Signal.CloudFormation = id.Tags[tagResource] != ""
+	}
+}
+
+func (s *signaller) Tell(ctx context.Context, success bool) error {
 	if err := s.try(ctx, s.identify); err != nil {
 		return err
 	}
@@ -64,15 +50,13 @@ func SignalNow(ctx context.Context, root hostfs.Root, c config.AWS, id provider.
 }
 
 type signaller struct {
-	session  *session
-	root     hostfs.Root
-	config   config.AWS
-	id       provider.Identity
-	progress func() Progress
-	evidence func(context.Context) error
-	log      *slog.Logger
-	state    signalState
-	lastErr  string
+	session *session
+	root    hostfs.Root
+	config  section
+	id      provider.Identity
+	log     *slog.Logger
+	state   signalState
+	lastErr string
 }
 
 // signalState outlives the agent but not the boot, so that restarts neither
@@ -87,10 +71,7 @@ type signalState struct {
 	Reason  string `json:"reason,omitempty"`
 }
 
-func (s *signaller) run(ctx context.Context) error {
-	if !Signals(s.config) {
-		return nil
-	}
+func (s *signaller) Watch(ctx context.Context, progress func() provider.Readiness, evidence func(context.Context) error) error {
 	if err := s.persist(ctx, s.identify); err != nil {
 		return err
 	}
@@ -105,7 +86,7 @@ func (s *signaller) run(ctx context.Context) error {
 		return err
 	}
 	s.save()
-	failure, err := s.await(ctx)
+	failure, err := s.await(ctx, progress)
 	if err != nil {
 		return err
 	}
@@ -120,9 +101,9 @@ func (s *signaller) run(ctx context.Context) error {
 	s.state.Reason = failure
 	s.save()
 	s.log.Error("signalling failure", "reason", failure)
-	upload, cancel := context.WithTimeout(ctx, EvidenceTimeout)
+	upload, cancel := context.WithTimeout(ctx, provider.EvidenceTimeout)
 	defer cancel()
-	if err := s.evidence(upload); err != nil {
+	if err := evidence(upload); err != nil {
 		s.log.Error("the bundle was not uploaded; run 'etcdboot bundle' before this instance goes", "error", err)
 	}
 	if err = s.deliver(ctx, false); errors.Is(err, errWrongTarget) && s.retarget() {
@@ -131,12 +112,12 @@ func (s *signaller) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return fmt.Errorf("%w: %s", ErrSignalledFailure, failure)
+	return fmt.Errorf("%w: %s", provider.ErrSignalledFailure, failure)
 }
 
 // leaveWarmPool lets the instance into a warm pool, and waits until it is called out.
 func (s *signaller) leaveWarmPool(ctx context.Context) error {
-	pace := backoff{first: 500 * time.Millisecond, limit: 5 * time.Second}
+	pace := newPace(500*time.Millisecond, 5*time.Second)
 	for admitted, warmed := "", false; ; {
 		state, err := s.session.targetState(ctx)
 		if err == nil && !isWarmed(state) || err != nil && !warmed {
@@ -148,7 +129,7 @@ func (s *signaller) leaveWarmPool(ctx context.Context) error {
 				admitted = state
 			}
 		}
-		if !sleep(ctx, pace.next()) {
+		if !sleep(ctx, pace.NextBackOff()) {
 			return ctx.Err()
 		}
 		s.state.Started = sinceBoot()
@@ -156,18 +137,18 @@ func (s *signaller) leaveWarmPool(ctx context.Context) error {
 }
 
 // await returns the reason for failure, or "" for success.
-func (s *signaller) await(ctx context.Context) (failure string, err error) {
-	pace := backoff{first: time.Second, limit: 15 * time.Second}
+func (s *signaller) await(ctx context.Context, progress func() provider.Readiness) (failure string, err error) {
+	pace := newPace(time.Second, 15*time.Second)
 	var creating, known bool
 	var nextAsk time.Time
 	for {
-		p := s.progress()
+		p := progress()
 		if p.Prepared && !p.Voting && !known && time.Now().After(nextAsk) {
 			known = s.try(ctx, func(ctx context.Context) (err error) {
 				creating, err = s.stackIsBeingCreated(ctx)
 				return err
 			}) == nil
-			nextAsk, p = time.Now().Add(pace.next()), s.progress()
+			nextAsk, p = time.Now().Add(pace.NextBackOff()), progress()
 		}
 		switch deadline := s.config.Signal.Deadline; {
 		case p.Fatal != "":
@@ -212,13 +193,15 @@ func (s *signaller) deliver(ctx context.Context, success bool) error {
 func (s *signaller) persist(ctx context.Context, step func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(ctx, deliveryTimeout)
 	defer cancel()
-	pace := backoff{first: 500 * time.Millisecond, limit: 15 * time.Second}
-	for {
-		err := s.try(ctx, step)
-		if err == nil || errors.Is(err, errWrongTarget) || !sleep(ctx, pace.next()) {
-			return err
+	var last error
+	// Retry's own error would be that of the context, and not the reason.
+	_, _ = backoff.Retry(ctx, func() (_ struct{}, retry error) {
+		if last = s.try(ctx, step); !errors.Is(last, errWrongTarget) {
+			retry = last
 		}
-	}
+		return struct{}{}, retry
+	}, backoff.WithBackOff(newPace(500*time.Millisecond, 15*time.Second)))
+	return last
 }
 
 func (s *signaller) try(ctx context.Context, step func(context.Context) error) error {

@@ -18,14 +18,14 @@ import (
 var (
 	inStack = awsfake.Machine{Stack: "etcd", Resource: "GroupA", Group: "group"}
 	inHook  = awsfake.Machine{Stack: "etcd", Resource: "GroupA", Group: "group", Hook: "ready"}
-	toStack = config.Signal{CloudFormation: true, Deadline: time.Hour}
-	toBoth  = config.Signal{CloudFormation: true, LifecycleHook: "ready", Deadline: time.Hour}
+	toStack = listeners{CloudFormation: true, Deadline: time.Hour}
+	toBoth  = listeners{CloudFormation: true, LifecycleHook: "ready", Deadline: time.Hour}
 )
 
 // watch is a running Signal.
 type watch struct {
 	*host
-	progress atomic.Pointer[Progress]
+	progress atomic.Pointer[provider.Readiness]
 	looks    atomic.Int64
 	// evidence is how many signals had been sent when it was saved, plus one.
 	evidence atomic.Int64
@@ -40,24 +40,23 @@ func stackIn(t *testing.T, status string, waiting ...string) *awsfake.Cloud {
 	return cloud
 }
 
-func (h *host) signal(c config.Signal, p Progress) *watch {
+func (h *host) signal(c listeners, p provider.Readiness) *watch {
 	w := &watch{host: h, done: make(chan struct{})}
 	w.progress.Store(&p)
-	s := &signaller{session: h.session(), root: h.root, config: config.AWS{Signal: c}, id: h.id, log: h.logger(),
-		progress: func() Progress {
-			w.looks.Add(1)
-			return *w.progress.Load()
-		},
-		evidence: func(context.Context) error {
-			w.evidence.Store(int64(len(h.Signals())) + 1)
-			return errors.New("the store is down too")
-		},
+	s := &signaller{session: h.session(), root: h.root, config: section{Signal: c}, id: h.id, log: h.logger()}
+	progress := func() provider.Readiness {
+		w.looks.Add(1)
+		return *w.progress.Load()
+	}
+	evidence := func(context.Context) error {
+		w.evidence.Store(int64(len(h.Signals())) + 1)
+		return errors.New("the store is down too")
 	}
 	ctx, stop := context.WithTimeout(h.t.Context(), time.Minute)
 	w.stop = stop
 	go func() {
 		defer close(w.done)
-		w.err = s.run(ctx)
+		w.err = s.Watch(ctx, progress, evidence)
 	}()
 	h.t.Cleanup(func() { <-w.done })
 	return w
@@ -87,15 +86,15 @@ func (w *watch) holdsBack() {
 func (w *watch) failsWith(words ...string) {
 	w.t.Helper()
 	err := w.wait()
-	check(w.t, equal(errors.Is(err, ErrSignalledFailure), true))
+	check(w.t, equal(errors.Is(err, provider.ErrSignalledFailure), true))
 	check(w.t, mentions(err.Error(), words...), equal(w.sent(), "[GroupA FAILURE]"), equal(w.evidence.Load(), 1))
 }
 
 func TestAtCreationPreparedIsSuccess(t *testing.T) {
 	t.Parallel()
-	w := launch(t, stackIn(t, "CREATE_IN_PROGRESS", "GroupA"), inHook).signal(toBoth, Progress{Reason: "attaching"})
+	w := launch(t, stackIn(t, "CREATE_IN_PROGRESS", "GroupA"), inHook).signal(toBoth, provider.Readiness{Reason: "attaching"})
 	w.holdsBack()
-	w.progress.Store(&Progress{Prepared: true})
+	w.progress.Store(&provider.Readiness{Prepared: true})
 	check(t, w.wait(), equal(w.sent(), "[GroupA SUCCESS]"), equal(w.HookResult(), "CONTINUE"), equal(w.evidence.Load(), 0))
 }
 
@@ -107,16 +106,16 @@ func TestOtherwiseOnlyVotingIsSuccess(t *testing.T) {
 			cloud.SetStack("etcd", "CREATE_IN_PROGRESS", "GroupA")
 			cloud.Break(awsfake.Fault{Action: "cloudformation:DescribeStacks", Code: "AccessDenied"})
 		}
-		w := launch(t, cloud, inHook).signal(toBoth, Progress{Prepared: true})
+		w := launch(t, cloud, inHook).signal(toBoth, provider.Readiness{Prepared: true})
 		w.holdsBack()
-		w.progress.Store(&Progress{Prepared: true, Voting: true})
+		w.progress.Store(&provider.Readiness{Prepared: true, Voting: true})
 		check(t, w.wait(), equal(w.sent(), "[GroupA SUCCESS]"), equal(w.HookResult(), "CONTINUE"))
 	}
 }
 
 func TestWhatCannotWorkFailsAtOnceAfterTheEvidence(t *testing.T) {
 	t.Parallel()
-	w := launch(t, stackIn(t, "CREATE_IN_PROGRESS", "GroupA"), inHook).signal(toBoth, Progress{Prepared: true, Fatal: "no such image"})
+	w := launch(t, stackIn(t, "CREATE_IN_PROGRESS", "GroupA"), inHook).signal(toBoth, provider.Readiness{Prepared: true, Fatal: "no such image"})
 	w.failsWith("no such image")
 	check(t, equal(w.HookResult(), "ABANDON"))
 }
@@ -124,14 +123,14 @@ func TestWhatCannotWorkFailsAtOnceAfterTheEvidence(t *testing.T) {
 func TestRestartsOfTheAgentDoNotPutOffTheDeadline(t *testing.T) {
 	t.Parallel()
 	h := launch(t, stackIn(t, "UPDATE_IN_PROGRESS", "GroupA"), inStack)
-	w := h.signal(toStack, Progress{Reason: "held by i-old"})
+	w := h.signal(toStack, provider.Readiness{Reason: "held by i-old"})
 	w.holdsBack()
 	w.stop()
 	check(t, equal(w.wait(), context.Canceled), equal(h.sent(), "[]"))
 
 	short := toStack
 	short.Deadline = 3 * progressEvery
-	w = h.signal(short, Progress{Reason: "held by i-old"})
+	w = h.signal(short, provider.Readiness{Reason: "held by i-old"})
 	w.failsWith("aws.signal.deadline", "held by i-old")
 	check(t, equal(w.looks.Load(), 1))
 }
@@ -140,14 +139,14 @@ func TestARebootFindsNobodyWaitingAndThatIsNoError(t *testing.T) {
 	t.Parallel()
 	cloud := stackIn(t, "CREATE_IN_PROGRESS", "GroupA")
 	h := launch(t, cloud, inHook)
-	check(t, h.signal(toBoth, Progress{Voting: true}).wait())
+	check(t, h.signal(toBoth, provider.Readiness{Voting: true}).wait())
 	calls := len(cloud.Calls(""))
-	check(t, h.signal(toBoth, Progress{Fatal: "later trouble"}).wait(), equal(len(cloud.Calls("")), calls))
+	check(t, h.signal(toBoth, provider.Readiness{Fatal: "later trouble"}).wait(), equal(len(cloud.Calls("")), calls))
 
 	for _, status := range []string{"CREATE_COMPLETE", "UPDATE_IN_PROGRESS"} {
 		cloud.SetStack("etcd", status, "GroupB")
 		check(t, os.RemoveAll(h.root.Path(hostfs.RunDir)))
-		check(t, h.signal(toBoth, Progress{Voting: true}).wait(), equal(h.sent(), "[GroupA SUCCESS]"))
+		check(t, h.signal(toBoth, provider.Readiness{Voting: true}).wait(), equal(h.sent(), "[GroupA SUCCESS]"))
 	}
 }
 
@@ -155,7 +154,7 @@ func TestASignalToTheWrongResourceFailsTheRightOne(t *testing.T) {
 	t.Parallel()
 	wrong := toStack
 	wrong.Resource = "Typo"
-	launch(t, stackIn(t, "UPDATE_IN_PROGRESS", "GroupA"), inStack).signal(wrong, Progress{Voting: true}).failsWith("Typo does not exist", "aws.signal.resource")
+	launch(t, stackIn(t, "UPDATE_IN_PROGRESS", "GroupA"), inStack).signal(wrong, provider.Readiness{Voting: true}).failsWith("Typo does not exist", "aws.signal.resource")
 }
 
 func TestASignalOutlastsLateTagsThrottlingAndLostAnswers(t *testing.T) {
@@ -165,7 +164,7 @@ func TestASignalOutlastsLateTagsThrottlingAndLostAnswers(t *testing.T) {
 	cloud.Break(awsfake.Fault{Action: "cloudformation:SignalResource", Applied: true, Times: 1})
 	h := launch(t, cloud, inStack)
 	h.id = provider.Identity{}
-	check(t, h.signal(toStack, Progress{Prepared: true}).wait(), equal(h.sent(), "[GroupA SUCCESS]"))
+	check(t, h.signal(toStack, provider.Readiness{Prepared: true}).wait(), equal(h.sent(), "[GroupA SUCCESS]"))
 }
 
 func TestAHookThatHasNotStartedIsWaitedFor(t *testing.T) {
@@ -173,7 +172,7 @@ func TestAHookThatHasNotStartedIsWaitedFor(t *testing.T) {
 	cloud := stackIn(t, "UPDATE_IN_PROGRESS", "GroupA")
 	h := launch(t, cloud, inHook)
 	h.SetLifecycle("Pending", "InService")
-	w := h.signal(toBoth, Progress{Voting: true})
+	w := h.signal(toBoth, provider.Readiness{Voting: true})
 	eventually(t, func() error { return equal(len(cloud.Calls("autoscaling:CompleteLifecycleAction")) > 0, true) })
 	h.SetLifecycle("Pending:Wait", "InService")
 	check(t, w.wait(), equal(h.HookResult(), "CONTINUE"), equal(len(cloud.Calls("cloudformation:SignalResource")), 1))
@@ -183,13 +182,13 @@ func TestAWarmPoolInstanceIsLetInAndJudgedOnlyWhenItLeaves(t *testing.T) {
 	t.Parallel()
 	h := launch(t, stackIn(t, "UPDATE_IN_PROGRESS", "GroupA"), inHook)
 	h.SetLifecycle("Warmed:Pending:Wait", "Warmed:Running")
-	w := h.signal(toBoth, Progress{Reason: "warm"})
+	w := h.signal(toBoth, provider.Readiness{Reason: "warm"})
 	eventually(t, func() error { return equal(h.HookResult(), "CONTINUE") })
 	check(t, equal(h.sent(), "[]"), equal(w.looks.Load(), 0))
 
 	h.SetLifecycle("Pending:Wait", "InService")
 	w.holdsBack()
-	w.progress.Store(&Progress{Voting: true})
+	w.progress.Store(&provider.Readiness{Voting: true})
 	check(t, w.wait(), equal(h.sent(), "[GroupA SUCCESS]"), equal(h.HookResult(), "CONTINUE"))
 }
 
@@ -204,19 +203,28 @@ func TestWhomToTellIsSalvagedFromABrokenConfiguration(t *testing.T) {
 	}{
 		{[]string{"aws: {signal: {cloudFormation: true, deadline: soon}}\n" + store}, provider.Identity{}, "true  one s3://b/p"},
 		{[]string{"pki: {caCert: [\naws:\n  signal:\n\n    lifecycleHook: ready\n" + store}, launched, "true ready one s3://b/p"},
-		{[]string{store + "   oops: [\n"}, launched, "true  main s3://b/p"},
-		{[]string{"aws: {signal: {cloudFormation: true}}", "aws: {signal: {cloudFormation: false}}"}, launched, "false  main "},
-		{[]string{"\x00{{{"}, provider.Identity{}, "false  main "},
+		{[]string{store + "   oops: [\n"}, launched, "true  none"},
+		{[]string{"aws: {signal: {cloudFormation: maybe}}\n" + store + "    ports: 1\n"}, launched, "true  one s3://b/p"},
+		{[]string{"aws: {signal: {cloudFormation: true}}", "aws: {signal: {cloudFormation: false}}"}, launched, "false  none"},
+		{[]string{"\x00{{{"}, provider.Identity{}, "false  none"},
 	} {
 		var documents [][]byte
 		for _, text := range c.documents {
 			documents = append(documents, []byte(text))
 		}
-		s := Salvage(documents)
-		signal, url := s.Listeners(c.id).Signal, ""
-		if s.Cluster.Backup != nil {
-			url = s.Cluster.Backup.Store
+		r, store := config.Salvage(documents), "none"
+		Provider{}.Presume(r, c.id)
+		for _, cluster := range r.Clusters {
+			store = cluster.Name + " " + cluster.Backup.Store
 		}
-		check(t, equal(fmt.Sprintf("%t %s %s %s", signal.CloudFormation, signal.LifecycleHook, s.Cluster.Name, url), c.want))
+		signal := sectionOf(r.Config).Signal
+		check(t, equal(fmt.Sprintf("%t %s %s", signal.CloudFormation, signal.LifecycleHook, store), c.want))
+	}
+}
+
+func TestEC2IsAskedOnlyOnAWS(t *testing.T) {
+	t.Parallel()
+	for configured, want := range map[config.Platform][2]bool{"aws": {true, true}, "auto": {false, true}, "cloud-init": {false, true}, "": {false, true}, "none": {false, false}} {
+		check(t, equal([2]bool{mayAskEC2(configured, false), mayAskEC2(configured, true)}, want))
 	}
 }

@@ -14,12 +14,12 @@ import (
 	"testing/iotest"
 	"time"
 
-	"github.com/etcdboot/etcdboot/agent/internal/backup/store"
 	"github.com/etcdboot/etcdboot/agent/internal/config"
 	"github.com/etcdboot/etcdboot/agent/internal/config/userdata"
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
 	"github.com/etcdboot/etcdboot/agent/internal/provider"
 	"github.com/etcdboot/etcdboot/agent/internal/provider/aws/awsfake"
+	"github.com/etcdboot/etcdboot/agent/internal/provider/claim"
 )
 
 const images = "../../../../images/aws/"
@@ -52,23 +52,26 @@ func TestThePolicyAllowsExactlyTheCallsThatAreMade(t *testing.T) {
 		name, value, _ := strings.Cut(variable, "=")
 		t.Setenv(name, value)
 	}
-	metadata, err := provider.Read(ctx, h.root, config.Source{Platform: config.PlatformAWS})
+	metadata, err := registry.Read(ctx, h.root, config.Source{"Platform": "aws"})
 	check(t, err, metadata.Identity.TagsErr)
-	h.id, h.node = metadata.Identity, NewNode(h.root, "", h.logger())
+	h.id, h.node = metadata.Identity, Provider{}.NewClaim(h.root, "", h.logger()).(*Node)
 
 	cfg := parse(t, kops)
-	cfg.AWS.Route53ZoneID = "ZONE_ID"
+	sectionOf(cfg).Route53ZoneID = "ZONE_ID"
 	h.prepare(cfg)
 	check(t, h.node.maintain(ctx, map[string]netip.Addr{}))
-	cloud.Create(awsfake.Device{Address: netip.MustParsePrefix("10.0.0.4/24"), Tags: map[string]string{tagMember: "a"}})
-	cfg.AWS.InterfaceTags = map[string]string{tagMember: ""}
+	cloud.Create(awsfake.Device{Address: netip.MustParsePrefix("10.0.0.4/24"), Tags: map[string]string{provider.MemberTag: "a"}})
+	sectionOf(cfg).InterfaceTags = map[string]string{provider.MemberTag: ""}
 	h.waitsFor(cfg, "no link has the address")
-	_, err = Fetch(h.root, cfg)(ctx, "ssm:///CA_PATH/ca.key")
-	check(t, err, Signal(ctx, h.root, config.AWS{Signal: toBoth}, h.id, func() Progress { return Progress{Prepared: true} }, nil, h.logger()))
+	_, err = registry.Fetch(h.root, cfg)(ctx, "ssm:///CA_PATH/ca.key")
+	sectionOf(cfg).Signal = toBoth
+	listener, listenerErr := registry.Listener(h.root, cfg, h.id, h.logger())
+	check(t, err, listenerErr)
+	check(t, listener.Watch(ctx, func() provider.Readiness { return provider.Readiness{Prepared: true} }, nil))
 
-	bucket, err := store.Open(h.root, config.Backup{Store: "s3://bucket"})
+	bucket, err := registry.OpenStore(h.root, "", config.Backup{Store: "s3://bucket"})
 	check(t, err, bucket.Put(ctx, "main/object", strings.NewReader("data")))
-	_, err = Fetch(h.root, cfg)(ctx, "s3://bucket/main/object")
+	_, err = registry.Fetch(h.root, cfg)(ctx, "s3://bucket/main/object")
 	_, listErr := bucket.List(ctx, "main")
 	check(t, err, listErr, bucket.Delete(ctx, "main/object"))
 	cut := errors.New("the stream was cut")
@@ -117,8 +120,8 @@ func TestTheTemplateConfiguresItsOwnResourcesAndRollsOneMemberAtATime(t *testing
 	for _, m := range cfg.Clusters[0].Members {
 		zone := strings.ToUpper(m.Name)
 		volume, eni, instance := template.Tags("Volume"+zone), template.Tags("Interface"+zone), template.Tags("Group"+zone)
-		check(t, equal(hasTags(volume, cfg.Clusters[0].Volume.Tags), true), equal(hasTags(eni, cfg.AWS.InterfaceTags), true),
-			equal(volume[tagMember], m.Name), equal(eni[tagMember], m.Name), equal(instance[tagMember], m.Name),
+		check(t, equal(claim.HasTags(volume, cfg.Clusters[0].Volume.Tags), true), equal(claim.HasTags(eni, sectionOf(cfg).InterfaceTags), true),
+			equal(volume[provider.MemberTag], m.Name), equal(eni[provider.MemberTag], m.Name), equal(instance[provider.MemberTag], m.Name),
 			equal(instance["etcdboot:stack"], "STACK"), equal(provider.Identity{Tags: instance}.Role(), provider.RoleEtcd))
 
 		group := template.Resources["Group"+zone]
@@ -127,7 +130,7 @@ func TestTheTemplateConfiguresItsOwnResourcesAndRollsOneMemberAtATime(t *testing
 			equal(roll.MinInstancesInService, 0), equal(roll.MaxBatchSize, 1))
 		for _, text := range []string{roll.PauseTime, group.CreationPolicy.ResourceSignal.Timeout} {
 			patience, err := time.ParseDuration(strings.ToLower(strings.TrimPrefix(text, "PT")))
-			check(t, err, equal(patience > cfg.AWS.Signal.Deadline+EvidenceTimeout, true))
+			check(t, err, equal(patience > sectionOf(cfg).Signal.Deadline+provider.EvidenceTimeout, true))
 		}
 		previous = "Group" + zone
 	}

@@ -1,4 +1,4 @@
-package store
+package aws
 
 import (
 	"bytes"
@@ -11,7 +11,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/aws/aws-sdk-go-v2/aws"
+	sdk "github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/aws/aws-sdk-go-v2/service/s3/types"
 	"golang.org/x/sync/errgroup"
@@ -25,7 +25,7 @@ const (
 
 func contentMD5(data []byte) *string {
 	sum := md5.Sum(data)
-	return aws.String(base64.StdEncoding.EncodeToString(sum[:]))
+	return sdk.String(base64.StdEncoding.EncodeToString(sum[:]))
 }
 
 func (b *bucket) Put(ctx context.Context, key string, r io.Reader) error {

@@ -1,14 +1,18 @@
-package provider
+// Package cloudinit reads what cloud-init has learned of the machine.
+package cloudinit
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
 	"strings"
 
+	"github.com/etcdboot/etcdboot/agent/internal/config"
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
+	"github.com/etcdboot/etcdboot/agent/internal/provider"
 )
 
 const (
@@ -35,25 +39,37 @@ type instanceData struct {
 	} `json:"ds"`
 }
 
-func readCloudInit(root hostfs.Root) (Metadata, error) {
-	raw, err := readFile(root, cloudInitData)
+// Provider is the platform cloud-init.
+type Provider struct{}
+
+// Name implements provider.Provider.
+func (Provider) Name() config.Platform { return "cloud-init" }
+
+// Detect finds cloud-init even before it has run.
+func (Provider) Detect(root hostfs.Root, _ config.Source) provider.Evidence {
+	return provider.DetectedIf(provider.Exists(root, cloudInitData) || provider.Exists(root, cloudInitEnabled))
+}
+
+// Read implements provider.Provider.
+func (Provider) Read(_ context.Context, root hostfs.Root, _ config.Source) (provider.Metadata, error) {
+	raw, err := provider.ReadFile(root, cloudInitData)
 	if err != nil {
-		return Metadata{}, cloudInitError(err)
+		return provider.Metadata{}, cloudInitError(err)
 	}
 	var data instanceData
 	if err := json.Unmarshal(raw, &data); err != nil {
-		return Metadata{}, cloudInitError(fmt.Errorf("%s: %w", cloudInitData, err))
+		return provider.Metadata{}, cloudInitError(fmt.Errorf("%s: %w", cloudInitData, err))
 	}
-	userData, err := readFile(root, cloudInitUserData)
+	userData, err := provider.ReadFile(root, cloudInitUserData)
 	if err != nil {
-		return Metadata{}, cloudInitError(err)
+		return provider.Metadata{}, cloudInitError(err)
 	}
 	tags := decodeTags(data.DS.MetaData.Tags)
 	if len(tags) == 0 {
 		tags = decodeTags(data.DS.MetaData.Meta)
 	}
 	v1 := data.V1
-	return Metadata{Identity{InstanceID: v1.InstanceID, Hostname: v1.Hostname, Region: v1.Region, Zone: v1.Zone, Tags: tags}, userData}, nil
+	return provider.Metadata{Identity: provider.Identity{InstanceID: v1.InstanceID, Hostname: v1.Hostname, Region: v1.Region, Zone: v1.Zone, Tags: tags}, UserData: userData}, nil
 }
 
 func cloudInitError(err error) error {
@@ -68,11 +84,11 @@ func decodeTags(raw json.RawMessage) map[string]string {
 	// cloud-init makes a list of Tinkerbell's tags only if there are several.
 	var lines string
 	if json.Unmarshal(raw, &lines) == nil {
-		return parseTags(strings.Split(lines, "\n"))
+		return provider.ParseTags(strings.Split(lines, "\n"))
 	}
 	var items []string
 	if json.Unmarshal(raw, &items) == nil {
-		return parseTags(items)
+		return provider.ParseTags(items)
 	}
 	var values map[string]json.RawMessage
 	if json.Unmarshal(raw, &values) != nil {

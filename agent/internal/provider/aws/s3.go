@@ -1,4 +1,4 @@
-package store
+package aws
 
 import (
 	"cmp"
@@ -8,47 +8,61 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/url"
 	"os"
 	"path"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
-	"github.com/aws/aws-sdk-go-v2/aws"
+	sdk "github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/aws/retry"
 	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
-	awsconfig "github.com/aws/aws-sdk-go-v2/config"
-	"github.com/aws/aws-sdk-go-v2/feature/ec2/imds"
+	sdkconfig "github.com/aws/aws-sdk-go-v2/config"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/aws/smithy-go"
-	"github.com/aws/smithy-go/logging"
 
+	"github.com/etcdboot/etcdboot/agent/internal/backup/store"
 	"github.com/etcdboot/etcdboot/agent/internal/config"
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
 	"github.com/etcdboot/etcdboot/agent/internal/provider"
 )
 
-const (
-	attempts   = 5
-	maxBackoff = time.Second
-)
+const attempts = 5
 
-// bucket is a store in S3, or in anything that speaks its API.
+// Buckets are stores in S3, or in anything that speaks its API.
+var Buckets = provider.StoreScheme{Form: "s3://bucket/prefix", Open: openBucket, Keys: func(b *config.Backup) []config.Field {
+	return []config.Field{
+		config.URL("endpoint", "The URL of an S3-compatible service.", &b.Endpoint),
+		config.Word("region", "The bucket's region.", &b.Region),
+		config.Bool("pathStyle", "Put the bucket in the path, not the host name.", &b.PathStyle),
+	}
+}}
+
+// bucket holds no client and pages by hand, for the reason that cloud gives.
 type bucket struct {
-	root         hostfs.Root
-	platform     config.Platform
+	session      *session
 	config       config.Backup
 	name, prefix string
+}
 
-	mu  sync.Mutex
-	api *s3.Client
+func openBucket(root hostfs.Root, on config.Platform, at *url.URL, c config.Backup) store.Store {
+	s := &session{offEC2: !mayAskEC2(on, onEC2(root)), options: []func(*sdkconfig.LoadOptions) error{
+		sdkconfig.WithRegion(c.Region),
+		sdkconfig.WithHTTPClient(awshttp.NewBuildableClient().
+			WithDialerOptions(func(d *net.Dialer) { d.Timeout = 5 * time.Second }).
+			WithTransportOptions(func(t *http.Transport) { t.ResponseHeaderTimeout = time.Minute })),
+	}}
+	if !s.offEC2 && cmp.Or(c.Endpoint, os.Getenv("AWS_ENDPOINT_URL_S3"), os.Getenv("AWS_ENDPOINT_URL")) == "" {
+		s.options = append(s.options, sdkconfig.WithEC2IMDSRegion())
+	}
+	return &bucket{session: s, config: c, name: at.Host, prefix: strings.Trim(at.Path, "/")}
 }
 
 // ownCredentials are those that the SDK finds without the metadata service.
-type ownCredentials struct{ aws.CredentialsProvider }
+type ownCredentials struct{ sdk.CredentialsProvider }
 
-func (c ownCredentials) Retrieve(ctx context.Context) (aws.Credentials, error) {
+func (c ownCredentials) Retrieve(ctx context.Context) (sdk.Credentials, error) {
 	credentials, err := c.CredentialsProvider.Retrieve(ctx)
 	if err != nil {
 		err = fmt.Errorf("set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY for the agent, or for an EC2 instance's role set 'platform: aws': %w", err)
@@ -56,48 +70,28 @@ func (c ownCredentials) Retrieve(ctx context.Context) (aws.Credentials, error) {
 	return credentials, err
 }
 
-// client is made on first use, because finding the region may ask the metadata service.
 func (b *bucket) client(ctx context.Context) (*s3.Client, error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.api != nil {
-		return b.api, nil
-	}
-	options := []func(*awsconfig.LoadOptions) error{
-		awsconfig.WithRegion(b.config.Region),
-		awsconfig.WithLogger(logging.Nop{}),
-		awsconfig.WithHTTPClient(awshttp.NewBuildableClient().
-			WithDialerOptions(func(d *net.Dialer) { d.Timeout = 5 * time.Second }).
-			WithTransportOptions(func(t *http.Transport) { t.ResponseHeaderTimeout = time.Minute })),
-	}
-	onAWS := provider.OnAWS(b.root, b.platform)
-	if !onAWS {
-		options = append(options, awsconfig.WithEC2IMDSClientEnableState(imds.ClientDisabled))
-	} else if cmp.Or(b.config.Endpoint, os.Getenv("AWS_ENDPOINT_URL_S3"), os.Getenv("AWS_ENDPOINT_URL")) == "" {
-		options = append(options, awsconfig.WithEC2IMDSRegion())
-	}
-	cfg, err := awsconfig.LoadDefaultConfig(ctx, options...)
+	cfg, err := b.session.load(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w; check the AWS SDK's settings, or set backup.region", b.config.Store, err)
 	}
-	if !onAWS {
+	if b.session.offEC2 {
 		cfg.Credentials = ownCredentials{cfg.Credentials}
 	}
 	cfg.Region = cmp.Or(cfg.Region, "us-east-1")
-	b.api = s3.NewFromConfig(cfg, func(o *s3.Options) {
+	return s3.NewFromConfig(cfg, func(o *s3.Options) {
 		if b.config.Endpoint != "" {
 			o.BaseEndpoint = &b.config.Endpoint
 		}
 		o.UsePathStyle = b.config.PathStyle
 		// Not every compatible server knows the newer checksums; all check Content-MD5.
-		o.RequestChecksumCalculation = aws.RequestChecksumCalculationWhenRequired
-		o.ResponseChecksumValidation = aws.ResponseChecksumValidationWhenRequired
-		o.Retryer = retry.NewStandard(func(r *retry.StandardOptions) { r.MaxAttempts, r.MaxBackoff = attempts, maxBackoff })
-	})
-	return b.api, nil
+		o.RequestChecksumCalculation = sdk.RequestChecksumCalculationWhenRequired
+		o.ResponseChecksumValidation = sdk.ResponseChecksumValidationWhenRequired
+		o.Retryer = retry.NewStandard(func(r *retry.StandardOptions) { r.MaxAttempts, r.MaxBackoff = attempts, time.Second })
+	}), nil
 }
 
-func (b *bucket) key(key string) *string { return aws.String(path.Join(b.prefix, key)) }
+func (b *bucket) key(key string) *string { return sdk.String(path.Join(b.prefix, key)) }
 
 // explain adds the next step to the errors that have one.
 func (b *bucket) explain(verb, key string, err error) error {
@@ -109,7 +103,7 @@ func (b *bucket) explain(verb, key string, err error) error {
 		switch api.ErrorCode() {
 		case "NoSuchKey":
 			if verb == "read" {
-				return fmt.Errorf("%s is %w", key, ErrNotFound)
+				return fmt.Errorf("%s is %w", key, store.ErrNotFound)
 			}
 		case "NoSuchBucket":
 			hint = "; create the bucket, or correct backup.store"
@@ -122,7 +116,7 @@ func (b *bucket) explain(verb, key string, err error) error {
 	return fmt.Errorf("%s s3://%s/%s: %w%s", verb, b.name, *b.key(key), err, hint)
 }
 
-func (b *bucket) List(ctx context.Context, dir string) ([]Entry, error) {
+func (b *bucket) List(ctx context.Context, dir string) ([]store.Entry, error) {
 	api, err := b.client(ctx)
 	if err != nil {
 		return nil, err
@@ -131,9 +125,8 @@ func (b *bucket) List(ctx context.Context, dir string) ([]Entry, error) {
 	if prefix != "" {
 		prefix += "/"
 	}
-	var entries []Entry
-	// The SDK's paginator holds the client in an interface, which links every S3 call into the binary.
-	input := &s3.ListObjectsV2Input{Bucket: &b.name, Prefix: &prefix, Delimiter: aws.String("/")}
+	var entries []store.Entry
+	input := &s3.ListObjectsV2Input{Bucket: &b.name, Prefix: &prefix, Delimiter: sdk.String("/")}
 	for more := true; more; {
 		page, err := api.ListObjectsV2(ctx, input)
 		if err != nil {
@@ -143,21 +136,21 @@ func (b *bucket) List(ctx context.Context, dir string) ([]Entry, error) {
 		if page.Name == nil && page.IsTruncated == nil {
 			return nil, b.explain("list", dir, errors.New("the answer is not an S3 listing; check backup.endpoint"))
 		}
-		more = aws.ToBool(page.IsTruncated)
-		if next := aws.ToString(page.NextContinuationToken); more && (next == "" || next == aws.ToString(input.ContinuationToken)) {
+		more = sdk.ToBool(page.IsTruncated)
+		if next := sdk.ToString(page.NextContinuationToken); more && (next == "" || next == sdk.ToString(input.ContinuationToken)) {
 			return nil, b.explain("list", dir, errors.New("the listing is cut short, and names no further page"))
 		}
 		input.ContinuationToken = page.NextContinuationToken
 		for _, object := range page.Contents {
-			if name := strings.TrimPrefix(aws.ToString(object.Key), prefix); name != "" {
-				entries = append(entries, Entry{Name: name, Size: aws.ToInt64(object.Size), Modified: aws.ToTime(object.LastModified)})
+			if name := strings.TrimPrefix(sdk.ToString(object.Key), prefix); name != "" {
+				entries = append(entries, store.Entry{Name: name, Size: sdk.ToInt64(object.Size), Modified: sdk.ToTime(object.LastModified)})
 			}
 		}
 		for _, sub := range page.CommonPrefixes {
-			entries = append(entries, Entry{Name: strings.TrimSuffix(strings.TrimPrefix(aws.ToString(sub.Prefix), prefix), "/"), IsDir: true})
+			entries = append(entries, store.Entry{Name: strings.TrimSuffix(strings.TrimPrefix(sdk.ToString(sub.Prefix), prefix), "/"), IsDir: true})
 		}
 	}
-	slices.SortFunc(entries, func(a, b Entry) int { return cmp.Compare(a.Name, b.Name) })
+	slices.SortFunc(entries, func(a, b store.Entry) int { return cmp.Compare(a.Name, b.Name) })
 	return slices.Compact(entries), nil
 }
 
@@ -172,7 +165,7 @@ func (b *bucket) Get(ctx context.Context, key string) (io.ReadCloser, error) {
 	}
 	return &download{ReadCloser: out.Body, resume: func(offset int64) (io.ReadCloser, error) {
 		rest, err := api.GetObject(ctx, &s3.GetObjectInput{
-			Bucket: &b.name, Key: b.key(key), IfMatch: out.ETag, Range: aws.String(fmt.Sprintf("bytes=%d-", offset)),
+			Bucket: &b.name, Key: b.key(key), IfMatch: out.ETag, Range: sdk.String(fmt.Sprintf("bytes=%d-", offset)),
 		})
 		if err != nil {
 			return nil, b.explain("resume", key, err)

@@ -1,0 +1,117 @@
+// Package provider says what a platform can offer the agent, and finds the one to ask.
+// Each platform is a package below this one, which only the program's main imports.
+package provider
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"slices"
+	"time"
+
+	"github.com/etcdboot/etcdboot/agent/internal/config"
+	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
+)
+
+// Provider is all that a platform must offer. It may also be Configurable, a Claimer or a Signaler.
+type Provider interface {
+	// Name is the value of the platform key.
+	Name() config.Platform
+	// Detect goes by this machine and the configuration alone. It uses no network.
+	Detect(root hostfs.Root, source config.Source) Evidence
+	// Read asks the platform once. An error means unknown; tags that alone are unreadable are Identity.TagsErr.
+	Read(ctx context.Context, root hostfs.Root, source config.Source) (Metadata, error)
+}
+
+// Evidence is what speaks for a platform.
+type Evidence int
+
+// The kinds of evidence.
+const (
+	NoEvidence Evidence = iota
+	Detected
+	Configured
+)
+
+// DetectedIf is the evidence of a look at the machine.
+func DetectedIf(found bool) Evidence { return map[bool]Evidence{true: Detected}[found] }
+
+// Metadata is one reading of the platform.
+type Metadata struct {
+	Identity Identity
+	// UserData is as the platform gave it: packed, and perhaps not ours.
+	UserData []byte
+}
+
+// Configurable is a platform with a top-level key of its own.
+type Configurable interface{ Section() config.Section }
+
+// Claimer is a cloud from which a machine takes its member's volumes, address or name.
+type Claimer interface {
+	// NewClaim does no I/O. A member that is not empty is the only one that will be claimed.
+	NewClaim(root hostfs.Root, member string, log *slog.Logger) Claim
+}
+
+// Claim is this machine's hold on one member. Its methods may be called concurrently.
+type Claim interface {
+	// Prepare makes one try at holding a member, and paces its own calls. An error is the reason to wait; the clusters
+	// that need not are returned with it. While the last claim's devices are present it does not ask the cloud.
+	Prepare(ctx context.Context, cfg *config.Config, id Identity) (Prepared, error)
+	// Cached goes by the last claim alone. It changes nothing, asks nobody, and waits for no other method.
+	Cached(cfg *config.Config) (Prepared, error)
+	// Maintain keeps what Prepare set up current until ctx ends, and looks again soon when refresh receives.
+	Maintain(ctx context.Context, refresh <-chan struct{})
+}
+
+// Prepared is a configuration with nothing left for a cloud to fill in.
+type Prepared struct {
+	// Config is a copy in which volumes are selected by serial or device, and members
+	// and mount points are filled in. It lacks clusters that the claimed member is not in.
+	Config *config.Config
+	// Members maps a cluster's name to the member claimed in it.
+	Members map[string]string
+}
+
+// Runnable leaves out the clusters whose volumes are still to be claimed.
+func (p Prepared) Runnable() Prepared {
+	if p.Config != nil {
+		cfg := *p.Config
+		cfg.Clusters, p.Config = slices.DeleteFunc(slices.Clone(cfg.Clusters), config.Cluster.Tagged), &cfg
+	}
+	return p
+}
+
+// Signaler is a platform on which something may wait to hear how a boot went.
+type Signaler interface {
+	// Listener does no I/O. If nobody is to be told, its error says how to change that.
+	Listener(root hostfs.Root, cfg *config.Config, id Identity, log *slog.Logger) (Listener, error)
+	// Presume fills in whom to tell where a broken configuration does not say.
+	Presume(r config.Remnant, id Identity)
+}
+
+// Listener is whoever waits for this machine.
+type Listener interface {
+	// Watch tells the outcome, once in each boot. Before a failure it calls evidence, which should save whatever
+	// must outlive the machine. It returns when the outcome is delivered, nobody is waiting for it, or ctx ends.
+	Watch(ctx context.Context, progress func() Readiness, evidence func(context.Context) error) error
+	// Tell sends an operator's verdict, whatever was or was not sent before.
+	Tell(ctx context.Context, success bool) error
+}
+
+// Readiness is how far this node has come, taken over all its clusters.
+type Readiness struct {
+	// Prepared means that only peers are missing: the volume, certificates and etcd all work.
+	Prepared bool
+	// Voting means that the member votes and has caught up.
+	Voting bool
+	// Fatal, if set, says why waiting cannot help.
+	Fatal string
+	// Reason says what the node is waiting for.
+	Reason string
+}
+
+// ErrSignalledFailure wraps the reason for which Watch reported failure.
+var ErrSignalledFailure = errors.New("signalled failure")
+
+// EvidenceTimeout keeps a dead store from holding back the failure signal.
+const EvidenceTimeout = 30 * time.Second
