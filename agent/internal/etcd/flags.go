@@ -50,8 +50,19 @@ func OwnedFlag(name string) bool {
 	return slices.Contains(ownedFlags, name) || strings.HasPrefix(name, "discovery-")
 }
 
-// FileFlag reports whether an operator's flag names a file that etcd reads.
-func FileFlag(name string) bool { return name == "client-crl-file" || name == "peer-crl-file" }
+// FileFlags are those of an operator's that name a file which etcd reads.
+var FileFlags = []string{"client-crl-file", "peer-crl-file"}
+
+// Files returns the certificates, keys and revocation lists that etcd reads, always in one order.
+func (s Spec) Files() []string {
+	files := []string{s.ClientTLS.Cert, s.ClientTLS.Key, s.ClientTLS.CA, s.PeerTLS.Cert, s.PeerTLS.Key, s.PeerTLS.CA}
+	for _, name := range FileFlags {
+		if file := s.Program.Flags[name]; file != "" {
+			files = append(files, file)
+		}
+	}
+	return files
+}
 
 // Flags returns every flag for the spec's version of etcd, sorted by name.
 func (s Spec) Flags() ([]Flag, error) {

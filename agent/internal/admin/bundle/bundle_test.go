@@ -10,6 +10,7 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/etcdboot/etcdboot/agent/internal/backup"
 	"github.com/etcdboot/etcdboot/agent/internal/config"
@@ -122,12 +123,20 @@ func TestAnUploadedBundleIsNoTraceOfACluster(t *testing.T) {
 func TestTheKeptLogIsBounded(t *testing.T) {
 	root := hostfs.Root(t.TempDir())
 	for i, logs := 0, Logs(root); i < 50; i++ {
-		_, err := fmt.Fprintf(logs, "%100000d\n", i)
+		_, err := fmt.Fprintf(logs, "%70000d\n", i)
 		must(t, err)
 	}
-	now, _ := os.ReadFile(root.Path(logPath))
-	before, _ := os.ReadFile(root.Path(logPath + ".1"))
-	if !bytes.HasSuffix(now, []byte(" 49\n")) || len(before) == 0 || len(now)+len(before) > 2*maxEntry {
-		t.Errorf("kept %d and %d bytes", len(now), len(before))
+	// The log before the last is deleted a moment later.
+	for deadline := time.Now().Add(time.Minute); ; time.Sleep(10 * time.Millisecond) {
+		var kept []byte
+		for _, file := range append(glob(root, olderLogs), logPath) {
+			data, _ := os.ReadFile(root.Path(file))
+			kept = append(kept, data...)
+		}
+		if bytes.Contains(kept, []byte(" 39\n")) && bytes.HasSuffix(kept, []byte(" 49\n")) && len(kept) <= 2*maxEntry {
+			return
+		} else if time.Now().After(deadline) {
+			t.Fatalf("kept %d bytes", len(kept))
+		}
 	}
 }

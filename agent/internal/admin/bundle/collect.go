@@ -35,7 +35,7 @@ const (
 // hostFiles are patterns of host paths. The configuration's own files and the
 // last good copy are not among them, because those hold user-data.
 var hostFiles = []string{
-	logPath, logPath + ".1", process.LogPath("*"), "/var/log/pods/kube-system_etcd*/*/*.log",
+	logPath, olderLogs, process.LogPath("*"), "/var/log/pods/kube-system_etcd*/*/*.log",
 	hostfs.RunDir + "/*.json", hostfs.RunDir + "/*/*.json",
 	hostfs.StateDir + "/aws.json", hostfs.StateDir + "/*/machine.json", hostfs.StateDir + "/*/place.json", hostfs.StateDir + "/*/trace.txt", hostfs.StateDir + "/*/pki/*.crt",
 	systemd.EnvPath("*"), "/etc/systemd/system/etcdboot*", "/etc/systemd/system/etcdboot*.d/*.conf",

@@ -10,10 +10,12 @@ import (
 	"path"
 	"path/filepath"
 	"strings"
+	"sync"
 	"sync/atomic"
 
 	"github.com/coreos/go-systemd/v22/unit"
 	"github.com/moby/sys/mountinfo"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
 )
@@ -75,15 +77,22 @@ func (d *directory) checkMounts() error {
 	return nil
 }
 
+// listings holds a semaphore for each directory, so that one on a dead mount costs one thread however often it is asked.
+var listings sync.Map
+
 // List returns when ctx ends even if a network filesystem hangs.
 func (d *directory) List(ctx context.Context, dir string) ([]Entry, error) {
 	var entries []Entry
 	done := make(chan error, 1)
-	go func() {
-		var err error
-		entries, err = d.list(dir)
-		done <- err
-	}()
+	stored, _ := listings.LoadOrStore(string(d.root)+d.path, semaphore.NewWeighted(1))
+	if turn := stored.(*semaphore.Weighted); turn.Acquire(ctx, 1) == nil {
+		go func() {
+			defer turn.Release(1)
+			var err error
+			entries, err = d.list(dir)
+			done <- err
+		}()
+	}
 	select {
 	case err := <-done:
 		return entries, err

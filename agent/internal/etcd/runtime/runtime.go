@@ -3,7 +3,10 @@ package runtime
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
+	"os"
+	"path"
 
 	"github.com/etcdboot/etcdboot/agent/internal/config"
 	"github.com/etcdboot/etcdboot/agent/internal/etcd"
@@ -53,4 +56,13 @@ type State struct {
 	LastOutput string
 	// Warning names something that does not stop etcd but needs an operator, such as a duplicate manifest.
 	Warning string
+}
+
+// RequireWAL comes before every start. etcd would exit without one too, but only after making a data directory where the volume should be.
+func RequireWAL(root hostfs.Root, spec etcd.Spec) error {
+	wal := path.Join(spec.DataDir, "member", "wal")
+	if _, err := os.Stat(root.Path(wal)); err != nil {
+		return fmt.Errorf("not starting etcd without its log in %s: %w; run 'etcdboot plan'", wal, err)
+	}
+	return nil
 }

@@ -40,13 +40,15 @@ func Guard(root hostfs.Root, mountPoint, dataDir string) error {
 		dir = fmt.Sprintf("/proc/self/fd/%d/%s", parent, filepath.Base(dir))
 	}
 	guard := filepath.Join(dir, name)
+	// It looks first, because on a frozen disk even a removal that would fail hangs.
+	switch info, err := os.Lstat(guard); {
+	case errors.Is(err, fs.ErrNotExist):
+	case err != nil || !info.IsDir():
+		return err
 	// An empty directory, as a kubelet leaves it, gives way.
-	if err := unix.Rmdir(guard); errors.Is(err, unix.ENOTEMPTY) {
+	case unix.Rmdir(guard) != nil:
 		return fmt.Errorf("the root disk has its own %s beneath the mount point, in which etcd could start while the volume is absent; "+
 			"stop etcd, unmount the volume and move that directory away", filepath.Join(mountPoint, name))
-	}
-	if _, err := os.Lstat(guard); !errors.Is(err, fs.ErrNotExist) {
-		return err
 	}
 	return hostfs.WriteFrom(guard, strings.NewReader(guardText), 0o444)
 }

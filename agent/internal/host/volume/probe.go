@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"regexp"
 	"strings"
 
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
@@ -88,20 +89,11 @@ func signatures(ctx context.Context, root hostfs.Root, d device) (map[string]str
 	tags := map[string]string{}
 	for line := range strings.Lines(r.stdout) {
 		if key, value, ok := strings.Cut(strings.TrimSuffix(line, "\n"), "="); ok {
-			tags[key] = unescape(value)
+			tags[key] = escaped.ReplaceAllString(value, "$1")
 		}
 	}
 	return tags, nil
 }
 
-// unescape removes the backslashes that blkid puts before a shell's special characters.
-func unescape(value string) string {
-	var plain strings.Builder
-	for i := 0; i < len(value); i++ {
-		if value[i] == '\\' && i+1 < len(value) {
-			i++
-		}
-		plain.WriteByte(value[i])
-	}
-	return plain.String()
-}
+// escaped matches the backslash that blkid puts before a shell's special character.
+var escaped = regexp.MustCompile(`\\(.)`)

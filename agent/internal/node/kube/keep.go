@@ -15,6 +15,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
+
 	"github.com/etcdboot/etcdboot/agent/internal/config"
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
 )
@@ -53,25 +55,20 @@ func Keep(ctx context.Context, root hostfs.Root, k config.Kubernetes, nodeName s
 	}
 	keeper := keeper{root: root, name: name, configured: configured, log: log}
 	var reported string
-	for delay := firstRetry; ; delay = min(2*delay, lastRetry) {
+	delays := &backoff.ExponentialBackOff{InitialInterval: firstRetry, Multiplier: 2, MaxInterval: lastRetry}
+	_, _ = backoff.Retry(ctx, func() (struct{}, error) {
 		started := time.Now()
 		err := keeper.follow(ctx, k.Kubeconfig)
-		if ctx.Err() != nil {
-			return
-		}
 		if time.Since(started) > lastRetry {
-			delay, reported = firstRetry, ""
+			delays.Reset()
+			reported = ""
 		}
-		if err != nil && err.Error() != reported {
+		if err != nil && ctx.Err() == nil && err.Error() != reported {
 			reported = err.Error()
 			log.Warn("cannot check the Node's control-plane marks; will keep trying", "error", err)
 		}
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(delay):
-		}
-	}
+		return struct{}{}, errors.New("the watch has ended")
+	}, backoff.WithBackOff(delays), backoff.WithMaxElapsedTime(0))
 }
 
 type keeper struct {

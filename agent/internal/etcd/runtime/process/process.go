@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
-	"os"
-	"path"
 	"slices"
 	"sync"
 	"syscall"
@@ -18,11 +16,15 @@ import (
 	"github.com/etcdboot/etcdboot/agent/internal/etcd/runtime"
 	"github.com/etcdboot/etcdboot/agent/internal/etcd/runtime/internal/program"
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
+	"github.com/etcdboot/etcdboot/agent/internal/host/logfile"
 )
 
 // stopGrace is the time between SIGTERM and SIGKILL. A leader needs a moment to hand over,
 // but one whose peers are gone would try for much longer.
 const stopGrace = 4 * time.Second
+
+// logSize is in MiB.
+const logSize = 8
 
 // LogPath is the host path of the file that gets a cluster's etcd output.
 func LogPath(cluster string) string { return "/var/log/etcdboot/etcd-" + cluster + ".log" }
@@ -31,6 +33,7 @@ type childRuntime struct {
 	program.Binaries
 	cluster string
 	log     *slog.Logger
+	output  *logfile.File
 	changed chan struct{}
 
 	// control is held through a whole Start or Stop, so that State never waits for one.
@@ -54,7 +57,8 @@ type run struct {
 
 // New returns a runtime whose etcd dies with the agent. It never restarts etcd by itself.
 func New(root hostfs.Root, c config.Cluster, log *slog.Logger) runtime.Runtime {
-	return &childRuntime{Binaries: program.Binaries{Root: root}, cluster: c.Name, log: log, changed: make(chan struct{}, 1)}
+	output := logfile.New(root.Path(LogPath(c.Name)), logSize, func(err error) { log.Warn("etcd's output is being dropped", "error", err) })
+	return &childRuntime{Binaries: program.Binaries{Root: root}, cluster: c.Name, log: log, output: output, changed: make(chan struct{}, 1)}
 }
 
 // Render checks the flags; a child needs no files.
@@ -78,17 +82,15 @@ func (r *childRuntime) Start(ctx context.Context, spec etcd.Spec) error {
 	if same {
 		return nil
 	}
-	// etcd would exit too, but only after making a data directory where the volume should be.
-	if _, err := os.Stat(r.Root.Path(spec.DataDir, "member", "wal")); err != nil {
-		return fmt.Errorf("not starting etcd without its log in %s: %w; run 'etcdboot plan'", path.Join(spec.DataDir, "member", "wal"), err)
+	if err := runtime.RequireWAL(r.Root, spec); err != nil {
+		return err
 	}
 	if err := r.stop(ctx); err != nil {
 		return err
 	}
 
 	tail := new(program.Tail)
-	file := newLogFile(r.Root.Path(LogPath(r.cluster)), logLimit, r.log)
-	cmd.Stdout = io.MultiWriter(tail, file)
+	cmd.Stdout = io.MultiWriter(tail, r.output)
 	cmd.Stderr = cmd.Stdout
 	child, err := program.Start(cmd)
 	if err != nil {
@@ -101,7 +103,6 @@ func (r *childRuntime) Start(ctx context.Context, spec etcd.Spec) error {
 	r.log.Debug("started etcd", "pid", child.PID(), "log", LogPath(r.cluster))
 	go func() {
 		<-child.Done()
-		file.close()
 		r.recordExit(current, tail.String())
 	}()
 	return nil
@@ -162,5 +163,6 @@ func (r *childRuntime) Close() error {
 	// Even SIGKILL does not end a process that waits on a dead disk.
 	ctx, cancel := context.WithTimeout(context.Background(), 5*stopGrace)
 	defer cancel()
+	defer r.output.Close()
 	return r.Stop(ctx)
 }

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"log/slog"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -221,22 +220,27 @@ func TestEtcdDiesWithAKilledAgent(t *testing.T) {
 	})
 }
 
-func TestLogIsBoundedAndNeverFails(t *testing.T) {
-	path := filepath.Join(t.TempDir(), "etcd.log")
-	log := newLogFile(path, 10, slog.New(slog.DiscardHandler))
-	for _, line := range []string{"one\n", "two\n", "three\n", "four\n", "five\n"} {
-		_, err := log.Write([]byte(line))
-		fixture.Must(t, err)
-	}
-	log.close()
-	current, _ := os.ReadFile(path)
-	previous, _ := os.ReadFile(path + ".1")
-	if string(current) != "four\nfive\n" || string(previous) != "three\n" {
-		t.Errorf("logs hold %q and %q", current, previous)
-	}
-	if n, err := newLogFile(path+"/below-a-file", 10, slog.New(slog.DiscardHandler)).Write([]byte("x")); n != 1 || err != nil {
-		t.Errorf("writing to an impossible log gave %d, %v", n, err)
-	}
+func TestAFrozenRootDiskHoldsUpNeitherEtcdNorItsRestart(t *testing.T) {
+	t.Parallel()
+	fixture.OnFreezableRoot(t, func(root hostfs.Root, freeze func()) {
+		m := fixture.New(t, root)
+		m.Found()
+		r := New(m.Root, m.Cluster, m.Log)
+		defer func() { fixture.Must(t, r.Close()) }()
+		// Each request is then logged, and soon fills a pipe that nobody reads.
+		m.Spec.Program.Flags = map[string]string{"log-level": "debug"}
+		freeze()
+		for exits := range 2 {
+			fixture.Must(t, r.Start(t.Context(), m.Spec))
+			for range 100 {
+				m.AwaitServing()
+			}
+			wantState(t, r, true, exits)
+			fixture.Must(t, syscall.Kill(etcdPID(m.Root), syscall.SIGKILL))
+			<-r.Changed()
+			wantState(t, r, false, exits+1)
+		}
+	})
 }
 
 func TestCipherSuitesAreHeldAgainstOlderClientsOnlyOnRequest(t *testing.T) {

@@ -3,8 +3,6 @@ package staticpod
 import (
 	"errors"
 	"fmt"
-	"maps"
-	"net/url"
 	"path"
 	"slices"
 	"strconv"
@@ -14,7 +12,6 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
-	"sigs.k8s.io/yaml"
 
 	"github.com/etcdboot/etcdboot/agent/internal/config"
 	"github.com/etcdboot/etcdboot/agent/internal/etcd"
@@ -93,11 +90,6 @@ func renderPod(c config.Cluster, spec etcd.Spec) (corev1.Pod, error) {
 	return pod, err
 }
 
-func renderManifest(pod corev1.Pod) ([]byte, error) {
-	data, err := yaml.Marshal(pod)
-	return append([]byte(header), data...), err
-}
-
 // directoryVolume is one that the kubelet waits for, and never creates.
 func directoryVolume(name, hostPath string) corev1.Volume {
 	return corev1.Volume{Name: name, VolumeSource: corev1.VolumeSource{
@@ -118,17 +110,8 @@ func addMounts(container *corev1.Container, spec etcd.Spec) (volumes []corev1.Vo
 	add("etcd-wal-guard", path.Join(spec.DataDir, "member", "wal"), "/.etcdboot-wal-guard", true)
 
 	// Directories, not files: a mounted file would stay the old one after a renewal renames a new one over it.
-	files := []string{
-		spec.ClientTLS.Cert, spec.ClientTLS.Key, spec.ClientTLS.CA,
-		spec.PeerTLS.Cert, spec.PeerTLS.Key, spec.PeerTLS.CA,
-	}
-	for _, name := range slices.Sorted(maps.Keys(spec.Program.Flags)) {
-		if file := spec.Program.Flags[name]; etcd.FileFlag(name) && file != "" {
-			files = append(files, file)
-		}
-	}
 	mounted := []string{path.Clean(spec.DataDir)}
-	for _, file := range files {
+	for _, file := range spec.Files() {
 		dir := path.Dir(file)
 		if !path.IsAbs(dir) || dir == "/" {
 			return nil, fmt.Errorf("%q cannot be mounted into etcd's pod; move it into a directory such as /etc/kubernetes/pki/etcd", file)
@@ -152,15 +135,11 @@ func addProbes(container *corev1.Container, spec etcd.Spec) error {
 	if spec.MetricsURL == "" {
 		return nil
 	}
-	metrics, err := url.Parse(spec.MetricsURL)
-	if err != nil {
-		return err
-	}
-	number, err := strconv.ParseUint(metrics.Port(), 10, 16)
-	if err != nil {
+	host, number := etcd.SplitURL(spec.MetricsURL)
+	if number == 0 {
 		return errors.New("etcd's metrics URL " + spec.MetricsURL + " has no port to probe")
 	}
-	host, port := metrics.Hostname(), intstr.FromInt32(int32(number))
+	port := intstr.FromInt32(int32(number))
 	get := func(path string) corev1.ProbeHandler {
 		return corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Host: host, Port: port, Path: path, Scheme: corev1.URISchemeHTTP}}
 	}

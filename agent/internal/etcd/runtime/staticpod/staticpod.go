@@ -11,6 +11,8 @@ import (
 	"path"
 	"sync"
 
+	"sigs.k8s.io/yaml"
+
 	"github.com/etcdboot/etcdboot/agent/internal/config"
 	"github.com/etcdboot/etcdboot/agent/internal/etcd"
 	"github.com/etcdboot/etcdboot/agent/internal/etcd/runtime"
@@ -60,8 +62,8 @@ func (r *podRuntime) render(spec etcd.Spec) (manifest []byte, permit string, err
 	if err != nil {
 		return nil, "", err
 	}
-	manifest, err = renderManifest(pod)
-	return manifest, permitOf(pod), err
+	manifest, err = yaml.Marshal(pod)
+	return append([]byte(header), manifest...), permitOf(pod), err
 }
 
 // Start writes the manifest and its permit. The kubelet restarts etcd if, and only if, its content changed.
@@ -70,9 +72,8 @@ func (r *podRuntime) Start(_ context.Context, spec etcd.Spec) error {
 	if err != nil {
 		return err
 	}
-	wal := path.Join(spec.DataDir, "member", "wal")
-	if _, err := os.Stat(r.root.Path(wal)); err != nil {
-		return fmt.Errorf("not starting etcd without its log in %s: %w; run 'etcdboot plan'", wal, err)
+	if err := runtime.RequireWAL(r.root, spec); err != nil {
+		return err
 	}
 	// First, or the kubelet could find it missing and put off its next try.
 	if err := r.grant(permit); err != nil {

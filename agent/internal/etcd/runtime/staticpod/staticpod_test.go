@@ -256,3 +256,19 @@ func TestProveWithoutAContainerRuntimeStillChecksFlags(t *testing.T) {
 		t.Errorf("with neither image nor version, got %s, %v", version, err)
 	}
 }
+
+func TestAStartWithAnUnchangedManifestNeedsNoRootDisk(t *testing.T) {
+	t.Parallel()
+	fixture.OnFreezableRoot(t, func(root hostfs.Root, freeze func()) {
+		m := fixture.New(t, root)
+		m.Found()
+		r := New(m.Root, m.Cluster, m.Log)
+		fixture.Must(t, r.Start(t.Context(), m.Spec))
+		fixture.Must(t, os.RemoveAll(root.Path(permitDir)))
+		freeze()
+		fixture.Must(t, r.Start(t.Context(), m.Spec))
+		if state, err := r.State(t.Context()); err != nil || !state.Active {
+			t.Errorf("got %+v, %v", state, err)
+		}
+	})
+}

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/sys/unix"
+	"github.com/gofrs/flock"
 
 	"github.com/etcdboot/etcdboot/agent/internal/host/crashpoint"
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
@@ -98,19 +98,10 @@ func (r *podRuntime) signOfLife(ctx context.Context, host *containerRuntime, pee
 
 // databaseLocked reports whether an etcd, in whichever container, has the member's database open.
 func (r *podRuntime) databaseLocked() (bool, error) {
-	db, err := os.Open(r.root.Path(r.cluster.DataDir, "member", "snap", "db"))
-	if errors.Is(err, fs.ErrNotExist) {
-		return false, nil
-	} else if err != nil {
+	lock := flock.New(r.root.Path(r.cluster.DataDir, "member", "snap", "db"), flock.SetFlag(os.O_RDONLY))
+	free, err := lock.TryRLock()
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return false, fmt.Errorf("cannot tell whether etcd is running: %w", err)
 	}
-	defer func() { _ = db.Close() }()
-	switch err := unix.Flock(int(db.Fd()), unix.LOCK_SH|unix.LOCK_NB); {
-	case errors.Is(err, unix.EWOULDBLOCK):
-		return true, nil
-	case err != nil:
-		return false, fmt.Errorf("cannot tell whether etcd is running: lock %s: %w", db.Name(), err)
-	}
-	// Closing alone would leave the lock with a child that was forked meanwhile.
-	return false, unix.Flock(int(db.Fd()), unix.LOCK_UN)
+	return !free && err == nil, lock.Close()
 }

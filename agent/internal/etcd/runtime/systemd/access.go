@@ -84,18 +84,8 @@ func (a access) grantFiles(spec etcd.Spec) error {
 	if a.user.isRoot() {
 		return nil
 	}
-	files := []string{
-		spec.ClientTLS.CA, spec.ClientTLS.Cert, spec.ClientTLS.Key,
-		spec.PeerTLS.CA, spec.PeerTLS.Cert, spec.PeerTLS.Key,
-	}
-	for name, value := range spec.Program.Flags {
-		if etcd.FileFlag(name) && value != "" {
-			files = append(files, value)
-		}
-	}
-	slices.Sort(files)
 	var problems []error
-	for _, file := range slices.Compact(files) {
+	for _, file := range slices.Compact(slices.Sorted(slices.Values(spec.Files()))) {
 		problems = append(problems, a.grantFile(file, mayRead))
 	}
 	if spec.Program.Binary != "" {

@@ -1,13 +1,14 @@
 package systemd
 
 import (
+	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
-	"slices"
-	"strconv"
-	"strings"
+
+	"github.com/moby/sys/user"
 
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
 )
@@ -34,41 +35,29 @@ func (a account) isRoot() bool { return a.uid == 0 }
 
 // lookUpAccount finds the user etcd on the host, which os/user cannot do under a root. One that is missing exists on paper.
 func lookUpAccount(root hostfs.Root) (account, error) {
-	users, err := readDatabase(root, "passwd")
-	if err != nil {
-		return account{}, err
-	}
-	i := slices.IndexFunc(users, func(fields []string) bool { return fields[0] == userName })
-	if i < 0 {
+	passwd, passwdErr := readDatabase(root, "passwd")
+	group, groupErr := readDatabase(root, "group")
+	found, err := user.GetExecUser(userName, nil, passwd, group)
+	if unread := cmp.Or(passwdErr, groupErr); unread == nil && errors.Is(err, user.ErrNoPasswdEntries) {
 		return account{uid: -1, gid: -1, onPaper: true}, nil
+	} else if err = cmp.Or(unread, err); err != nil {
+		return account{}, fmt.Errorf("look up user %s: %w", userName, err)
 	}
-	uid, uidErr := strconv.Atoi(users[i][2])
-	gid, gidErr := strconv.Atoi(users[i][3])
-	if err := errors.Join(uidErr, gidErr); err != nil {
-		return account{}, fmt.Errorf("the passwd entry of user %s is damaged: %w; run 'pwck'", userName, err)
+	// An ID that is no number reads as root's.
+	if found.Uid == 0 {
+		return account{}, fmt.Errorf("the passwd entry of user %s is damaged, or has root's ID; run 'pwck'", userName)
 	}
-	user := account{uid: uid, gid: gid}
-	groups, err := readDatabase(root, "group")
-	for _, fields := range groups {
-		if id, err := strconv.Atoi(fields[2]); err == nil && slices.Contains(strings.Split(fields[3], ","), userName) {
-			user.groups = append(user.groups, id)
-		}
-	}
-	return user, err
+	return account{uid: found.Uid, gid: found.Gid, groups: found.Sgids}, nil
 }
 
-// readDatabase returns the entries that have at least four fields.
-func readDatabase(root hostfs.Root, name string) (entries [][]string, err error) {
+func readDatabase(root hostfs.Root, name string) (*bytes.Buffer, error) {
+	all := new(bytes.Buffer)
 	for _, dir := range databaseDirs {
 		data, err := os.ReadFile(root.Path(dir, name))
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return nil, fmt.Errorf("look up user %s: %w", userName, err)
+			return all, err
 		}
-		for line := range strings.Lines(string(data)) {
-			if fields := strings.Split(strings.TrimSpace(line), ":"); len(fields) >= 4 {
-				entries = append(entries, fields)
-			}
-		}
+		all.Write(append(data, '\n'))
 	}
-	return entries, nil
+	return all, nil
 }

@@ -35,10 +35,7 @@ func (m *manager) connect() (*sdbus.Conn, error) {
 	if m.conn != nil && m.conn.Connected() {
 		return m.conn, nil
 	}
-	if m.conn != nil {
-		m.disconnect()
-		m.conn = nil
-	}
+	m.drop()
 	conn, err := systemd.Connect(m.root)
 	if err != nil {
 		return nil, fmt.Errorf("%w, or set etcd.runtime: process", err)
@@ -71,6 +68,10 @@ func (m *manager) forward(updates <-chan *sdbus.PropertiesUpdate, done <-chan st
 func (m *manager) close() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	m.drop()
+}
+
+func (m *manager) drop() {
 	if m.conn != nil {
 		m.disconnect()
 		m.conn = nil
@@ -103,6 +104,8 @@ type unitStatus struct {
 
 // running is true also between an exit and systemd's restart.
 func (s unitStatus) running() bool { return s.active != "inactive" && s.active != "failed" }
+
+func (s unitStatus) stopped() bool { return !s.running() && s.job == "" }
 
 // wanted reports whether the unit runs or is about to, and is not being stopped.
 func (s unitStatus) wanted() bool { return s.job != "stop" && (s.running() || s.job != "") }

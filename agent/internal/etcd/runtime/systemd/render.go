@@ -2,10 +2,8 @@ package systemd
 
 import (
 	"fmt"
-	"net/url"
 	"path"
 	"slices"
-	"strconv"
 	"strings"
 	"unicode"
 
@@ -39,7 +37,7 @@ func binaryPath(cluster string, p etcd.Program) string {
 func copyDir(cluster string) string { return path.Join(hostfs.StateDir, cluster, "unit-bin") }
 
 func (r *unitRuntime) Render(spec etcd.Spec) ([]runtime.File, error) {
-	user, err := r.user.choose(r.Root, r.cluster, spec)
+	user, err := r.chooseUser(spec)
 	if err != nil {
 		return nil, err
 	}
@@ -121,10 +119,6 @@ func (r *unitRuntime) renderDropIn(spec etcd.Spec, user account) ([]byte, error)
 
 // isPrivileged reports whether only root may listen at a URL.
 func isPrivileged(listenURL string) bool {
-	u, err := url.Parse(listenURL)
-	if err != nil {
-		return false
-	}
-	port, err := strconv.Atoi(u.Port())
-	return err == nil && port < 1024
+	_, port := etcd.SplitURL(listenURL)
+	return port > 0 && port < 1024
 }

@@ -2,13 +2,14 @@
 package systemd
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
 	"os"
 	"os/exec"
-	"path"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/etcdboot/etcdboot/agent/internal/config"
@@ -24,7 +25,8 @@ type unitRuntime struct {
 	cluster config.Cluster
 	log     *slog.Logger
 	manager *manager
-	user    runAs
+	// whyRoot is that of the last account chosen.
+	whyRoot atomic.Pointer[string]
 
 	mu    sync.Mutex
 	state runtime.State
@@ -47,7 +49,7 @@ func (r *unitRuntime) Prove(ctx context.Context, spec etcd.Spec) error {
 	if err := r.Binaries.Prove(ctx, spec); err != nil {
 		return err
 	}
-	user, err := r.user.choose(r.Root, r.cluster, spec)
+	user, err := r.chooseUser(spec)
 	if err != nil {
 		return err
 	}
@@ -64,7 +66,7 @@ func (r *unitRuntime) restartMark() string {
 }
 
 func (r *unitRuntime) Start(ctx context.Context, spec etcd.Spec) error {
-	user, err := r.user.provide(ctx, r.Root, r.cluster, spec)
+	user, err := r.provideUser(ctx, spec)
 	if err != nil {
 		return err
 	}
@@ -116,9 +118,8 @@ func (r *unitRuntime) Start(ctx context.Context, spec etcd.Spec) error {
 
 // prepare makes sure that the unit will find its data, binary and keys, and may use them.
 func (r *unitRuntime) prepare(spec etcd.Spec, user account) error {
-	wal := path.Join(spec.DataDir, "member", "wal")
-	if _, err := os.Stat(r.Root.Path(wal)); err != nil {
-		return fmt.Errorf("not starting etcd without its log in %s: %w; run 'etcdboot plan'", wal, err)
+	if err := runtime.RequireWAL(r.Root, spec); err != nil {
+		return err
 	}
 	if spec.Program.Binary == "" {
 		if err := copyBuiltIn(r.Root, r.cluster.Name, spec.Program); err != nil {
@@ -138,15 +139,14 @@ func (r *unitRuntime) Stop(ctx context.Context) error {
 	if err := hostfs.Remove(r.Root.Path(EnvPath(r.cluster.Name))); err != nil {
 		return err
 	}
-	stopped := func(s unitStatus) bool { return !s.running() && s.job == "" }
-	if status, err := r.manager.status(ctx); err != nil || stopped(status) {
+	if status, err := r.manager.status(ctx); err != nil || status.stopped() {
 		return err
 	}
 	crashpoint.Pass("removing " + EnvPath(r.cluster.Name))
 	if err := r.manager.stop(ctx); err != nil {
 		return err
 	}
-	_, err := r.manager.await(ctx, stopped)
+	_, err := r.manager.await(ctx, unitStatus.stopped)
 	return err
 }
 
@@ -158,7 +158,7 @@ func (r *unitRuntime) State(ctx context.Context) (runtime.State, error) {
 		return r.state, err
 	}
 	r.state.Active = status.running() || status.wanted()
-	r.state.Warning = r.user.warning()
+	r.state.Warning = *cmp.Or(r.whyRoot.Load(), new(""))
 	if !status.running() {
 		r.watching = true
 		return r.state, nil

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"os"
 	"strings"
-	"sync"
 
 	sdbus "github.com/coreos/go-systemd/v22/dbus"
 
@@ -24,62 +23,46 @@ const (
 	unmakeable = "# The user etcd could not be made."
 )
 
-// runAs finds the account that etcd's unit runs as.
-type runAs struct {
-	mu sync.Mutex
-	// whyRoot is that of the last account chosen.
-	whyRoot string
+// chooseUser changes nothing. A user that is missing counts as made, unless that has been tried in vain.
+func (r *unitRuntime) chooseUser(spec etcd.Spec) (account, error) {
+	dropIn, _ := os.ReadFile(r.Root.Path(dropInPath(r.cluster.Name)))
+	return r.judgeUser(spec, bytes.Contains(dropIn, []byte(unmakeable)))
 }
 
-// choose changes nothing. A user that is missing counts as made, unless that has been tried in vain.
-func (u *runAs) choose(root hostfs.Root, c config.Cluster, spec etcd.Spec) (account, error) {
-	dropIn, _ := os.ReadFile(root.Path(dropInPath(c.Name)))
-	return u.judge(root, c, spec, bytes.Contains(dropIn, []byte(unmakeable)))
-}
-
-// provide is choose for a start: it makes the user, if that is missing.
-func (u *runAs) provide(ctx context.Context, root hostfs.Root, c config.Cluster, spec etcd.Spec) (account, error) {
-	user, err := u.judge(root, c, spec, false)
+// provideUser is chooseUser for a start: it makes the user, if that is missing.
+func (r *unitRuntime) provideUser(ctx context.Context, spec etcd.Spec) (account, error) {
+	user, err := r.judgeUser(spec, false)
 	if err != nil || !user.onPaper {
 		return user, err
 	}
-	failure := makeUser(ctx, root, c.Name)
+	failure := makeUser(ctx, r.Root, r.cluster.Name)
 	if err := ctx.Err(); err != nil {
 		return account{}, errors.Join(err, failure)
 	}
-	return u.judge(root, c, spec, true)
+	return r.judgeUser(spec, true)
 }
 
-func (u *runAs) judge(root hostfs.Root, c config.Cluster, spec etcd.Spec, tried bool) (account, error) {
-	user, err := lookUpAccount(root)
+func (r *unitRuntime) judgeUser(spec etcd.Spec, tried bool) (account, error) {
+	user, err := lookUpAccount(r.Root)
 	if err != nil {
 		return account{}, err
 	}
-	facts := decide.EtcdUser{Unmakeable: user.onPaper && tried, RanAsRoot: ranAsRoot(root, c)}
+	facts := decide.EtcdUser{Unmakeable: user.onPaper && tried, RanAsRoot: ranAsRoot(r.Root, r.cluster)}
 	var lockout error
 	if facts.RanAsRoot {
-		lockout = access{root, c, user}.check(spec)
+		lockout = access{r.Root, r.cluster, user}.check(spec)
 		facts.LockedOut = lockout != nil
 	}
 	switch {
 	case !facts.StaysRoot():
 	case facts.Unmakeable:
 		user = account{unmakeable: true, whyRoot: fmt.Sprintf(
-			"etcd runs as root, because the user %s could not be made; see 'journalctl --unit %s', and run 'useradd --system %[1]s'", userName, userUnit(c.Name))}
+			"etcd runs as root, because the user %s could not be made; see 'journalctl --unit %s', and run 'useradd --system %[1]s'", userName, userUnit(r.cluster.Name))}
 	default:
 		user = account{whyRoot: "etcd goes on running as root, until this is mended: " + strings.ReplaceAll(lockout.Error(), "\n", "; ")}
 	}
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	u.whyRoot = user.whyRoot
+	r.whyRoot.Store(&user.whyRoot)
 	return user, nil
-}
-
-// warning says why etcd runs as root, or is "".
-func (u *runAs) warning() string {
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	return u.whyRoot
 }
 
 // ranAsRoot asks the volume too, which remembers when the root disk is new.
@@ -106,6 +89,6 @@ func makeUser(ctx context.Context, root hostfs.Root, cluster string) error {
 		return err
 	})
 	// One that an earlier agent started is as good.
-	_, waitErr := m.await(ctx, func(s unitStatus) bool { return !s.running() && s.job == "" })
+	_, waitErr := m.await(ctx, unitStatus.stopped)
 	return errors.Join(err, waitErr)
 }

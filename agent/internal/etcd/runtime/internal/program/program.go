@@ -15,6 +15,8 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
+
 	"github.com/etcdboot/etcdboot/agent/internal/etcd"
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
 )
@@ -65,38 +67,31 @@ type Child struct {
 
 // Start runs a command from Command, which itself is left unstarted.
 func Start(cmd *exec.Cmd) (*Child, error) {
-	// A binary that was just copied is busy for as long as another fork holds the descriptor that wrote it.
-	const attempts, pause = 100, 20 * time.Millisecond
-	for attempt := 1; ; attempt++ {
-		child, err := start(&exec.Cmd{
+	return backoff.Retry(context.Background(), func() (*Child, error) {
+		child := &Child{done: make(chan struct{}), cmd: &exec.Cmd{
 			Path: cmd.Path, Args: cmd.Args, Env: cmd.Env, Dir: cmd.Dir,
 			Stdout: cmd.Stdout, Stderr: cmd.Stderr, SysProcAttr: cmd.SysProcAttr, WaitDelay: time.Second,
-		})
-		if !errors.Is(err, syscall.ETXTBSY) || attempt == attempts {
-			return child, err
+		}}
+		started := make(chan error)
+		go child.run(started)
+		// A binary that was just copied is busy for as long as another fork holds the descriptor that wrote it.
+		err := <-started
+		if !errors.Is(err, syscall.ETXTBSY) {
+			err = backoff.Permanent(err)
 		}
-		time.Sleep(pause)
-	}
+		return child, err
+	}, backoff.WithBackOff(backoff.NewConstantBackOff(20*time.Millisecond)), backoff.WithMaxTries(100))
 }
 
-func start(cmd *exec.Cmd) (*Child, error) {
-	child := &Child{cmd: cmd, done: make(chan struct{})}
-	started := make(chan error)
-	go func() {
-		// The kernel sends Pdeathsig when the thread that forked ends, so that thread is held for the child's life.
-		runtime.LockOSThread()
-		defer runtime.UnlockOSThread()
-		err := cmd.Start()
-		started <- err
-		if err == nil {
-			child.err = cmd.Wait()
-			close(child.done)
-		}
-	}()
-	if err := <-started; err != nil {
-		return nil, err
+func (c *Child) run(started chan<- error) {
+	// The kernel sends Pdeathsig when the thread that forked ends, so that thread is held for the child's life.
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	err := c.cmd.Start()
+	if started <- err; err == nil {
+		c.err = c.cmd.Wait()
+		close(c.done)
 	}
-	return child, nil
 }
 
 // PID is the child's process ID.
@@ -133,8 +128,8 @@ func UnderRoot(root hostfs.Root, spec etcd.Spec) etcd.Spec {
 		}
 	}
 	spec.Program.Flags = maps.Clone(spec.Program.Flags)
-	for name, value := range spec.Program.Flags {
-		if etcd.FileFlag(name) && value != "" {
+	for _, name := range etcd.FileFlags {
+		if value := spec.Program.Flags[name]; value != "" {
 			spec.Program.Flags[name] = root.Path(value)
 		}
 	}
