@@ -40,6 +40,7 @@ linters:
             - time$
             - unicode
             - github.com/coreos/go-semver/semver$
+            - github.com/dustin/go-humanize$
             - github.com/mitchellh/go-wordwrap$
             - go.etcd.io/etcd/api/v3/version$
             - github.com/etcdboot/etcdboot/agent/internal/etcd$
