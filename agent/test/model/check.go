@@ -62,6 +62,7 @@ type checker struct {
 
 	decisions   map[view]decision
 	listChanges map[listChange]ref
+	markings    map[marking]ref
 	rules       map[decide.Rule]bool
 	decided     int
 
@@ -71,7 +72,7 @@ type checker struct {
 }
 
 func newChecker(s Scenario) (*checker, error) {
-	c := &checker{Scenario: s, decisions: map[view]decision{}, listChanges: map[listChange]ref{}, rules: map[decide.Rule]bool{}}
+	c := &checker{Scenario: s, decisions: map[view]decision{}, listChanges: map[listChange]ref{}, markings: map[marking]ref{}, rules: map[decide.Rule]bool{}}
 	for i := range s.Nodes - s.Spare {
 		c.start.nodes[i].seats = uint8(s.Nodes - s.Spare)
 	}
@@ -139,6 +140,8 @@ type search struct {
 	edges     []edge
 	// queue holds the states not yet expanded; layer, those that the next fault strikes.
 	queue, layer []numbered
+	// spare holds expanded states that no fault will strike, whose memory is used again.
+	spare []*world
 }
 
 type origin struct {
@@ -199,10 +202,18 @@ func (s *search) visit(w *world, from origin) int32 {
 		number = int32(len(s.origins))
 		s.seen[key] = number
 		s.origins, s.converges = append(s.origins, from), append(s.converges, false)
-		kept := *w
-		s.queue = append(s.queue, numbered{&kept, number})
+		s.queue = append(s.queue, numbered{s.copyOf(w), number})
 	}
 	return number
+}
+
+func (s *search) copyOf(w *world) *world {
+	if len(s.spare) == 0 {
+		return new(*w)
+	}
+	kept := s.spare[len(s.spare)-1]
+	*kept, s.spare = *w, s.spare[:len(s.spare)-1]
+	return kept
 }
 
 func (s *search) follow(from numbered, m move) (int32, error) {
@@ -242,6 +253,9 @@ func (s *search) drain(keep bool) error {
 			if to != from.number {
 				s.edges = append(s.edges, edge{from.number, to})
 			}
+		}
+		if !keep {
+			s.spare = append(s.spare, from.world)
 		}
 	}
 	for grew := true; grew; {

@@ -57,14 +57,29 @@ func (c *checker) mayMark(w *world, i int) bool {
 	return listed && !m.Learner && c.following(w, n.volume.wal.cluster).has(i)
 }
 
+// marking is all that the store's next contents follow from, so that they are worked out once.
+type marking struct {
+	store, record ref
+	addresses     [maxNodes]uint8
+}
+
 func (c *checker) mark(w *world, i int) {
-	rec := c.records.get(w.nodes[i].volume.record)
+	c.tell("%s writes the marker to the backup store", name(i))
+	key := marking{store: w.store, record: w.nodes[i].volume.record}
+	for j := range c.Nodes {
+		key.addresses[j] = w.nodes[j].address
+	}
+	if store, ok := c.markings[key]; ok {
+		w.store = store
+		return
+	}
+	rec := c.records.get(key.record)
 	s := decide.StoredCluster{ClusterID: rec.Launch.ClusterID, Lineage: rec.Lineage}
 	for j := range c.Nodes {
 		s.PeerURLs = append(s.PeerURLs, w.peerURL(j))
 	}
 	c.put(w, s)
-	c.tell("%s writes the marker to the backup store", name(i))
+	c.markings[key] = w.store
 }
 
 // snapshot saves the serving cluster. A member that is away holds less than the snapshot does.
