@@ -68,7 +68,7 @@ func (r Requester) submit(ctx context.Context, m *member.Member, v member.View, 
 		return err
 	}
 	said := ""
-	return Await(ctx, func() error {
+	return Await(ctx, 0, func(context.Context) error {
 		now := m.Observe(ctx)
 		finished, err := done(now)
 		if !finished {
@@ -102,7 +102,7 @@ func place(root hostfs.Root, v member.View, request record.Request) (release fun
 }
 
 func awaitAnswer(ctx context.Context, v member.View, request record.Request) error {
-	err := Await(ctx, func() error {
+	err := Await(ctx, 0, func(context.Context) error {
 		answer, err := v.Dir.Request()
 		switch {
 		case err != nil:

@@ -29,12 +29,15 @@ func Observe(ctx context.Context, members []*member.Member) []member.View {
 	return views
 }
 
-// Await repeats try until it gives nil or a backoff.Permanent error. If ctx ends first, the error says what try last found.
-func Await(ctx context.Context, try func() error) error {
+// Await repeats try until it gives nil or a backoff.Permanent error. If ctx or the
+// limit ends first, the error says what try last found. A limit of 0 is none.
+func Await(ctx context.Context, limit time.Duration, try func(context.Context) error) error {
+	ctx, cancel := withTimeout(ctx, limit)
+	defer cancel()
 	var last error
 	_, err := backoff.Retry(ctx, func() (none struct{}, err error) {
 		// A look that was cut short shows nothing true.
-		if err = try(); ctx.Err() == nil || last == nil {
+		if err = try(ctx); ctx.Err() == nil || last == nil {
 			last = err
 		}
 		return none, err
@@ -45,7 +48,6 @@ func Await(ctx context.Context, try func() error) error {
 	return err
 }
 
-// withTimeout takes 0 for never.
 func withTimeout(ctx context.Context, timeout time.Duration) (context.Context, context.CancelFunc) {
 	if timeout <= 0 {
 		return context.WithCancel(ctx)
@@ -55,9 +57,7 @@ func withTimeout(ctx context.Context, timeout time.Duration) (context.Context, c
 
 // awaitNode waits until no member lacks anything, or one gives an error. A node with another role is done at once.
 func awaitNode(ctx context.Context, o node.Options, timeout time.Duration, lacks func(member.View) (string, error)) error {
-	ctx, cancel := withTimeout(ctx, timeout)
-	defer cancel()
-	return Await(ctx, func() (first error) {
+	return Await(ctx, timeout, func(ctx context.Context) (first error) {
 		opened, err := node.Open(ctx, o)
 		if errors.Is(err, node.ErrOtherRole) {
 			return nil

@@ -3,7 +3,6 @@ package cli
 import (
 	"errors"
 	"fmt"
-	"io"
 	"slices"
 	"strings"
 	"time"
@@ -42,16 +41,14 @@ other members hold quorum. If it is interrupted, run it again.`,
 			case o.Timeout <= 0:
 				return usageError{errors.New("--timeout must be positive, such as 5m")}
 			}
-			o.Platform = g.providers.Detect(g.root, nil)
-			o.Root, o.Log, o.ConfigFile, o.Fetch = g.root, g.log, g.configFile, g.providers.Fetch(g.root, &config.Config{Platform: config.PlatformAuto})
+			o.Options, o.Platform, o.Fetch = g.options(), g.providers.Detect(g.root, nil), g.providers.Fetch(g.root, &config.Config{Platform: config.PlatformAuto})
 			run := adopt.Run
 			if revert {
 				run = adopt.Revert
 			}
 			result, err := run(cmd.Context(), o)
 			if err == nil || o.DryRun {
-				_, printErr := io.WriteString(cmd.OutOrStdout(), adoptionText(result, o.DryRun))
-				err = errors.Join(err, printErr)
+				err = errors.Join(err, printf(cmd, "%s", adoptionText(result, o.DryRun)))
 			}
 			if errors.As(err, &config.Problems{}) {
 				return usageError{err}

@@ -5,26 +5,24 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"log/slog"
 	"os"
 	"time"
 
+	"github.com/etcdboot/etcdboot/agent/internal/admin"
 	"github.com/etcdboot/etcdboot/agent/internal/config"
-	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
+	"github.com/etcdboot/etcdboot/agent/internal/node"
 	"github.com/etcdboot/etcdboot/agent/internal/pki"
+	"github.com/etcdboot/etcdboot/units"
 )
 
 // Options are those of `etcdboot adopt`.
 type Options struct {
-	Root hostfs.Root
-	Log  *slog.Logger
+	node.Options
 	// Fetch reads a CA that a drop-in has moved to a URL.
 	Fetch pki.Fetch
 	// Platform is the one that was detected.
 	Platform config.Platform
 	From     Tool
-	// ConfigFile is --config as typed.
-	ConfigFile string
 	// Binary or Image replaces the etcd that the old tool ran.
 	Binary, Image string
 	// External leaves members and manifest to kubeadm.
@@ -49,17 +47,10 @@ type Result struct {
 
 // Run adopts this node's members, or finishes a run that was interrupted.
 // If a dry run is refused late, the result still holds the configuration.
-func Run(ctx context.Context, o Options) (result Result, err error) {
-	if !o.DryRun {
-		unlock, err := lock(o.Root)
-		if err != nil {
-			return Result{}, err
-		}
-		defer unlock()
-	}
-	j, err := readJournal(o.Root)
+func Run(ctx context.Context, o Options) (Result, error) { return withJournal(ctx, o, takeOver) }
+
+func takeOver(ctx context.Context, o Options, j *journal) (result Result, err error) {
 	switch {
-	case err != nil:
 	case j == nil:
 		j, result.Notes, err = plan(ctx, o)
 	case j.Phase == stoppingNew || j.Phase == restoring:
@@ -107,7 +98,7 @@ func Run(ctx context.Context, o Options) (result Result, err error) {
 	}
 	startsAgent := j.startsAgent(o)
 	if startsAgent {
-		if err := withSystemd(ctx, o.Root, enableAgent); err != nil {
+		if err := tellSystemd(ctx, o.Root, enableUnit, units.Agent); err != nil {
 			return result, err
 		}
 	}
@@ -122,7 +113,8 @@ func Run(ctx context.Context, o Options) (result Result, err error) {
 		result.Next = "The agent runs beside kubeadm's etcd. Check it with 'etcdboot status'."
 		return result, nil
 	}
-	if err := awaitServing(ctx, o, members); err != nil {
+	o.Log.Info("waiting for etcd to serve again")
+	if err := admin.Await(ctx, o.Timeout, func(ctx context.Context) error { return each(ctx, members, adoptee.checkServes) }); err != nil {
 		return result, fmt.Errorf("%w; see 'etcdboot plan', or go back with 'etcdboot adopt --revert'", err)
 	}
 	result.Next = "This node serves again. Adopt the next one."
@@ -142,24 +134,23 @@ func plan(ctx context.Context, o Options) (j *journal, notes []string, err error
 	if err != nil {
 		return nil, nil, err
 	}
-	j = &journal{From: o.From, Manager: l.manager, External: o.External, ConfigFile: o.ConfigFile}
+	j = &journal{From: o.From, Manager: l.manager, External: o.External, ConfigFile: o.ConfigFile, PeerPairs: map[string]peerPair{}}
 	if !o.External {
 		j.Manifests, j.Units = l.manifests, l.units
 	}
-	j.PeerPairs = peerPairsOf(l.members)
-	d := document{Version: 1}
+	var clusters []config.Cluster
 	for _, m := range l.members {
 		c, p, err := describe(ctx, o, m)
 		if err != nil {
 			return nil, nil, fmt.Errorf("cluster %s: %w", m.cluster, err)
 		}
-		d.Clusters, j.Places = append(d.Clusters, c), append(j.Places, p)
-		d.AWS.HostsFile = d.AWS.HostsFile || c.Discovery.Domain != ""
+		clusters, j.Places = append(clusters, c), append(j.Places, p)
+		j.PeerPairs[m.cluster] = peerPair{m.flags["peer-cert-file"], m.flags["peer-key-file"]}
 		for _, note := range m.notes {
 			notes = append(notes, m.cluster+": "+note)
 		}
 	}
-	j.Configuration, err = d.render(o.From)
+	j.Configuration, err = render(o.From, clusters)
 	return j, notes, err
 }
 
@@ -184,7 +175,7 @@ func (j *journal) steps(o Options, configPath string) (steps []string) {
 
 func (j *journal) checkManager(o Options) error {
 	pid, err := findProcess(o.Root, j.Manager)
-	if err != nil || pid == "" {
+	if err != nil || pid == 0 {
 		return err
 	}
 	advice := "wait until it has finished"
@@ -205,7 +196,7 @@ func (j *journal) checkManager(o Options) error {
 			advice = "run 'systemctl stop etcdadm-check.timer etcdadm-save.timer', and " + advice
 		}
 	}
-	return fmt.Errorf("%s still runs on this node (process %s); %s", j.Manager, pid, advice)
+	return fmt.Errorf("%s still runs on this node (process %d); %s", j.Manager, pid, advice)
 }
 
 // stopOld proves the new etcd and checks quorum before it touches the old one.
@@ -214,12 +205,12 @@ func (j *journal) stopOld(ctx context.Context, o Options, members []adoptee) err
 		return err
 	}
 	for _, m := range members {
-		if _, err := m.checkQuorum(ctx, o.AllowDowntime); err != nil {
+		if err := m.inTurn(ctx, o, nil); err != nil {
 			return err
 		}
 	}
 	if len(j.Units) > 0 && !hasSystemd(o.Root) {
-		if err := allStopped(ctx, members); err != nil {
+		if err := each(ctx, members, adoptee.checkStopped); err != nil {
 			return fmt.Errorf("%w, and the host has no systemd to stop it; stop it yourself, then run this again", err)
 		}
 	}
@@ -231,46 +222,42 @@ func (j *journal) stopOld(ctx context.Context, o Options, members []adoptee) err
 			return fmt.Errorf("cluster %s: %w", m.Cluster, err)
 		}
 	}
-	release, err := takeTurns(ctx, o, members)
-	if err != nil {
-		return err
-	}
-	defer release()
-
-	if err := j.enter(o.Root, stoppingOld); err != nil {
+	if err := j.pause(ctx, o, members, stoppingOld); err != nil {
 		return err
 	}
 	if err := j.setAside(ctx, o); err != nil {
 		return err
 	}
 	o.Log.Info("waiting for the old etcd to stop")
-	err = await(ctx, o.Timeout, func(context.Context) error {
-		if pid, err := findProcess(o.Root, j.Manager); err != nil || pid != "" {
-			return errors.Join(err, fmt.Errorf("%s still runs (process %s)", j.Manager, pid))
+	err := admin.Await(ctx, o.Timeout, func(context.Context) error {
+		if pid, err := findProcess(o.Root, j.Manager); err != nil || pid != 0 {
+			return errors.Join(err, fmt.Errorf("%s still runs (process %d)", j.Manager, pid))
 		}
-		return allStopped(ctx, members)
+		return each(ctx, members, adoptee.checkStopped)
 	})
 	if err != nil {
 		return fmt.Errorf("%w; stop it and run this again, or go back with 'etcdboot adopt --revert'", err)
+	}
+	if j.Locked {
+		if err := j.unlock(ctx, members); err != nil {
+			o.Log.Warn("the agent releases the lock once this member votes", "error", err)
+		}
 	}
 	return nil
 }
 
 func (j *journal) setAside(ctx context.Context, o Options) error {
 	for _, manifest := range j.Manifests {
-		if err := move(unresolved(o.Root, manifest), unresolved(o.Root, asidePath(manifest))); err != nil {
+		if err := move(o.Root.Entry(manifest), o.Root.Entry(asidePath(manifest))); err != nil {
 			return err
 		}
-	}
-	if len(j.Units) == 0 {
-		return nil
 	}
 	for _, unit := range j.Units {
 		if err := write(o.Root.Path(guardPath(unit)), guardText(unit)); err != nil {
 			return err
 		}
 	}
-	return withSystemd(ctx, o.Root, func(ctx context.Context, s systemdConnection) error { return s.stop(ctx, j.Units...) })
+	return tellSystemd(ctx, o.Root, stopUnit, j.Units...)
 }
 
 // checkStillAside notices that kops has put its manifests back, as it does at every boot.
@@ -283,52 +270,12 @@ func (j *journal) checkStillAside(o Options) error {
 	return nil
 }
 
-func takeTurns(ctx context.Context, o Options, members []adoptee) (release func(), err error) {
-	var releases []func()
-	release = func() {
-		for _, r := range releases {
-			r()
-		}
-	}
+// each stops at the first member that fails a check.
+func each(ctx context.Context, members []adoptee, check func(adoptee, context.Context) error) error {
 	for _, m := range members {
-		r, err := m.takeTurn(ctx, o.AllowDowntime, o.Timeout)
-		if err != nil {
-			release()
-			return nil, err
-		}
-		releases = append(releases, r)
-	}
-	return release, nil
-}
-
-func allStopped(ctx context.Context, members []adoptee) error {
-	for _, m := range members {
-		if err := m.checkStopped(ctx); err != nil {
+		if err := check(m, ctx); err != nil {
 			return err
 		}
 	}
 	return nil
-}
-
-func awaitServing(ctx context.Context, o Options, members []adoptee) error {
-	o.Log.Info("waiting for etcd to serve again")
-	return await(ctx, o.Timeout, func(ctx context.Context) error {
-		for _, m := range members {
-			if _, err := m.read(ctx, m.ClientURL); err != nil {
-				return fmt.Errorf("%s does not serve: %w", m.Member, err)
-			}
-		}
-		return nil
-	})
-}
-
-func readLayers(files []string) (layers []config.Layer, err error) {
-	for _, file := range files {
-		data, err := os.ReadFile(file)
-		if err != nil {
-			return nil, err
-		}
-		layers = append(layers, config.Layer{Name: file, Data: data})
-	}
-	return layers, nil
 }

@@ -1,7 +1,6 @@
 package adopt
 
 import (
-	"context"
 	"fmt"
 	"io/fs"
 	"log/slog"
@@ -18,11 +17,16 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"pgregory.net/rapid"
 
+	"github.com/etcdboot/etcdboot/agent/internal/admin"
 	"github.com/etcdboot/etcdboot/agent/internal/admin/adopt/adopttest"
 	"github.com/etcdboot/etcdboot/agent/internal/backup/store/storetest"
 	"github.com/etcdboot/etcdboot/agent/internal/config"
 	"github.com/etcdboot/etcdboot/agent/internal/etcd"
+	"github.com/etcdboot/etcdboot/agent/internal/etcd/runtime"
+	"github.com/etcdboot/etcdboot/agent/internal/etcd/runtime/process"
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
+	"github.com/etcdboot/etcdboot/agent/internal/node"
+	"github.com/etcdboot/etcdboot/agent/internal/pki"
 	"github.com/etcdboot/etcdboot/agent/internal/provider/providertest"
 	"github.com/etcdboot/etcdboot/agent/test/lab/need"
 )
@@ -56,15 +60,12 @@ func (h *host) name(name, address string) {
 func (h *host) start(old adopttest.Etcd) (stop func()) {
 	cmd := exec.Command(need.Etcd(h.t, version), append(old.Args(string(h.Root)), "--heartbeat-interval=20", "--election-timeout=200")...)
 	ca := old.Flags["trusted-ca-file"]
-	l := newLocal(h.Root, place{DataDir: old.Flags["data-dir"], ClientURL: fmt.Sprintf("https://127.0.0.1:%d", h.ClientPort)},
-		config.PKI{CACert: ca, Dir: "/absent", Server: config.KeyPair{Cert: old.Flags["cert-file"], Key: old.Flags["key-file"]}}, nil)
-	storetest.Serve(h.t, cmd, func(ctx context.Context) error {
-		_, err := l.read(ctx, l.ClientURL)
-		return err
-	})
+	l := local{root: h.Root, place: place{DataDir: old.Flags["data-dir"], ClientURL: fmt.Sprintf("https://127.0.0.1:%d", h.ClientPort)},
+		pki: pki.New(h.Root, config.PKI{CACert: ca, Dir: "/absent", Server: config.KeyPair{Cert: old.Flags["cert-file"], Key: old.Flags["key-file"]}}, nil)}
+	storetest.Serve(h.t, cmd, l.checkServes)
 	return func() {
 		h.must(cmd.Process.Signal(syscall.SIGTERM))
-		h.must(await(h.t.Context(), time.Minute, l.checkStopped))
+		h.must(admin.Await(h.t.Context(), time.Minute, l.checkStopped))
 	}
 }
 
@@ -76,7 +77,8 @@ func (h *host) must(err error) {
 }
 
 func (h *host) options(from Tool) Options {
-	return Options{Root: h.Root, Platform: providertest.All.Detect(h.Root, nil), Log: slog.New(slog.DiscardHandler), From: from, AllowDowntime: true, DryRun: true, Timeout: time.Second}
+	n := node.Options{Root: h.Root, Log: slog.New(slog.DiscardHandler), Runtimes: runtime.List{config.RuntimeProcess: process.New}}
+	return Options{Options: n, Platform: providertest.All.Detect(h.Root, nil), From: from, AllowDowntime: true, DryRun: true, Timeout: time.Second}
 }
 
 // files lists everything outside etcd's own directories.
@@ -326,4 +328,22 @@ func TestClustersThatAConfigurationCannotDescribe(t *testing.T) {
 	if _, err := describeEtcd(Options{}, &oldMember{}, etcd.Version{Major: 3, Minor: 2}); err == nil || !strings.Contains(err.Error(), "upgrade it with the old tool") {
 		t.Errorf("etcd 3.2: %v", err)
 	}
+}
+
+func TestAUnitIsReadAsSystemdReadsIt(t *testing.T) {
+	h := newHost(t)
+	h.Write(unitDir+"/etcd.service", "[Service]\nEnvironment=GONE=1\nEnvironmentFile=/gone\nExecStart=/old/etcd\n")
+	h.Write("/gone", "ALSO_GONE=1")
+	h.Write(unitDir+"/etcd.service.d/mine.conf", `[Service]
+Environment=
+EnvironmentFile=
+# Environment=COMMENT=1
+Environment="A=b c" D=e\
+  'F=$g;h'
+ExecStart=
+ExecStart = /opt/etcd --name "x y"
+`)
+	e, command, err := readUnit(h.Root, "etcd.service")
+	h.must(err)
+	wantEqual(t, fmt.Sprintf("%q %q", e, command), `map["A":"b c" "D":"e" "F":"$g;h"] ["/opt/etcd" "--name" "x y"]`)
 }

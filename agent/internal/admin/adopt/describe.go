@@ -23,27 +23,26 @@ import (
 )
 
 // describe turns an old member, and what its etcd knows, into a cluster of the configuration.
-func describe(ctx context.Context, o Options, m *oldMember) (c clusterDocument, p place, err error) {
+func describe(ctx context.Context, o Options, m *oldMember) (c config.Cluster, p place, err error) {
 	if err := m.check(o.Root); err != nil {
 		return c, p, err
 	}
 	peer, client, _ := m.endpoints()
-	c = clusterDocument{Name: m.cluster, DataDir: m.dataDir(), Ports: portsDocument{Client: client.port, Peer: peer.port}}
+	c = config.Cluster{Name: m.cluster, DataDir: m.dataDir(), Ports: config.Ports{Client: client.port, Peer: peer.port}}
 	if c.PKI, err = describePKI(o.Root, m, peer.host); err != nil {
 		return c, p, err
 	}
-	p = place{Cluster: m.cluster, Member: m.name(), DataDir: m.dataDir()}
-	p.ClientURL = config.Cluster{Ports: config.Ports{Client: client.port}}.ClientURL(peer.host)
-	v, err := newLocal(o.Root, p, config.PKI{
+	p = place{Cluster: m.cluster, Member: m.name(), DataDir: c.DataDir, ClientURL: c.ClientURL(peer.host)}
+	v, err := local{p, o.Root, pki.New(o.Root, config.PKI{
 		CACert: c.PKI.CACert, CAKey: c.PKI.CAKey, Client: cmp.Or(c.PKI.Client, c.PKI.Server), Dir: path.Join(hostfs.StateDir, m.cluster, "pki"),
-	}, nil).view(ctx)
+	}, nil)}.view(ctx)
 	if err != nil {
 		return c, p, err
 	}
 	if c.Members, err = describeMembers(v.members, m.name(), peer); err != nil {
 		return c, p, err
 	}
-	if p.Version = v.version; v.memberID == 0 && m.version.Compare(v.version) > 0 {
+	if p.Version = v.version; !v.running && m.version.Compare(v.version) > 0 {
 		p.Version = m.version
 	}
 	if c.Etcd, err = describeEtcd(o, m, p.Version); err != nil {
@@ -54,7 +53,7 @@ func describe(ctx context.Context, o Options, m *oldMember) (c clusterDocument, 
 	}
 	describeListeners(m, &c, peer.host, p.ClientURL)
 	if strings.HasPrefix(m.backupStore, "s3://") || strings.HasPrefix(m.backupStore, "file:///") {
-		c.Backup.Store = m.backupStore
+		c.Backup = &config.Backup{Store: m.backupStore}
 	} else if m.backupStore != "" {
 		m.note("the backup store " + m.backupStore + " is neither S3 nor a directory; set backup.store, or no snapshots are taken")
 	}
@@ -90,14 +89,14 @@ func describeMembers(listed []*pb.Member, self string, own endpoint) (members []
 	return members, nil
 }
 
-func describeEtcd(o Options, m *oldMember, version etcd.Version) (etcdDocument, error) {
+func describeEtcd(o Options, m *oldMember, version etcd.Version) (config.Etcd, error) {
 	if version.Minor == 0 {
-		return etcdDocument{}, errors.New("etcd was stopped before it had recorded its version, as in a cluster's first seconds; let the old tool start it again first")
+		return config.Etcd{}, errors.New("etcd was stopped before it had recorded its version, as in a cluster's first seconds; let the old tool start it again first")
 	}
 	if oldest := (etcd.Version{Major: 3, Minor: 4}); version.Compare(oldest) < 0 {
-		return etcdDocument{}, fmt.Errorf("found etcd %s, expected %s or later; upgrade it with the old tool first", version.Series(), oldest.Series())
+		return config.Etcd{}, fmt.Errorf("found etcd %s, expected %s or later; upgrade it with the old tool first", version.Series(), oldest.Series())
 	}
-	e := etcdDocument{Version: version.Series(), Binary: m.binary, Image: m.image, Flags: maps.Clone(m.flags)}
+	e := config.Etcd{Version: version.Series(), Binary: m.binary, Image: m.image, Flags: maps.Clone(m.flags)}
 	if o.Binary != "" || o.Image != "" {
 		e.Binary, e.Image = o.Binary, o.Image
 	}
@@ -119,7 +118,7 @@ func describeEtcd(o Options, m *oldMember, version etcd.Version) (etcdDocument, 
 }
 
 // describeListeners keeps a loopback metrics port, and says where etcd will no longer listen.
-func describeListeners(m *oldMember, c *clusterDocument, address, clientURL string) {
+func describeListeners(m *oldMember, c *config.Cluster, address, clientURL string) {
 	if metrics := m.flags["listen-metrics-urls"]; metrics != "" {
 		if e, err := parseEndpoint(strings.Replace(metrics, "http://", "https://", 1)); err == nil {
 			c.Ports.Metrics = e.port
@@ -152,9 +151,9 @@ func keyBeside(root hostfs.Root, cert string) string {
 }
 
 // describePKI has the agent issue certificates where the CA's key is on the node, and keep the old ones where not.
-func describePKI(root hostfs.Root, m *oldMember, address string) (pkiDocument, error) {
+func describePKI(root hostfs.Root, m *oldMember, address string) (config.PKI, error) {
 	server := config.KeyPair{Cert: m.flags["cert-file"], Key: m.flags["key-file"]}
-	p := pkiDocument{CACert: m.flags["trusted-ca-file"]}
+	p := config.PKI{CACert: m.flags["trusted-ca-file"]}
 	p.CAKey = keyBeside(root, p.CACert)
 	peerKey := p.CAKey
 	if peerCA := m.flags["peer-trusted-ca-file"]; peerCA != p.CACert {
@@ -192,7 +191,7 @@ func describePKI(root hostfs.Root, m *oldMember, address string) (pkiDocument, e
 		} else if err != nil {
 			return p, err
 		}
-		p.Clients = append(p.Clients, clientDocument{cert.Subject.CommonName, strings.Join(cert.Subject.Organization, ","), pair.Cert, pair.Key})
+		p.Clients = append(p.Clients, config.ClientCert{Name: cert.Subject.CommonName, Organization: strings.Join(cert.Subject.Organization, ","), KeyPair: pair})
 	}
 	return p, nil
 }

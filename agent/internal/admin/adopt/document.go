@@ -3,6 +3,9 @@ package adopt
 import (
 	"errors"
 	"fmt"
+	"reflect"
+	"regexp"
+	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -10,86 +13,49 @@ import (
 	"github.com/etcdboot/etcdboot/agent/internal/config"
 )
 
-// document is the configuration file as adopt writes it.
-type document struct {
-	Version  int               `yaml:"version"`
-	AWS      awsDocument       `yaml:"aws,omitempty"`
-	Clusters []clusterDocument `yaml:"clusters"`
-}
-
-type awsDocument struct {
-	HostsFile bool `yaml:"hostsFile,omitempty"`
-}
-
-type clusterDocument struct {
-	Name       string            `yaml:"name"`
-	Membership config.Membership `yaml:"membership,omitempty"`
-	Members    []config.Member   `yaml:"members,omitempty"`
-	Discovery  discoveryDocument `yaml:"discovery,omitempty"`
-	Ports      portsDocument     `yaml:"ports"`
-	Volume     volumeDocument    `yaml:"volume,omitempty"`
-	DataDir    string            `yaml:"dataDir"`
-	PKI        pkiDocument       `yaml:"pki"`
-	Etcd       etcdDocument      `yaml:"etcd"`
-	Backup     backupDocument    `yaml:"backup,omitempty"`
-}
-
-type discoveryDocument struct {
-	NamePrefix string `yaml:"namePrefix,omitempty"`
-	Domain     string `yaml:"domain,omitempty"`
-}
-
-type portsDocument struct {
-	Client  uint16 `yaml:"client"`
-	Peer    uint16 `yaml:"peer"`
-	Metrics uint16 `yaml:"metrics,omitempty"`
-}
-
-type volumeDocument struct {
-	Device     string            `yaml:"device,omitempty"`
-	Serial     string            `yaml:"serial,omitempty"`
-	Tags       map[string]string `yaml:"tags,omitempty"`
-	MemberTag  string            `yaml:"memberTag,omitempty"`
-	MountPoint string            `yaml:"mountPoint,omitempty"`
-	Filesystem config.Filesystem `yaml:"filesystem,omitempty"`
-}
-
-type pkiDocument struct {
-	CACert     string           `yaml:"caCert"`
-	CAKey      string           `yaml:"caKey,omitempty"`
-	PeerCACert string           `yaml:"peerCACert,omitempty"`
-	PeerCAKey  string           `yaml:"peerCAKey,omitempty"`
-	Server     config.KeyPair   `yaml:"server,omitempty"`
-	Peer       config.KeyPair   `yaml:"peer,omitempty"`
-	Client     config.KeyPair   `yaml:"client,omitempty"`
-	ExtraSANs  []string         `yaml:"extraSANs,omitempty"`
-	Clients    []clientDocument `yaml:"clients,omitempty"`
-}
-
-type clientDocument struct {
-	Name         string `yaml:"name"`
-	Organization string `yaml:"organization,omitempty"`
-	Cert         string `yaml:"cert"`
-	Key          string `yaml:"key"`
-}
-
-type etcdDocument struct {
-	Runtime config.Runtime    `yaml:"runtime,omitempty"`
-	Version string            `yaml:"version"`
-	Binary  string            `yaml:"binary,omitempty"`
-	Image   string            `yaml:"image,omitempty"`
-	Flags   map[string]string `yaml:"flags,omitempty"`
-}
-
-type backupDocument struct {
-	Store string `yaml:"store,omitempty"`
-}
-
-func (d document) render(from Tool) (string, error) {
-	var text strings.Builder
-	fmt.Fprintf(&text, "# Written by 'etcdboot adopt --from %s'. It is yours to edit.\n", from)
-	encoder := yaml.NewEncoder(&text)
+// render writes a configuration file that holds only what is set.
+func render(from Tool, clusters []config.Cluster) (string, error) {
+	var file strings.Builder
+	fmt.Fprintf(&file, "# Written by 'etcdboot adopt --from %s'. It is yours to edit.\nversion: 1\n", from)
+	if slices.ContainsFunc(clusters, func(c config.Cluster) bool { return c.Discovery != nil }) {
+		file.WriteString("aws:\n  hostsFile: true\n")
+	}
+	top, err := nodeOf(reflect.ValueOf(config.Config{Clusters: clusters}))
+	encoder := yaml.NewEncoder(&file)
 	encoder.SetIndent(2)
-	err := errors.Join(encoder.Encode(d), encoder.Close())
-	return text.String(), err
+	err = errors.Join(err, encoder.Encode(top), encoder.Close())
+	return file.String(), err
+}
+
+// firstWord is what a field's key has in lower case: caCert is CACert, and pki is PKI.
+var firstWord = regexp.MustCompile(`^(CA|PKI|.)`)
+
+func nodeOf(v reflect.Value) (n *yaml.Node, err error) {
+	n = &yaml.Node{}
+	add := func(v reflect.Value) {
+		child, failed := nodeOf(v)
+		n.Content, err = append(n.Content, child), errors.Join(err, failed)
+	}
+	switch v = reflect.Indirect(v); v.Kind() {
+	case reflect.Struct:
+		n.Kind = yaml.MappingNode
+		for _, field := range reflect.VisibleFields(v.Type()) {
+			if value := v.FieldByIndex(field.Index); !field.Anonymous && isSet(value) {
+				add(reflect.ValueOf(firstWord.ReplaceAllStringFunc(field.Name, strings.ToLower)))
+				add(value)
+			}
+		}
+	case reflect.Slice:
+		n.Kind = yaml.SequenceNode
+		for _, item := range v.Seq2() {
+			add(item)
+		}
+	default:
+		err = n.Encode(v.Interface())
+	}
+	return n, err
+}
+
+func isSet(v reflect.Value) bool {
+	return !v.IsZero() && (v.Kind() != reflect.Map && v.Kind() != reflect.Slice || v.Len() > 0)
 }

@@ -1,6 +1,8 @@
 package adopt
 
 import (
+	"cmp"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -43,9 +45,17 @@ type journal struct {
 	Units     []string `json:"units,omitempty"`
 	// PeerPairs are the old tool's peer certificates, by cluster.
 	PeerPairs map[string]peerPair `json:"peerPairs,omitempty"`
+	// Locked is true while a cluster's lock may be held in the name of this node's member.
+	Locked bool `json:"locked,omitempty"`
 	// ConfigFile is --config as it was typed.
 	ConfigFile    string `json:"configFile,omitempty"`
 	Configuration string `json:"configuration"`
+}
+
+// peerPair is the files with which the old tool's etcd talks to its peers.
+type peerPair struct {
+	Cert string `json:"cert"`
+	Key  string `json:"key"`
 }
 
 // readJournal returns nil if this node was never adopted.
@@ -66,7 +76,11 @@ func readJournal(root hostfs.Root) (*journal, error) {
 	return &j, nil
 }
 
+// enter takes no phase for a node that is not adopted, which has no journal.
 func (j *journal) enter(root hostfs.Root, next phase) error {
+	if next == "" {
+		return remove(root.Path(journalFile))
+	}
 	j.Format, j.Phase = journalFormat, next
 	data, err := json.MarshalIndent(j, "", "  ")
 	if err != nil {
@@ -75,18 +89,23 @@ func (j *journal) enter(root hostfs.Root, next phase) error {
 	return write(root.Path(journalFile), append(data, '\n'))
 }
 
-// lock keeps two runs on one node apart.
-func lock(root hostfs.Root) (unlock func(), err error) {
-	if err := os.MkdirAll(root.Path(hostfs.RunDir), 0o755); err != nil {
-		return nil, err
+// withJournal keeps two runs on one node apart, and gives each the journal as the last one left it.
+func withJournal(ctx context.Context, o Options, run func(context.Context, Options, *journal) (Result, error)) (Result, error) {
+	if !o.DryRun {
+		if err := os.MkdirAll(o.Root.Path(hostfs.RunDir), 0o755); err != nil {
+			return Result{}, err
+		}
+		lock := flock.New(o.Root.Path(hostfs.RunDir, "adopt.lock"))
+		if held, err := lock.TryLock(); !held {
+			return Result{}, cmp.Or(err, errors.New("another 'etcdboot adopt' is running on this node; wait for it"))
+		}
+		defer func() { _ = lock.Close() }()
 	}
-	l := flock.New(root.Path(hostfs.RunDir, "adopt.lock"))
-	if locked, err := l.TryLock(); err != nil {
-		return nil, err
-	} else if !locked {
-		return nil, errors.New("another 'etcdboot adopt' is running on this node; wait for it")
+	j, err := readJournal(o.Root)
+	if err != nil {
+		return Result{}, err
 	}
-	return func() { _ = l.Close() }, nil
+	return run(ctx, o, j)
 }
 
 // asidePath is in the same directory, so the move is one rename. The kubelet skips names that start with a dot.

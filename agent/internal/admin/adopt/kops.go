@@ -27,21 +27,19 @@ const (
 // discoverKops goes by the volumes, which still tell all when the manifests have been moved away.
 func discoverKops(root hostfs.Root) (layout, error) {
 	var l layout
-	for _, parent := range []string{"/mnt", "/mnt/disks"} {
-		volumes, err := glob(root, parent, "master-*")
-		if err != nil {
-			return layout{}, err
+	volumes, err := root.Glob("/mnt/master-*")
+	later, laterErr := root.Glob("/mnt/disks/master-*")
+	if err := errors.Join(err, laterErr); err != nil {
+		return layout{}, err
+	}
+	for _, volume := range append(volumes, later...) {
+		add := l.addProtokubeVolume
+		// A volume that etcd-manager took from protokube still has protokube's files.
+		if exists(root, path.Join(volume, "state")) {
+			add = l.addEtcdManagerVolume
 		}
-		for _, volume := range volumes {
-			// A volume that etcd-manager took from protokube still has protokube's files.
-			if exists(root, path.Join(volume, "state")) {
-				err = l.addEtcdManagerVolume(root, volume)
-			} else {
-				err = l.addProtokubeVolume(root, volume)
-			}
-			if err != nil {
-				return layout{}, err
-			}
+		if err := add(root, volume); err != nil {
+			return layout{}, err
 		}
 	}
 	if len(l.members) == 0 {
@@ -55,7 +53,7 @@ func discoverKops(root hostfs.Root) (layout, error) {
 }
 
 func (l *layout) addProtokubeVolume(root hostfs.Root, volume string) error {
-	manifests, err := glob(root, path.Join(volume, "k8s.io/manifests"), "etcd*.manifest")
+	manifests, err := root.Glob(volume, "k8s.io/manifests/etcd*.manifest")
 	if err != nil {
 		return err
 	}
@@ -88,7 +86,7 @@ func (l *layout) addEtcdManagerVolume(root hostfs.Root, volume string) error {
 	if err != nil {
 		return fmt.Errorf("%s: %w; let etcd-manager bring the member up first", stateFile, err)
 	}
-	caDirs, err := glob(root, path.Dir(etcdManagerCAs), path.Base(etcdManagerCAs)+"*")
+	caDirs, err := root.Glob(etcdManagerCAs + "*")
 	if err != nil {
 		return err
 	}
@@ -113,7 +111,7 @@ func (l *layout) addEtcdManagerVolume(root hostfs.Root, volume string) error {
 		e := p.environment()
 		maps.DeleteFunc(e, func(name, _ string) bool { return strings.HasPrefix(name, "ETCD_MANAGER_") })
 		m.setEnvironment(e)
-		m.backupStore = p.arguments()["backup-store"]
+		m.backupStore = p.arguments["backup-store"]
 	}
 	if len(manifests) == 0 {
 		m.note("etcd-manager's manifest is gone, so its backup store and extra settings are unknown; add them in config.d")
@@ -133,8 +131,8 @@ func (l *layout) addEtcdManagerVolume(root hostfs.Root, volume string) error {
 
 // etcdManagerManifests finds etcd-KEY.manifest, and the later etcd-KEY-INSTANCEGROUP.manifest.
 func etcdManagerManifests(root hostfs.Root, cluster string) ([]string, error) {
-	old, oldErr := glob(root, manifestDir, "etcd-"+cluster+".manifest")
-	current, err := glob(root, manifestDir, "etcd-"+cluster+"-*.manifest")
+	old, oldErr := root.Glob(manifestDir, "etcd-"+cluster+".manifest")
+	current, err := root.Glob(manifestDir, "etcd-"+cluster+"-*.manifest")
 	return append(old, current...), errors.Join(oldErr, err)
 }
 

@@ -4,6 +4,7 @@ package adopt
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"net/url"
 	"os"
@@ -145,38 +146,13 @@ func (m *oldMember) check(root hostfs.Root) error {
 // checkLog fails unless etcd would restart from this directory, rather than start afresh.
 func checkLog(root hostfs.Root, dataDir string) error {
 	dir := path.Join(dataDir, "member", "wal")
-	entries, err := os.ReadDir(root.Path(dir))
-	if err != nil {
-		return fmt.Errorf("expected etcd's log: %w", err)
+	if logs, err := root.Glob(dir, "*.wal"); len(logs) == 0 {
+		return fmt.Errorf("expected etcd's log in %s: %w", dir, cmp.Or(err, errors.New("found none")))
 	}
-	for _, entry := range entries {
-		if path.Ext(entry.Name()) == ".wal" {
-			return nil
-		}
-	}
-	return fmt.Errorf("expected etcd's log in %s, found none", dir)
+	return nil
 }
 
 func exists(root hostfs.Root, hostPath string) bool {
 	_, err := os.Stat(root.Path(hostPath))
 	return err == nil
-}
-
-// unresolved opens a symbolic link itself, rather than what it points to.
-func unresolved(root hostfs.Root, hostPath string) string {
-	return path.Join(root.Path(path.Dir(hostPath)), path.Base(hostPath))
-}
-
-// glob returns the host paths of the entries of dir that match pattern, sorted. Only an absent dir has none.
-func glob(root hostfs.Root, dir, pattern string) (matches []string, err error) {
-	entries, err := os.ReadDir(root.Path(dir))
-	if err != nil && !os.IsNotExist(err) {
-		return nil, err
-	}
-	for _, entry := range entries {
-		if matched, _ := path.Match(pattern, entry.Name()); matched {
-			matches = append(matches, path.Join(dir, entry.Name()))
-		}
-	}
-	return matches, nil
 }

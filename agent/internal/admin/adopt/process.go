@@ -1,85 +1,51 @@
 package adopt
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path"
-	"strconv"
-	"strings"
-	"syscall"
-	"time"
+	"slices"
+
+	"github.com/gofrs/flock"
+	"github.com/prometheus/procfs"
 
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
 )
 
-const pollInterval = 100 * time.Millisecond
-
-// findProcess returns the ID of a process that runs the program, itself or as a shell script, or "".
-func findProcess(root hostfs.Root, program string) (string, error) {
-	proc := root.Path("/proc")
-	if _, err := os.Stat(path.Join(proc, "1")); errors.Is(err, fs.ErrNotExist) {
-		proc = "/proc"
+// findProcess returns the ID of a process that runs the program, itself or as a shell script, or 0.
+func findProcess(root hostfs.Root, program string) (int, error) {
+	if !exists(root, "/proc/1") {
+		root = "/"
 	}
-	entries, err := os.ReadDir(proc)
+	var all procfs.Procs
+	proc, err := procfs.NewFS(root.Path("/proc"))
+	if err == nil {
+		all, err = proc.AllProcs()
+	}
 	if err != nil {
-		return "", fmt.Errorf("cannot tell whether %s is running: %w", program, err)
+		return 0, fmt.Errorf("cannot tell whether %s is running: %w", program, err)
 	}
-	for _, entry := range entries {
-		if _, err := strconv.Atoi(entry.Name()); err != nil {
-			continue
-		}
+	for _, p := range all {
 		// A process that has just ended has no command line.
-		line, _ := os.ReadFile(path.Join(proc, entry.Name(), "cmdline"))
-		words := strings.Split(string(line), "\x00")
-		if shell := path.Base(words[0]); len(words) > 1 && (shell == "sh" || shell == "bash") {
+		words, _ := p.CmdLine()
+		if len(words) > 1 && slices.Contains([]string{"sh", "bash"}, path.Base(words[0])) {
 			words = words[1:]
 		}
-		if path.Base(words[0]) == program {
-			return entry.Name(), nil
+		if len(words) > 0 && path.Base(words[0]) == program {
+			return p.PID, nil
 		}
 	}
-	return "", nil
+	return 0, nil
 }
 
 // isLocked reports whether some process, in whichever container, holds the file's lock.
 func isLocked(file string) (bool, error) {
-	f, err := os.Open(file)
+	l := flock.New(file, flock.SetFlag(os.O_RDONLY))
+	free, err := l.TryRLock()
 	if errors.Is(err, fs.ErrNotExist) {
 		return false, nil
-	} else if err != nil {
-		return false, err
 	}
-	defer func() { _ = f.Close() }()
-	switch err := syscall.Flock(int(f.Fd()), syscall.LOCK_SH|syscall.LOCK_NB); {
-	case errors.Is(err, syscall.EWOULDBLOCK):
-		return true, nil
-	case err != nil:
-		return false, fmt.Errorf("lock %s: %w", file, err)
-	}
-	return false, syscall.Flock(int(f.Fd()), syscall.LOCK_UN)
-}
-
-func databasePath(root hostfs.Root, dataDir string) string {
-	return root.Path(dataDir, "member", "snap", "db")
-}
-
-// await repeats try until it succeeds. When time runs out it returns try's last error.
-func await(ctx context.Context, limit time.Duration, try func(context.Context) error) error {
-	deadline := time.After(limit)
-	for {
-		err := try(ctx)
-		if err == nil {
-			return nil
-		}
-		select {
-		case <-ctx.Done():
-			return errors.Join(err, ctx.Err())
-		case <-deadline:
-			return fmt.Errorf("after %s: %w", limit, err)
-		case <-time.After(pollInterval):
-		}
-	}
+	return err == nil && !free, errors.Join(err, l.Close())
 }

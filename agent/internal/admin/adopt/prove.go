@@ -4,14 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"strings"
 
 	"github.com/etcdboot/etcdboot/agent/internal/config"
 	"github.com/etcdboot/etcdboot/agent/internal/etcd"
 	"github.com/etcdboot/etcdboot/agent/internal/etcd/runtime"
-	"github.com/etcdboot/etcdboot/agent/internal/etcd/runtime/process"
-	"github.com/etcdboot/etcdboot/agent/internal/etcd/runtime/staticpod"
-	"github.com/etcdboot/etcdboot/agent/internal/etcd/runtime/systemd"
 	"github.com/etcdboot/etcdboot/agent/internal/pki"
 )
 
@@ -27,11 +25,15 @@ func (j *journal) adoptees(o Options) ([]adoptee, error) {
 	if err != nil {
 		return nil, err
 	}
-	layers, err := readLayers(dropIns)
-	if err != nil {
-		return nil, err
+	layers := []config.Layer{{Name: main, Data: []byte(j.Configuration)}}
+	for _, file := range dropIns {
+		data, err := os.ReadFile(file)
+		if err != nil {
+			return nil, err
+		}
+		layers = append(layers, config.Layer{Name: file, Data: data})
 	}
-	c, err := config.Build(o.Root, append([]config.Layer{{Name: main, Data: []byte(j.Configuration)}}, layers...))
+	c, err := config.Build(o.Root, layers)
 	if err != nil {
 		return nil, err
 	}
@@ -53,28 +55,19 @@ func (j *journal) adopteesOf(o Options, c *config.Config) (all []adoptee, err er
 		}
 		// Others' certificates are the agent's to renew, once it is in charge.
 		cluster.PKI.Clients = nil
-		all = append(all, adoptee{newLocal(o.Root, p, cluster.PKI, o.Fetch), cluster})
+		all = append(all, adoptee{local{p, o.Root, pki.New(o.Root, cluster.PKI, o.Fetch)}, cluster})
 	}
 	return all, nil
 }
 
 func (a adoptee) runtime(o Options) runtime.Runtime {
-	switch a.cluster.Etcd.Runtime {
-	case config.RuntimeStaticPod:
-		return staticpod.New(o.Root, a.cluster, o.Log)
-	case config.RuntimeSystemd:
-		return systemd.New(o.Root, a.cluster, o.Log)
-	}
-	return process.New(o.Root, a.cluster, o.Log)
+	return o.Runtimes[a.cluster.Etcd.Runtime](o.Root, a.cluster, o.Log)
 }
 
 // prove issues the new certificates and tries the new etcd on scratch data, while the old one still serves.
 func (a adoptee) prove(ctx context.Context, o Options) (err error) {
-	own, err := parseEndpoint(a.ClientURL)
-	if err != nil {
-		return err
-	}
-	if _, err := a.pki.Ensure(ctx, pki.Subject{Member: a.Member, Hosts: []string{own.host}}); err != nil {
+	host, _ := etcd.SplitURL(a.ClientURL)
+	if _, err := a.pki.Ensure(ctx, pki.Subject{Member: a.Member, Hosts: []string{host}}); err != nil {
 		return err
 	}
 	r, e := a.runtime(o), a.cluster.Etcd
@@ -87,7 +80,7 @@ func (a adoptee) prove(ctx context.Context, o Options) (err error) {
 		return fmt.Errorf("the new etcd is %s and the member runs %s; adopt it on etcd %s (--etcd-binary or --image), and upgrade afterwards",
 			program.Version, a.Version, a.Version.Series())
 	}
-	files, peerURL := a.pki.Files(), a.cluster.PeerURL(own.host)
+	files, peerURL := a.pki.Files(), a.cluster.PeerURL(host)
 	return r.Prove(ctx, etcd.Spec{
 		Cluster: a.Cluster, Name: a.Member, DataDir: a.DataDir, Program: program, ClientTLS: files.Server, PeerTLS: files.Peer, Proof: etcd.Proof{Client: files.Client},
 		PeerURL: peerURL, ListenPeerURLs: []string{peerURL}, ClientURL: a.ClientURL, ListenClientURLs: []string{a.ClientURL},

@@ -3,6 +3,7 @@ package adopt
 import (
 	"testing"
 
+	"github.com/etcdboot/etcdboot/agent/internal/etcd/client"
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
 	"github.com/etcdboot/etcdboot/agent/test/lab/released"
 )
@@ -18,7 +19,7 @@ func TestTheReleasedJournalOpensWhole(t *testing.T) {
 }
 
 func TestTheTurnIsTheReleasedKey(t *testing.T) {
-	if keys := released.Keys(t); keys[turnKey] == "" {
-		t.Errorf("%s is none of %q", turnKey, keys)
+	if keys := released.Keys(t); keys[client.AdoptionKey] == "" {
+		t.Errorf("%s is none of %q", client.AdoptionKey, keys)
 	}
 }

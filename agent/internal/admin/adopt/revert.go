@@ -1,32 +1,27 @@
 package adopt
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"os"
 	"path"
 
+	"github.com/etcdboot/etcdboot/agent/internal/admin"
 	"github.com/etcdboot/etcdboot/agent/internal/config"
+	"github.com/etcdboot/etcdboot/agent/internal/etcd"
 	"github.com/etcdboot/etcdboot/agent/internal/etcd/datadir"
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
 	"github.com/etcdboot/etcdboot/agent/internal/node/settings"
+	"github.com/etcdboot/etcdboot/agent/internal/pki"
+	"github.com/etcdboot/etcdboot/units"
 )
 
 // Revert hands this node's members back to the old tool, with the data as it is now.
-func Revert(ctx context.Context, o Options) (result Result, err error) {
-	if !o.DryRun {
-		unlock, err := lock(o.Root)
-		if err != nil {
-			return Result{}, err
-		}
-		defer unlock()
-	}
-	j, err := readJournal(o.Root)
-	if err != nil {
-		return Result{}, err
-	} else if j == nil {
+func Revert(ctx context.Context, o Options) (Result, error) { return withJournal(ctx, o, handBack) }
+
+func handBack(ctx context.Context, o Options, j *journal) (result Result, err error) {
+	if j == nil {
 		return Result{Next: "This node is not adopted, so there is nothing to revert."}, nil
 	} else if o.From != "" && o.From != j.From {
 		return Result{}, fmt.Errorf("this node was adopted from %s, not %s; leave out --from", j.From, o.From)
@@ -36,20 +31,32 @@ func Revert(ctx context.Context, o Options) (result Result, err error) {
 		return Result{}, err
 	}
 	result.Steps = j.revertSteps(configPath)
+	members, unknown := j.currentAdoptees(o)
 	// Before the configuration was written, no agent can have started etcd.
 	if j.Phase != stoppingOld && j.Phase != restoring {
-		if err := j.stopNew(ctx, o); err != nil {
+		if unknown != nil {
+			return result, unknown
+		}
+		if err := j.stopNew(ctx, o, members); err != nil {
 			return result, err
 		}
 	}
 	if o.DryRun {
 		return result, nil
 	}
+	// The old etcd comes back whatever becomes of this: the others may need it for their quorum.
+	lockErr := unknown
+	if unknown == nil {
+		lockErr = j.unlock(ctx, members)
+	}
 	if err := j.enter(o.Root, restoring); err != nil {
 		return result, err
 	}
 	if err := j.restore(ctx, o, configPath); err != nil {
 		return result, err
+	}
+	if j.Locked {
+		return result, fmt.Errorf("%s is in charge again, but %w; run this again once the cluster has quorum", j.From, lockErr)
 	}
 	result.Next = fmt.Sprintf("%s is in charge again. Wait until this member is healthy before you revert the next node.", j.From)
 	if j.Manager == "protokube" {
@@ -74,22 +81,18 @@ func (j *journal) revertSteps(configPath string) []string {
 
 // currentAdoptees prefers the files as they are now: the runtime may have been changed since.
 func (j *journal) currentAdoptees(o Options) ([]adoptee, error) {
+	if j.External {
+		return nil, nil
+	}
 	if c, err := config.Load(o.Root, j.ConfigFile, nil); err == nil {
 		return j.adopteesOf(o, c)
 	}
 	return j.adoptees(o)
 }
 
-func (j *journal) stopNew(ctx context.Context, o Options) error {
-	var members []adoptee
-	if !j.External {
-		var err error
-		if members, err = j.currentAdoptees(o); err != nil {
-			return err
-		}
-	}
+func (j *journal) stopNew(ctx context.Context, o Options, members []adoptee) error {
 	for _, m := range members {
-		if err := cmp.Or(m.checkOldToolCanRun(ctx, o), m.checkPeersAdmit(j.PeerPairs[m.Cluster])); err != nil {
+		if err := m.checkOldToolCanRun(ctx, o, j.PeerPairs[m.Cluster]); err != nil {
 			return fmt.Errorf("cluster %s: %w", m.Cluster, err)
 		}
 	}
@@ -101,20 +104,15 @@ func (j *journal) stopNew(ctx context.Context, o Options) error {
 	if o.DryRun {
 		return nil
 	}
-	release, err := takeTurns(ctx, o, members)
-	if err != nil {
-		return err
-	}
-	defer release()
-	if err := j.enter(o.Root, stoppingNew); err != nil {
+	if err := j.pause(ctx, o, members, stoppingNew); err != nil {
 		return err
 	}
 	if hasAgentUnit(o.Root) {
-		if err := withSystemd(ctx, o.Root, disableAgent); err != nil {
+		if err := tellSystemd(ctx, o.Root, disableUnit, units.Agent); err != nil {
 			return err
 		}
 	}
-	if err := await(ctx, o.Timeout, func(context.Context) error { return checkAgentStopped(o.Root) }); err != nil {
+	if err := admin.Await(ctx, o.Timeout, func(context.Context) error { return checkAgentStopped(o.Root) }); err != nil {
 		return fmt.Errorf("%w; stop it, then run this again", err)
 	}
 	for _, m := range members {
@@ -123,10 +121,10 @@ func (j *journal) stopNew(ctx context.Context, o Options) error {
 			return err
 		}
 	}
-	return await(ctx, o.Timeout, func(context.Context) error { return allStopped(ctx, members) })
+	return admin.Await(ctx, o.Timeout, func(context.Context) error { return each(ctx, members, adoptee.checkStopped) })
 }
 
-func (a adoptee) checkOldToolCanRun(ctx context.Context, o Options) error {
+func (a adoptee) checkOldToolCanRun(ctx context.Context, o Options, old peerPair) error {
 	// The old settings may still say --initial-cluster-state=new.
 	if err := checkLog(o.Root, a.DataDir); err != nil {
 		return fmt.Errorf("%w, and the old tool could found a second cluster there; see 'etcdboot plan'", err)
@@ -138,8 +136,12 @@ func (a adoptee) checkOldToolCanRun(ctx context.Context, o Options) error {
 	if v.version.Series() != a.Version.Series() {
 		return fmt.Errorf("the member is on etcd %s now, and the old tool would start %s; first set etcd.version to %[2]s", v.version.Series(), a.Version.Series())
 	}
-	_, err = a.checkQuorum(ctx, o.AllowDowntime)
-	return err
+	// The others may since have closed their ports to the old certificate.
+	if old.Cert != "" && !etcd.RestrictsPeers(a.cluster.Etcd.Flags) && pki.ForCluster(a.root, a.cluster, nil).ShutsOut(old.Cert) {
+		return fmt.Errorf("the members admit only peer certificates that cover %s, and %s does not; on every node set the cluster's pki.peer to {cert: %[2]s, key: %s}, "+
+			"wait until the members have restarted, and run this again", etcd.PeerMark, old.Cert, old.Key)
+	}
+	return a.inTurn(ctx, o, nil)
 }
 
 func checkAgentStopped(root hostfs.Root) error {
@@ -165,7 +167,7 @@ func (j *journal) restore(ctx context.Context, o Options, configPath string) err
 		}
 	}
 	for _, manifest := range j.Manifests {
-		if err := move(unresolved(o.Root, asidePath(manifest)), unresolved(o.Root, manifest)); err != nil {
+		if err := move(o.Root.Entry(asidePath(manifest)), o.Root.Entry(manifest)); err != nil {
 			return err
 		}
 	}
@@ -178,5 +180,5 @@ func (j *journal) restore(ctx context.Context, o Options, configPath string) err
 		}
 		_ = os.Remove(o.Root.Path(path.Dir(guardPath(unit)))) // only if that left it empty
 	}
-	return withSystemd(ctx, o.Root, func(ctx context.Context, s systemdConnection) error { return s.start(ctx, j.Units[0]) })
+	return tellSystemd(ctx, o.Root, startUnit, j.Units[0])
 }

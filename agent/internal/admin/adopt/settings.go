@@ -1,6 +1,8 @@
 package adopt
 
 import (
+	"bytes"
+	"errors"
 	"flag"
 	"fmt"
 	"maps"
@@ -9,6 +11,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/coreos/go-systemd/v22/unit"
+	"github.com/kballard/go-shellquote"
 	"go.etcd.io/etcd/server/v3/embed"
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
@@ -20,26 +24,15 @@ import (
 // environment is variables by name.
 type environment map[string]string
 
-// readFile adds the assignments of a systemd EnvironmentFile.
+// readFile adds the assignments of a systemd EnvironmentFile. Readers of .env files take $, # and ; otherwise.
 func (e environment) readFile(root hostfs.Root, hostPath string) error {
 	data, err := os.ReadFile(root.Path(hostPath))
-	if err != nil {
-		return err
+	for line := range strings.Lines(strings.NewReplacer("\ufeff", "", "\\\r\n", "", "\\\n", "").Replace(string(data))) {
+		if name, value, ok := strings.Cut(strings.TrimPrefix(strings.TrimSpace(line), "export "), "="); ok && !strings.ContainsAny(name, "#;") {
+			e[strings.TrimSpace(name)] = unquote(strings.TrimSpace(value))
+		}
 	}
-	for line := range strings.Lines(joinContinuations(string(data))) {
-		e.assign(strings.TrimPrefix(strings.TrimSpace(line), "export "))
-	}
-	return nil
-}
-
-func joinContinuations(text string) string {
-	return strings.NewReplacer("\ufeff", "", "\\\r\n", "", "\\\n", "").Replace(text)
-}
-
-func (e environment) assign(assignment string) {
-	if name, value, ok := strings.Cut(assignment, "="); ok && !strings.ContainsAny(name, "#;") {
-		e[strings.TrimSpace(name)] = unquote(strings.TrimSpace(value))
-	}
+	return err
 }
 
 func unquote(text string) string {
@@ -88,7 +81,8 @@ func parseArguments(words []string) map[string]string {
 // pod is the one container of a static pod that runs etcd or its manager.
 type pod struct {
 	corev1.Container
-	volumes []corev1.Volume
+	volumes   []corev1.Volume
+	arguments map[string]string
 }
 
 func readPod(root hostfs.Root, manifest string) (pod, error) {
@@ -102,26 +96,27 @@ func readPod(root hostfs.Root, manifest string) (pod, error) {
 	}
 	for _, c := range parsed.Spec.Containers {
 		if c.Name == "etcd" || c.Name == "etcd-container" || c.Name == "etcd-manager" {
-			return pod{c, parsed.Spec.Volumes}, nil
+			words, err := unwrap(slices.Concat(c.Command, c.Args))
+			if err != nil {
+				return pod{}, fmt.Errorf("%s: the command: %w", manifest, err)
+			}
+			return pod{c, parsed.Spec.Volumes, parseArguments(words)}, nil
 		}
 	}
 	return pod{}, fmt.Errorf("%s has no container named etcd, etcd-container or etcd-manager", manifest)
 }
 
-// arguments are those of the program, also where kops wraps it in `sh -c "...; exec PROGRAM ARGUMENTS > LOG"`.
-func (p pod) arguments() map[string]string {
-	words := slices.Concat(p.Command, p.Args)
-	if len(words) == 3 && words[1] == "-c" {
-		script := words[2]
-		if _, after, ok := strings.Cut(script, "exec "); ok {
-			script = after
-		}
-		words = strings.Fields(script)
-		if end := slices.IndexFunc(words, func(w string) bool { return strings.ContainsAny(w, ">|") }); end >= 0 {
-			words = words[:end]
-		}
+// unwrap returns the program's own words where kops wraps it in `sh -c "...; exec PROGRAM ARGUMENTS > LOG"`.
+func unwrap(words []string) ([]string, error) {
+	if len(words) != 3 || words[1] != "-c" {
+		return words, nil
 	}
-	return parseArguments(words)
+	words, err := shellquote.Split(words[2])
+	words = words[slices.Index(words, "exec")+1:]
+	if end := slices.IndexFunc(words, func(w string) bool { return strings.ContainsAny(w, ">|") }); end >= 0 {
+		words = words[:end]
+	}
+	return words, err
 }
 
 func (p pod) environment() environment {
@@ -155,7 +150,7 @@ func memberFromPod(root hostfs.Root, cluster, manifest string) (*oldMember, erro
 	m := &oldMember{cluster: cluster, flags: map[string]string{}, image: p.Image}
 	m.version, _ = etcd.ImageVersion(p.Image)
 	m.setEnvironment(p.environment())
-	maps.Copy(m.flags, p.arguments())
+	maps.Copy(m.flags, p.arguments)
 	for name, value := range m.flags {
 		if value != "" && (strings.HasSuffix(name, "-file") || strings.HasSuffix(name, "-dir")) {
 			var ok bool
@@ -168,40 +163,47 @@ func memberFromPod(root hostfs.Root, cluster, manifest string) (*oldMember, erro
 }
 
 // readUnit returns the environment and command line of a service, with its drop-ins and environment files.
-func readUnit(root hostfs.Root, unit string) (e environment, command []string, err error) {
-	var files []string
-	for _, dir := range []string{"/run/systemd/system", unitDir} {
-		dropIns, err := glob(root, path.Join(dir, unit+".d"), "*.conf")
-		if err != nil {
-			return nil, nil, err
-		}
-		files = append(files, dropIns...)
+func readUnit(root hostfs.Root, name string) (e environment, command []string, err error) {
+	passing, passingErr := root.Glob("/run/systemd/system", name+".d/*.conf")
+	lasting, err := root.Glob(unitDir, name+".d/*.conf")
+	if err := errors.Join(err, passingErr); err != nil {
+		return nil, nil, err
 	}
-	slices.SortStableFunc(files, func(a, b string) int { return strings.Compare(path.Base(a), path.Base(b)) })
+	dropIns := append(passing, lasting...)
+	slices.SortStableFunc(dropIns, func(a, b string) int { return strings.Compare(path.Base(a), path.Base(b)) })
+	settings := map[string][]string{"Environment": nil, "EnvironmentFile": nil, "ExecStart": nil}
+	for _, file := range append([]string{path.Join(unitDir, name)}, dropIns...) {
+		if err := readService(root.Path(file), settings); err != nil && !os.IsNotExist(err) {
+			return nil, nil, fmt.Errorf("%s: %w", file, err)
+		}
+	}
 	e = environment{}
-	var environmentFiles []string
-	for _, file := range append([]string{path.Join(unitDir, unit)}, files...) {
-		data, err := os.ReadFile(root.Path(file))
-		if err != nil && !os.IsNotExist(err) {
+	for _, assignment := range settings["Environment"] {
+		variable, value, _ := strings.Cut(assignment, "=")
+		e[variable] = value
+	}
+	for _, file := range settings["EnvironmentFile"] {
+		if err := e.readFile(root, strings.TrimPrefix(file, "-")); err != nil && !os.IsNotExist(err) {
 			return nil, nil, err
 		}
-		for line := range strings.Lines(joinContinuations(string(data))) {
-			switch key, value, _ := strings.Cut(strings.TrimSpace(line), "="); key {
-			case "Environment":
-				for assignment := range strings.FieldsSeq(value) {
-					e.assign(strings.Trim(assignment, `"`))
-				}
-			case "EnvironmentFile":
-				environmentFiles = append(environmentFiles, strings.TrimPrefix(value, "-"))
-			case "ExecStart":
-				command = strings.Fields(value)
+	}
+	return e, settings["ExecStart"], nil
+}
+
+// readService adds a unit file's words to the settings that are asked for. An empty value clears those before it.
+func readService(file string, settings map[string][]string) error {
+	data, err := os.ReadFile(file)
+	if err != nil {
+		return err
+	}
+	options, err := unit.DeserializeOptions(bytes.NewReader(data))
+	for _, o := range options {
+		if _, asked := settings[o.Name]; asked && o.Section == "Service" {
+			words, splitErr := shellquote.Split(strings.ReplaceAll(o.Value, "\\\n", " "))
+			if settings[o.Name], err = append(settings[o.Name], words...), errors.Join(err, splitErr); len(words) == 0 {
+				settings[o.Name] = nil
 			}
 		}
 	}
-	for _, file := range environmentFiles {
-		if err := e.readFile(root, file); file != "" && err != nil && !os.IsNotExist(err) {
-			return nil, nil, err
-		}
-	}
-	return e, command, nil
+	return err
 }

@@ -2,24 +2,17 @@ package adopt
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"os"
 	"path"
-	"strconv"
-	"time"
 
 	sdbus "github.com/coreos/go-systemd/v22/dbus"
-	"github.com/godbus/dbus/v5"
 
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
+	"github.com/etcdboot/etcdboot/agent/internal/host/systemd"
 	"github.com/etcdboot/etcdboot/units"
 )
 
-const (
-	unitDir     = "/etc/systemd/system"
-	callTimeout = 30 * time.Second
-)
+const unitDir = "/etc/systemd/system"
 
 // guardPath is the drop-in that keeps a unit from starting. Unlike a mask, it outlives
 // provisioning that writes the unit again at every boot, as kube-aws's does.
@@ -42,78 +35,52 @@ func hasAgentUnit(root hostfs.Root) bool {
 	return false
 }
 
-// systemdConnection is to the host's systemd, which has read the unit files again.
-type systemdConnection struct{ *sdbus.Conn }
+// unitJob queues a job, and does not wait for it: the old units report ready only once there is quorum.
+type unitJob func(ctx context.Context, conn *sdbus.Conn, name string) error
 
-// withSystemd does nothing on a host that does not run it.
-func withSystemd(ctx context.Context, root hostfs.Root, do func(context.Context, systemdConnection) error) error {
-	if !hasSystemd(root) {
+// tellSystemd has it read the unit files again, and do a job for each unit. It does nothing on a host that does not run it.
+func tellSystemd(ctx context.Context, root hostfs.Root, job unitJob, names ...string) error {
+	if len(names) == 0 || !hasSystemd(root) {
 		return nil
 	}
-	conn, err := sdbus.NewConnection(func() (*dbus.Conn, error) { return dialSystemd(root) })
+	conn, err := systemd.Connect(root)
 	if err != nil {
-		return fmt.Errorf("cannot reach the host's systemd: %w; run as root", err)
+		return err
 	}
 	defer conn.Close()
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	ctx, cancel := context.WithTimeout(ctx, systemd.CallTimeout)
 	defer cancel()
 	if err := conn.ReloadContext(ctx); err != nil {
 		return fmt.Errorf("reload systemd: %w", err)
 	}
-	return do(ctx, systemdConnection{conn})
-}
-
-func dialSystemd(root hostfs.Root) (*dbus.Conn, error) {
-	// Not dbus.NewConn: its transport panics when the socket closes in the middle of a message.
-	dial := func(socket string) (*dbus.Conn, error) {
-		return dbus.Dial("unix:path=" + dbus.EscapeBusAddressValue(root.Path(socket)))
-	}
-	conn, err := dial("/run/dbus/system_bus_socket")
-	onBus := err == nil
-	if !onBus {
-		if conn, err = dial("/run/systemd/private"); err != nil {
-			return nil, err
-		}
-	}
-	err = conn.Auth([]dbus.Auth{dbus.AuthExternal(strconv.Itoa(os.Geteuid()))})
-	if err == nil && onBus {
-		err = conn.Hello()
-	}
-	if err != nil {
-		return nil, errors.Join(err, conn.Close())
-	}
-	return conn, nil
-}
-
-// stop queues the jobs. A unit that does not exist is stopped.
-func (s systemdConnection) stop(ctx context.Context, names ...string) error {
 	for _, name := range names {
-		_, err := s.StopUnitContext(ctx, name, "replace", nil)
-		if busErr, _ := errors.AsType[dbus.Error](err); err != nil && busErr.Name != "org.freedesktop.systemd1.NoSuchUnit" {
-			return fmt.Errorf("stop %s: %w", name, err)
+		if err := job(ctx, conn, name); err != nil {
+			return fmt.Errorf("%s: %w; see 'systemctl status %[1]s'", name, err)
 		}
 	}
 	return nil
 }
 
-// start queues the job: the old units report ready only once there is quorum.
-func (s systemdConnection) start(ctx context.Context, name string) error {
-	if _, err := s.StartUnitContext(ctx, name, "replace", nil); err != nil {
-		return fmt.Errorf("start %s: %w", name, err)
-	}
-	return nil
+func stopUnit(ctx context.Context, conn *sdbus.Conn, name string) error {
+	_, err := conn.StopUnitContext(ctx, name, "replace", nil)
+	return systemd.IgnoreNoSuchUnit(err)
 }
 
-func enableAgent(ctx context.Context, s systemdConnection) error {
-	if _, _, err := s.EnableUnitFilesContext(ctx, []string{units.Agent}, false, false); err != nil {
-		return fmt.Errorf("enable %s: %w", units.Agent, err)
-	}
-	return s.start(ctx, units.Agent)
+func startUnit(ctx context.Context, conn *sdbus.Conn, name string) error {
+	_, err := conn.StartUnitContext(ctx, name, "replace", nil)
+	return err
 }
 
-func disableAgent(ctx context.Context, s systemdConnection) error {
-	if _, err := s.DisableUnitFilesContext(ctx, []string{units.Agent}, false); err != nil {
-		return fmt.Errorf("disable %s: %w", units.Agent, err)
+func enableUnit(ctx context.Context, conn *sdbus.Conn, name string) error {
+	if _, _, err := conn.EnableUnitFilesContext(ctx, []string{name}, false, false); err != nil {
+		return err
 	}
-	return s.stop(ctx, units.Agent)
+	return startUnit(ctx, conn, name)
+}
+
+func disableUnit(ctx context.Context, conn *sdbus.Conn, name string) error {
+	if _, err := conn.DisableUnitFilesContext(ctx, []string{name}, false); err != nil {
+		return err
+	}
+	return stopUnit(ctx, conn, name)
 }

@@ -16,7 +16,7 @@ import (
 )
 
 // describeVolume names the disk that the member has to itself, if there is one.
-func describeVolume(ctx context.Context, root hostfs.Root, on config.Platform, m *oldMember, c *clusterDocument) error {
+func describeVolume(ctx context.Context, root hostfs.Root, on config.Platform, m *oldMember, c *config.Cluster) error {
 	if m.volumeDir != "" && on == "aws" && describeKopsTags(m, c) {
 		return nil
 	}
@@ -38,7 +38,7 @@ func describeVolume(ctx context.Context, root hostfs.Root, on config.Platform, m
 		if err != nil {
 			return err
 		}
-		c.Volume = volumeDocument{Device: device, MountPoint: dir, Filesystem: filesystem}
+		c.Volume = &config.Volume{Device: device, MountPoint: dir, Filesystem: filesystem}
 		// Unlike a device's name, its serial number is the same at the next boot.
 		state, err := volume.Inspect(ctx, root, config.Volume{Device: device, MountPoint: dir})
 		if err != nil {
@@ -57,7 +57,7 @@ func describeVolume(ctx context.Context, root hostfs.Root, on config.Platform, m
 // nameDevice finds the host's most lasting name for a mounted device.
 func nameDevice(root hostfs.Root, mount *mountinfo.Info) (string, error) {
 	for _, dir := range []string{"/dev/mapper", "/dev/disk/by-id", "/dev/disk/by-uuid", "/dev"} {
-		names, err := glob(root, dir, "*")
+		names, err := root.Glob(dir, "*")
 		if err != nil {
 			return "", err
 		}
@@ -74,10 +74,10 @@ func nameDevice(root hostfs.Root, mount *mountinfo.Info) (string, error) {
 
 // describeKopsTags selects the volume and the members by kops's own tags, so that the same file
 // serves a replacement instance. It reports false if the names are not those that kops gives.
-func describeKopsTags(m *oldMember, c *clusterDocument) bool {
+func describeKopsTags(m *oldMember, c *config.Cluster) bool {
 	volumeID, _ := strings.CutPrefix(path.Base(m.volumeDir), "master-")
 	_, kopsCluster, _ := strings.Cut(c.Members[0].Address, ".internal.")
-	discovery := discoveryDocument{NamePrefix: "etcd-" + m.cluster + "-", Domain: "internal." + kopsCluster}
+	discovery := &config.Discovery{NamePrefix: "etcd-" + m.cluster + "-", Domain: "internal." + kopsCluster}
 	if m.cluster == "main" {
 		discovery.NamePrefix = "etcd-"
 	}
@@ -89,7 +89,7 @@ func describeKopsTags(m *oldMember, c *clusterDocument) bool {
 	tag := "k8s.io/etcd/" + m.cluster
 	c.Members, c.Discovery, c.PKI.ExtraSANs = nil, discovery, nil
 	c.DataDir = strings.Replace(c.DataDir, volumeID, config.VolumeIDPlaceholder, 1)
-	c.Volume = volumeDocument{
+	c.Volume = &config.Volume{
 		Tags: map[string]string{tag: "", "KubernetesCluster": kopsCluster}, MemberTag: tag,
 		MountPoint: strings.Replace(m.volumeDir, volumeID, config.VolumeIDPlaceholder, 1),
 	}

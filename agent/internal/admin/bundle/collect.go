@@ -10,9 +10,7 @@ import (
 	"io/fs"
 	"os"
 	"os/exec"
-	"path"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -54,7 +52,8 @@ func (s Source) collect(ctx context.Context) map[string][]byte {
 		}
 	}
 	for _, pattern := range patterns {
-		for _, name := range glob(s.Root, pattern) {
+		names, _ := s.Root.Glob(pattern)
+		for _, name := range names {
 			if data, ok := tail(s.Root.Path(name)); ok {
 				entries["host"+name] = data
 			}
@@ -101,24 +100,6 @@ func (s Source) runCommands(ctx context.Context) map[string][]byte {
 	}
 	group.Wait()
 	return entries
-}
-
-// glob matches one element at a time, so that links are followed as the host would follow them.
-func glob(root hostfs.Root, pattern string) []string {
-	matches := []string{"/"}
-	for element := range strings.SplitSeq(strings.Trim(pattern, "/"), "/") {
-		var next []string
-		for _, dir := range matches {
-			children, _ := os.ReadDir(root.Path(dir))
-			for _, child := range children {
-				if ok, _ := path.Match(element, child.Name()); ok {
-					next = append(next, path.Join(dir, child.Name()))
-				}
-			}
-		}
-		matches = next
-	}
-	return matches
 }
 
 // tail returns the end of a regular file from the start of a line, or why it cannot be read.

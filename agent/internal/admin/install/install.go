@@ -77,7 +77,7 @@ func Install(root hostfs.Root, o Options) (changed []string, err error) {
 		return nil, err
 	}
 	for _, file := range files {
-		wrote, err := hostfs.WriteFile(entry(root, file.Path), file.Data, file.Mode)
+		wrote, err := hostfs.WriteFile(root.Entry(file.Path), file.Data, file.Mode)
 		if errors.Is(err, syscall.EROFS) {
 			return changed, fmt.Errorf("%w; where /usr is read-only, use the prefix /opt or the sysext image", err)
 		} else if errors.Is(err, fs.ErrPermission) {
@@ -94,7 +94,7 @@ func Install(root hostfs.Root, o Options) (changed []string, err error) {
 	}
 	// Last, so that an interrupted installation is never enabled.
 	link := path.Join(wantsDir, units.Agent)
-	linked, err := symlink(unit, entry(root, link))
+	linked, err := symlink(unit, root.Entry(link))
 	if linked {
 		changed = append(changed, link)
 	}
@@ -126,11 +126,6 @@ func (o Options) files() (files []File, agentUnit string, err error) {
 		files = append(files, File{config.DefaultFile, o.Config, 0o644})
 	}
 	return append(files, o.Files...), agentUnit, nil
-}
-
-// entry is root.Path, but for a link it names the link itself.
-func entry(root hostfs.Root, hostPath string) string {
-	return filepath.Join(root.Path(path.Dir(hostPath)), path.Base(hostPath))
 }
 
 func symlink(target, link string) (changed bool, err error) {

@@ -68,7 +68,7 @@ func Leftovers(root hostfs.Root, clusters []config.Cluster) ([]Leftover, error) 
 	}
 	var found []Leftover
 	for _, p := range all {
-		matches, err := glob(root, "/", strings.Split(strings.TrimPrefix(p.glob, "/"), "/"))
+		matches, err := root.Glob(p.glob)
 		if err != nil {
 			return nil, err
 		}
@@ -94,27 +94,4 @@ func (p pattern) accepts(file string) (bool, error) {
 		return false, nil
 	}
 	return p.holds(content), err
-}
-
-// glob differs from filepath.Glob in following links as the host would, and in reporting what it cannot read.
-func glob(root hostfs.Root, dir string, elements []string) (matches []string, err error) {
-	if len(elements) == 0 {
-		return []string{dir}, nil
-	}
-	entries, err := os.ReadDir(root.Path(dir))
-	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) {
-		return nil, nil
-	} else if err != nil {
-		return nil, err
-	}
-	for _, e := range entries {
-		if matched, _ := path.Match(elements[0], e.Name()); matched || elements[0] == e.Name() {
-			below, err := glob(root, path.Join(dir, e.Name()), elements[1:])
-			if err != nil {
-				return nil, err
-			}
-			matches = append(matches, below...)
-		}
-	}
-	return matches, nil
 }

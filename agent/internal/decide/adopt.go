@@ -1,0 +1,48 @@
+package decide
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/etcdboot/etcdboot/agent/internal/record"
+)
+
+// AdoptionFacts decide whether adopt may stop a member, to take it over or to hand it back.
+type AdoptionFacts struct {
+	// PauseFacts have no Quorum if none lists Self.
+	PauseFacts
+	Cluster string
+	Self    record.Member
+	Running bool
+	// Known is the member's own list, which needs no quorum.
+	Known []record.Member
+}
+
+// TakesLock is false for one or two voters: with one stopped, none could release it.
+func (f AdoptionFacts) TakesLock() bool {
+	return len(slices.DeleteFunc(slices.Clone(f.Known), func(m record.Member) bool { return m.Learner })) > 2
+}
+
+// MayAdopt is MayPause in adopt's words. Where the member may stop with no lock, both results are zero.
+func MayAdopt(f AdoptionFacts, allowDowntime bool) (Lock, Verdict) {
+	switch {
+	case !f.Running, !f.TakesLock() && allowDowntime:
+		return Lock{}, Verdict{}
+	case !f.TakesLock():
+		return Lock{}, Verdict{Waiting, fmt.Sprintf("cluster %s has too few voters to serve while %s restarts", f.Cluster, f.Self.Name), "to accept that, pass --allow-downtime"}
+	}
+	lock, verdict := MayPause(f.PauseFacts, Pause{Adopting, f.Self.ID})
+	err := f.Quorum.CanStop(f.Self.ID)
+	if len(f.Quorum.Members) == 0 {
+		err = errors.New("no member answers a linearizable read")
+	}
+	switch {
+	case verdict.State != Waiting:
+	case err != nil:
+		verdict.Reason, verdict.Next = fmt.Sprintf("stopping %s would cost cluster %s its quorum: %v", f.Self.Name, f.Cluster, err), "bring the others back, then run this again"
+	case f.Holder != 0 && f.Holder != f.Self.ID:
+		verdict.Next = "finish or revert any 'etcdboot adopt' there; or else " + verdict.Next
+	}
+	return lock, verdict
+}

@@ -1,0 +1,44 @@
+package decide
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/etcdboot/etcdboot/agent/internal/record"
+)
+
+func TestWhenAdoptMayStopAMember(t *testing.T) {
+	busy := []PeerTurn{{"b", 2, Turn{Busy: Restarting}}}
+	for name, c := range map[string]struct {
+		voters   int
+		downtime bool
+		change   func(*AdoptionFacts)
+		locks    bool
+		state    ChangeState
+		says     string
+	}{
+		"all answer":          {3, false, func(*AdoptionFacts) {}, true, "", ""},
+		"stopped already":     {3, false, func(f *AdoptionFacts) { f.Running, f.Quorum = false, Quorum{} }, false, "", ""},
+		"one is silent":       {3, true, func(f *AdoptionFacts) { f.Quorum.Members[1].Answers = false }, false, Waiting, "would cost cluster main its quorum"},
+		"one of five is":      {5, false, func(f *AdoptionFacts) { f.Quorum.Members[1].Answers = false }, true, "", ""},
+		"no quorum":           {3, true, func(f *AdoptionFacts) { f.Quorum = Quorum{} }, false, Waiting, "no member answers"},
+		"two":                 {2, false, func(*AdoptionFacts) {}, false, Waiting, "--allow-downtime"},
+		"two and a learner":   {3, false, func(f *AdoptionFacts) { f.Known[2].Learner = true }, false, Waiting, "--allow-downtime"},
+		"two, with downtime":  {2, true, func(*AdoptionFacts) {}, false, "", ""},
+		"an agent rolls":      {3, false, func(f *AdoptionFacts) { f.Turns = busy }, false, Queued, "b has its turn"},
+		"a killed run's lock": {3, false, func(f *AdoptionFacts) { f.Holder = 1 }, true, "", ""},
+		"another node's lock": {3, false, func(f *AdoptionFacts) { f.Holder = 2 }, false, Waiting, "finish or revert"},
+	} {
+		f := AdoptionFacts{Cluster: "main", Running: true}
+		for i := range c.voters {
+			f.Known = append(f.Known, record.Member{ID: record.ID(i + 1), Name: string(rune('a' + i))})
+			f.Quorum.Members = append(f.Quorum.Members, Member{Member: f.Known[i], Answers: true})
+		}
+		f.Self = f.Known[0]
+		c.change(&f)
+		lock, verdict := MayAdopt(f, c.downtime)
+		if (lock.Pause == Pause{Adopting, 1}) != c.locks || verdict.State != c.state || !strings.Contains(verdict.Reason+verdict.Next, c.says) {
+			t.Errorf("%s: got %+v, %+v", name, lock.Pause, verdict)
+		}
+	}
+}
