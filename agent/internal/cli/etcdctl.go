@@ -43,7 +43,7 @@ all members.`,
 				return execEtcdctl(flags, args)
 			}
 			for _, flag := range slices.Sorted(maps.Keys(flags)) {
-				if _, err := fmt.Fprintf(cmd.OutOrStdout(), "export %s=%s\n", etcdctlVariable(flag), text.ShellWord(flags[flag])); err != nil {
+				if err := printf(cmd, "export %s=%s\n", etcdctlVariable(flag), text.ShellWord(flags[flag])); err != nil {
 					return err
 				}
 			}

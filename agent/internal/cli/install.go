@@ -84,12 +84,10 @@ func configToInstall(g *globals) ([]byte, error) {
 }
 
 func printChanged(cmd *cobra.Command, changed []string) error {
-	text := "already installed; nothing changed"
-	if len(changed) > 0 {
-		text = "wrote " + strings.Join(changed, "\nwrote ")
+	if len(changed) == 0 {
+		return printf(cmd, "already installed; nothing changed\n")
 	}
-	_, err := fmt.Fprintln(cmd.OutOrStdout(), text)
-	return err
+	return printf(cmd, "wrote %s\n", strings.Join(changed, "\nwrote "))
 }
 
 func checkImage(cmd *cobra.Command, g *globals) error {
@@ -103,16 +101,11 @@ func checkImage(cmd *cobra.Command, g *globals) error {
 	leftovers, err := install.Leftovers(g.root, clusters)
 	if err != nil {
 		return fmt.Errorf("cannot check the whole image: %w; run this as root", err)
+	} else if len(leftovers) == 0 {
+		return printf(cmd, "no leftover state\n")
 	}
-	var report strings.Builder
 	for _, leftover := range leftovers {
-		fmt.Fprintf(&report, "%q holds %s\n", leftover.Path, leftover.What)
-	}
-	if len(leftovers) == 0 {
-		report.WriteString("no leftover state\n")
-	}
-	if _, err := fmt.Fprint(cmd.OutOrStdout(), report.String()); err != nil || len(leftovers) == 0 {
-		return err
+		_ = printf(cmd, "%q holds %s\n", leftover.Path, leftover.What)
 	}
 	return errors.New("this root holds one machine's state, so it is not fit to be an image")
 }

@@ -124,7 +124,7 @@ func newRootCommand(g *globals) *cobra.Command {
 		leaveCommand(g), recloneCommand(g), recoverCommand(g), quarantineCommand(g), snapshotCommand(g), pkiCommand(g),
 		adoptCommand(g), bundleCommand(g), signalCommand(g), etcdctlCommand(g), builtInEtcdCommand(),
 		validateCommand(g), schemaCommand(), ignitionCommand(g), cloudConfigCommand(g), installCommand(g), actionCommand(g),
-		demoCommand(), versionCommand(), manCommand(),
+		demoCommand(g), versionCommand(), manCommand(),
 	)
 	finishHelp(cmd)
 	return cmd

@@ -5,6 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/etcdboot/etcdboot/agent/internal/admin/bundle"
 	"github.com/etcdboot/etcdboot/agent/internal/node"
 	"github.com/etcdboot/etcdboot/agent/internal/node/settings"
 )
@@ -25,7 +26,7 @@ rolling update go on to stop the next member. Failure uploads a bundle first.`,
 }
 
 func (g *globals) uploadBundle(ctx context.Context, s settings.Settings, reason string) error {
-	source, clusters := bundleSource(g, s, reason)
+	source, clusters := bundle.Of(g.options(), s, reason)
 	url, err := source.Upload(ctx, clusters)
 	if err == nil {
 		g.log.Info("uploaded a bundle", "url", url)

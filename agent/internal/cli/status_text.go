@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"slices"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/etcdboot/etcdboot/agent/internal/admin/status"
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
+	"github.com/etcdboot/etcdboot/agent/internal/etcd"
 	"github.com/etcdboot/etcdboot/agent/internal/record"
 	"github.com/etcdboot/etcdboot/agent/internal/text"
 )
@@ -95,7 +97,8 @@ func memberHeading(c status.Cluster, m status.Member, now time.Time) (heading st
 	case a == nil && self:
 		return m.Label() + ": no agent answers here; start it with 'systemctl start etcdboot'", false
 	case a == nil:
-		return fmt.Sprintf("%s: no agent answers at %s (%s)", m.Label(), status.HostOf(m.PeerURL), m.Silence), false
+		host, _ := etcd.SplitURL(m.PeerURL)
+		return fmt.Sprintf("%s: no agent answers at %s (%s)", m.Label(), cmp.Or(host, m.PeerURL), m.Silence), false
 	case a.Phase == "":
 		return m.Label() + ": its agent is starting", false
 	case a.Phase == record.Prepared:

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"fmt"
 	"runtime"
 
 	"github.com/spf13/cobra"
@@ -19,8 +18,7 @@ func versionCommand() *cobra.Command {
 		Example: "  etcdboot version",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			_, err := fmt.Fprintf(cmd.OutOrStdout(), "etcdboot %s (built-in etcd %s, %s, %s/%s)\n", version, etcd.BuiltInVersion(), runtime.Version(), runtime.GOOS, runtime.GOARCH)
-			return err
+			return printf(cmd, "etcdboot %s (built-in etcd %s, %s, %s/%s)\n", version, etcd.BuiltInVersion(), runtime.Version(), runtime.GOOS, runtime.GOARCH)
 		},
 	}
 }

@@ -22,7 +22,8 @@ type Options struct {
 	Fetch pki.Fetch
 	// Platform is the one that was detected.
 	Platform config.Platform
-	From     Tool
+	// From is one of Tools. A revert may leave it out.
+	From Tool
 	// Binary or Image replaces the etcd that the old tool ran.
 	Binary, Image string
 	// External leaves members and manifest to kubeadm.
@@ -130,7 +131,7 @@ func plan(ctx context.Context, o Options) (j *journal, notes []string, err error
 	if _, err := os.Lstat(configPath); !errors.Is(err, fs.ErrNotExist) {
 		return nil, nil, fmt.Errorf("%s exists, and adopt never overwrites it; move it away, and put your own settings in config.d beside it", configPath)
 	}
-	l, err := discover(o.Root, o.From)
+	l, err := discover[o.From](o.Root)
 	if err != nil {
 		return nil, nil, err
 	}

@@ -120,10 +120,7 @@ func describeEtcd(o Options, m *oldMember, version etcd.Version) (config.Etcd, e
 // describeListeners keeps a loopback metrics port, and says where etcd will no longer listen.
 func describeListeners(m *oldMember, c *config.Cluster, address, clientURL string) {
 	if metrics := m.flags["listen-metrics-urls"]; metrics != "" {
-		if e, err := parseEndpoint(strings.Replace(metrics, "http://", "https://", 1)); err == nil {
-			c.Ports.Metrics = e.port
-		}
-		if metrics != fmt.Sprintf("http://127.0.0.1:%d", c.Ports.Metrics) {
+		if _, c.Ports.Metrics = etcd.SplitURL(metrics); metrics != fmt.Sprintf("http://127.0.0.1:%d", c.Ports.Metrics) {
 			m.note("etcd will serve plain metrics on 127.0.0.1 only, instead of at " + metrics)
 		}
 	}

@@ -6,10 +6,8 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"net/url"
 	"os"
 	"path"
-	"strconv"
 	"strings"
 
 	"github.com/etcdboot/etcdboot/agent/internal/config"
@@ -62,19 +60,7 @@ type oldMember struct {
 	notes []string
 }
 
-func discover(root hostfs.Root, from Tool) (layout, error) {
-	switch from {
-	case Kops:
-		return discoverKops(root)
-	case KubeAWS:
-		return discoverKubeAWS(root)
-	case Etcdadm:
-		return discoverEtcdadm(root)
-	case Kubeadm:
-		return discoverKubeadm(root)
-	}
-	return layout{}, fmt.Errorf("cannot adopt from %q; expected one of %v", from, Tools)
-}
+var discover = map[Tool]func(hostfs.Root) (layout, error){Kops: discoverKops, KubeAWS: discoverKubeAWS, Etcdadm: discoverEtcdadm, Kubeadm: discoverKubeadm}
 
 func (m *oldMember) note(text string) { m.notes = append(m.notes, text) }
 
@@ -88,19 +74,15 @@ type endpoint struct {
 }
 
 func parseEndpoint(text string) (endpoint, error) {
-	u, err := url.Parse(text)
-	if err != nil || u.Hostname() == "" {
-		return endpoint{}, fmt.Errorf("%q is not a URL such as https://10.0.0.11:2380", text)
+	host, port := etcd.SplitURL(text)
+	if host == "" || port == 0 {
+		return endpoint{}, fmt.Errorf("%q is not a URL with a port, such as https://10.0.0.11:2380", text)
 	}
-	if u.Scheme != "https" {
+	if !strings.HasPrefix(text, "https://") {
 		return endpoint{}, fmt.Errorf("%s has no TLS, and etcdboot runs etcd only with mutual TLS; first turn on TLS for peers and clients "+
 			"with the old tool (kops: move to etcd-manager, or set enableEtcdTLS), then adopt", text)
 	}
-	port, err := strconv.ParseUint(u.Port(), 10, 16)
-	if err != nil {
-		return endpoint{}, fmt.Errorf("%q has no port; expected a URL such as https://10.0.0.11:2380", text)
-	}
-	return endpoint{strings.ToLower(u.Hostname()), uint16(port)}, nil
+	return endpoint{strings.ToLower(host), port}, nil
 }
 
 // endpoints returns where the member serves peers and clients.

@@ -5,12 +5,12 @@ package bundle
 import (
 	"archive/tar"
 	"bytes"
+	"cmp"
 	"compress/gzip"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"maps"
 	"os"
 	"regexp"
@@ -20,6 +20,8 @@ import (
 	"github.com/etcdboot/etcdboot/agent/internal/backup"
 	"github.com/etcdboot/etcdboot/agent/internal/config"
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
+	"github.com/etcdboot/etcdboot/agent/internal/node"
+	"github.com/etcdboot/etcdboot/agent/internal/node/settings"
 	"github.com/etcdboot/etcdboot/agent/internal/provider"
 )
 
@@ -34,6 +36,22 @@ type Source struct {
 	Reason string
 	// Command is the etcdboot program and its global flags, for running plan and status.
 	Command []string
+}
+
+// Of describes this node, and returns the clusters whose stores may take its bundle.
+func Of(o node.Options, s settings.Settings, reason string) (Source, []config.Cluster) {
+	source := Source{
+		Root: o.Root, Providers: o.Providers, Config: s.Config, Identity: s.Identity, Reason: reason,
+		// This is the running program, even if its file has since been replaced.
+		Command: []string{"/proc/self/exe", "--root=" + o.Root.Path("/"), "--config=" + o.ConfigFile, "--member=" + o.Member, "--cluster=" + o.Cluster},
+	}
+	if s.Config == nil {
+		return source, config.Salvage(s.Documents).Clusters
+	}
+	if prepared, err := o.Claimed(s); err == nil {
+		source.Config = prepared.Config
+	}
+	return source, s.Config.Clusters
 }
 
 // summary says whose bundle this is, and why it was made.
@@ -52,35 +70,35 @@ var unsafeInName = regexp.MustCompile(`[^A-Za-z0-9._-]+`)
 
 // Name is a file name that tells bundles of different nodes and times apart.
 func (s Source) Name() string {
-	node := s.Identity.InstanceID
-	if node == "" {
-		node, _ = os.Hostname()
-	}
-	return fmt.Sprintf("etcdboot-%s-%s.tar.gz", time.Now().UTC().Format("20060102T150405Z"), unsafeInName.ReplaceAllString(node, "_"))
+	hostname, _ := os.Hostname()
+	machine := cmp.Or(s.Identity.InstanceID, hostname)
+	return fmt.Sprintf("etcdboot-%s-%s.tar.gz", time.Now().UTC().Format("20060102T150405Z"), unsafeInName.ReplaceAllString(machine, "_"))
 }
 
-// Write writes the bundle as a tar.gz. What cannot be collected is noted in it, and is no error.
-func (s Source) Write(ctx context.Context, w io.Writer) error {
+// Archive returns the bundle as a tar.gz. What cannot be collected is noted in it, and is no error.
+func (s Source) Archive(ctx context.Context) ([]byte, error) {
 	id, now := s.Identity, time.Now().UTC().Truncate(time.Second)
 	head, err := json.MarshalIndent(summary{1, now, s.Reason, id.Platform, id.InstanceID, id.Hostname, id.Zone, id.Tags}, "", "  ")
 	if err != nil {
-		return err
+		return nil, err
 	}
 	entries := s.collect(ctx)
 	entries["summary.json"] = head
 
-	zipped := gzip.NewWriter(w)
+	var out bytes.Buffer
+	zipped := gzip.NewWriter(&out)
 	archive := tar.NewWriter(zipped)
 	for _, name := range slices.Sorted(maps.Keys(entries)) {
 		data := scrub(entries[name])
 		if err := archive.WriteHeader(&tar.Header{Name: "etcdboot-bundle/" + name, Mode: 0o600, Size: int64(len(data)), ModTime: now}); err != nil {
-			return err
+			return nil, err
 		}
 		if _, err := archive.Write(data); err != nil {
-			return err
+			return nil, err
 		}
 	}
-	return errors.Join(archive.Close(), zipped.Close())
+	err = errors.Join(archive.Close(), zipped.Close())
+	return out.Bytes(), err
 }
 
 // ErrNoStore means that no cluster has a backup store.
@@ -96,8 +114,8 @@ func (s Source) Upload(ctx context.Context, clusters []config.Cluster) (string, 
 	if len(clusters) == 0 {
 		return "", ErrNoStore
 	}
-	var archive bytes.Buffer
-	if err := s.Write(ctx, &archive); err != nil {
+	archive, err := s.Archive(ctx)
+	if err != nil {
 		return "", err
 	}
 	var failures []error
@@ -108,16 +126,11 @@ func (s Source) Upload(ctx context.Context, clusters []config.Cluster) (string, 
 		repository, err := backup.Open(s.Providers, s.Identity.Platform, s.Root, c.Name, store, beside...)
 		if err == nil {
 			var url string
-			if url, err = repository.PutBundle(ctx, s.Name(), bytes.NewReader(archive.Bytes())); err == nil {
+			if url, err = repository.PutBundle(ctx, s.Name(), bytes.NewReader(archive)); err == nil {
 				return url, nil
 			}
 		}
 		failures = append(failures, err)
 	}
 	return "", errors.Join(failures...)
-}
-
-// Self is the Command for the running program, even if its file has since been replaced.
-func Self(root hostfs.Root, configFile, member, cluster string) []string {
-	return []string{"/proc/self/exe", "--root=" + root.Path("/"), "--config=" + configFile, "--member=" + member, "--cluster=" + cluster}
 }

@@ -27,7 +27,7 @@ func must(t *testing.T, err error) {
 	}
 }
 
-func node(t *testing.T, files map[string]string) Source {
+func newSource(t *testing.T, files map[string]string) Source {
 	t.Helper()
 	root := hostfs.Root(t.TempDir())
 	for name, text := range files {
@@ -65,7 +65,7 @@ func unpack(t *testing.T, data []byte) map[string]string {
 }
 
 func TestABundleHoldsTheEvidenceAndNoSecrets(t *testing.T) {
-	s := node(t, map[string]string{
+	s := newSource(t, map[string]string{
 		"/ca.key": key, "/var/lib/etcdboot/main/pki/peer.key": "HIDDEN", "/var/lib/etcdboot/last-good.json": "HIDDEN",
 		"/etc/etcdboot/config.yaml": "# HIDDEN", "/var/lib/etcd/main/member/snap/db": "HIDDEN",
 		"/var/lib/etcdboot/main/pki/peer.crt":     "certificate\n" + key,
@@ -79,10 +79,10 @@ func TestABundleHoldsTheEvidenceAndNoSecrets(t *testing.T) {
 	s.Config.Clusters[0].Backup.Endpoint = "https://user:HIDDEN@s3.test"
 	_, err := fmt.Fprintf(Logs(s.Root), "waiting %q AGE-SECRET-KEY-1HIDDEN password=\"HIDDEN\" tail\n%s", key, key[:40])
 	must(t, err)
-	var out bytes.Buffer
-	must(t, s.Write(t.Context(), &out))
+	out, err := s.Archive(t.Context())
+	must(t, err)
 
-	entries := unpack(t, out.Bytes())
+	entries := unpack(t, out)
 	for name, text := range entries {
 		if strings.Contains(text, "HIDDEN") || len(text) > maxEntry {
 			t.Errorf("%s has a secret, or is too long: %.300s", name, text)
@@ -102,7 +102,7 @@ func TestABundleHoldsTheEvidenceAndNoSecrets(t *testing.T) {
 }
 
 func TestAnUploadedBundleIsNoTraceOfACluster(t *testing.T) {
-	s := node(t, map[string]string{"/backup/.keep": ""})
+	s := newSource(t, map[string]string{"/backup/.keep": ""})
 	url, err := s.Upload(t.Context(), s.Config.Clusters)
 	must(t, err)
 	data, err := os.ReadFile(s.Root.Path(strings.TrimPrefix(url, "file://")))
@@ -129,7 +129,8 @@ func TestTheKeptLogIsBounded(t *testing.T) {
 	// The log before the last is deleted a moment later.
 	for deadline := time.Now().Add(time.Minute); ; time.Sleep(10 * time.Millisecond) {
 		var kept []byte
-		for _, file := range append(glob(root, olderLogs), logPath) {
+		older, _ := root.Glob(olderLogs)
+		for _, file := range append(older, logPath) {
 			data, _ := os.ReadFile(root.Path(file))
 			kept = append(kept, data...)
 		}

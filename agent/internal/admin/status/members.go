@@ -2,12 +2,13 @@ package status
 
 import (
 	"cmp"
-	"net/url"
+	"net"
 	"slices"
 	"strings"
 
 	"github.com/etcdboot/etcdboot/agent/internal/config"
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
+	"github.com/etcdboot/etcdboot/agent/internal/etcd"
 	"github.com/etcdboot/etcdboot/agent/internal/record"
 	"github.com/etcdboot/etcdboot/agent/internal/text"
 )
@@ -63,8 +64,10 @@ func (l Look) seats() (seats []record.Seat) {
 }
 
 func (l Look) addEtcd(m *Member) {
+	host, _ := etcd.SplitURL(m.PeerURL)
 	i := slices.IndexFunc(l.Probes, func(p decide.Probe) bool {
-		return p.MemberID == m.ID || m.ID == 0 && HostOf("//"+p.Address) == HostOf(m.PeerURL)
+		probed, _, _ := net.SplitHostPort(p.Address)
+		return p.MemberID == m.ID || m.ID == 0 && probed == host
 	})
 	if i < 0 {
 		return
@@ -109,13 +112,4 @@ func (m Member) Label() string {
 		return m.Name
 	}
 	return text.ShellWord(cmp.Or(m.Name, m.PeerURL))
-}
-
-// HostOf is the host in a URL, or else the text as it is.
-func HostOf(rawURL string) string {
-	u, err := url.Parse(rawURL)
-	if err != nil {
-		return rawURL
-	}
-	return u.Hostname()
 }

@@ -6,11 +6,15 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log"
 	"os"
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.uber.org/zap"
+
+	"github.com/etcdboot/etcdboot/agent/internal/admin"
+	"github.com/etcdboot/etcdboot/agent/internal/etcd/runtime"
 )
 
 const (
@@ -21,21 +25,21 @@ const (
 )
 
 // Run founds a cluster, writes keys, wipes a member, and checks that it comes back with all of them.
-func Run(ctx context.Context, out io.Writer) (err error) {
+func Run(ctx context.Context, runtimes runtime.List, out io.Writer) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	dir, err := os.MkdirTemp("", "etcdboot-demo-")
 	if err != nil {
 		return err
 	}
-	say := &narrator{out: out}
-	machines, err := newMachines(dir, say)
+	say := narrator{log.New(out, "", 0)}
+	machines, err := newMachines(dir, runtimes, say)
 	defer func() {
 		for _, m := range machines {
 			m.stop()
 		}
 		if err = errors.Join(err, os.RemoveAll(dir)); err == nil {
-			say.heading("Done, and cleaned up.")
+			say.Print("Done, and cleaned up.")
 		}
 	}()
 	if err != nil {
@@ -43,34 +47,34 @@ func Run(ctx context.Context, out io.Writer) (err error) {
 	}
 	victim := machines[1]
 
-	say.heading("1. Three blank machines boot with one and the same configuration.")
+	say.Print("1. Three blank machines boot with one and the same configuration.")
 	if err := boot(ctx, say, machines, machines...); err != nil {
 		return err
 	}
-	say.heading(fmt.Sprintf("2. A client writes %d keys over mutual TLS.", keys))
+	say.Printf("2. A client writes %d keys over mutual TLS.", keys)
 	if err := withClient(machines[0], func(c *clientv3.Client) error { return write(ctx, c) }); err != nil {
 		return err
 	}
-	say.heading("3. " + victim.name + " loses its disk, and boots again.")
+	say.Print("3. " + victim.Member + " loses its disk, and boots again.")
 	victim.stop()
-	if err := os.RemoveAll(victim.root.Path(dataDir)); err != nil {
+	if err := os.RemoveAll(victim.Root.Path(dataDir)); err != nil {
 		return err
 	}
 	if err := boot(ctx, say, machines, victim); err != nil {
 		return err
 	}
-	say.heading("4. Each member is asked for the keys.")
+	say.Print("4. Each member is asked for the keys.")
 	for _, m := range machines {
 		if err := withClient(m, func(c *clientv3.Client) error { return check(ctx, c) }); err != nil {
-			return fmt.Errorf("member %s: %w", m.name, err)
+			return fmt.Errorf("member %s: %w", m.Member, err)
 		}
-		say.line(m.name, fmt.Sprintf("all %d keys intact", keys))
+		say.line(m.Member, fmt.Sprintf("all %d keys intact", keys))
 	}
 	return nil
 }
 
 // boot starts some machines, and waits until all vote.
-func boot(ctx context.Context, say *narrator, all []*machine, booting ...*machine) error {
+func boot(ctx context.Context, say narrator, all []*machine, booting ...*machine) error {
 	began := time.Now()
 	for _, m := range booting {
 		m.start(ctx)
@@ -103,24 +107,17 @@ func pair(i int) (key, value string) {
 func write(ctx context.Context, client *clientv3.Client) error {
 	for i := range keys {
 		key, value := pair(i)
-		if err := put(ctx, client, key, value); err != nil {
+		// etcd's client does not repeat a write that an election has dropped.
+		if err := admin.Await(ctx, 30*time.Second, func(ctx context.Context) error {
+			ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
+			defer cancel()
+			_, err := client.Put(ctx, key, value)
+			return err
+		}); err != nil {
 			return err
 		}
 	}
 	return nil
-}
-
-// put repeats a write that an election has dropped, which etcd's client does not.
-func put(ctx context.Context, client *clientv3.Client, key, value string) (err error) {
-	const tries, patience = 10, 3 * time.Second
-	for range tries {
-		try, cancel := context.WithTimeout(ctx, patience)
-		_, err = client.Put(try, key, value)
-		if cancel(); err == nil || ctx.Err() != nil {
-			break
-		}
-	}
-	return err
 }
 
 func check(ctx context.Context, client *clientv3.Client) error {

@@ -10,11 +10,9 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/etcdboot/etcdboot/agent/internal/etcd/runtime"
-	"github.com/etcdboot/etcdboot/agent/internal/etcd/runtime/process"
-
 	"github.com/etcdboot/etcdboot/agent/internal/config"
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
+	"github.com/etcdboot/etcdboot/agent/internal/etcd/runtime"
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
 	"github.com/etcdboot/etcdboot/agent/internal/node"
 	"github.com/etcdboot/etcdboot/agent/internal/pki"
@@ -39,9 +37,8 @@ clusters:
 
 // machine is a directory that stands for a host, and the agent that runs on it.
 type machine struct {
-	name, clientURL string
-	root            hostfs.Root
-	log             *slog.Logger
+	node.Options
+	clientURL string
 
 	agent  *node.Agent
 	cancel context.CancelFunc
@@ -50,7 +47,7 @@ type machine struct {
 	err   error
 }
 
-func newMachines(dir string, say *narrator) ([]*machine, error) {
+func newMachines(dir string, runtimes runtime.List, say narrator) ([]*machine, error) {
 	ports, err := freePorts()
 	if err != nil {
 		return nil, err
@@ -62,13 +59,13 @@ func newMachines(dir string, say *narrator) ([]*machine, error) {
 	var machines []*machine
 	for i, name := range []string{"a", "b", "c"} {
 		m := &machine{
-			name: name, root: hostfs.Root(filepath.Join(dir, name)), log: slog.New(decisions{say, name}),
+			Options:   node.Options{Member: name, Root: hostfs.Root(filepath.Join(dir, name)), Log: slog.New(&decisions{to: say, member: name}), Runtimes: runtimes},
 			clientURL: fmt.Sprintf("https://127.0.0.%d:%d", 11+i, ports[0]),
 		}
-		if err := os.CopyFS(m.root.Path("/etc/etcdboot/pki"), os.DirFS(ca)); err != nil {
+		if err := os.CopyFS(m.Root.Path("/etc/etcdboot/pki"), os.DirFS(ca)); err != nil {
 			return nil, err
 		}
-		if _, err := hostfs.WriteFile(m.root.Path(config.DefaultFile), fmt.Appendf(nil, configuration, ports[0], ports[1], ports[2]), 0o644); err != nil {
+		if _, err := hostfs.WriteFile(m.Root.Path(config.DefaultFile), fmt.Appendf(nil, configuration, ports[0], ports[1], ports[2]), 0o644); err != nil {
 			return nil, err
 		}
 		machines = append(machines, m)
@@ -90,7 +87,7 @@ func freePorts() (ports [3]int, err error) {
 
 func (m *machine) start(ctx context.Context) {
 	ctx, m.cancel = context.WithCancel(ctx)
-	m.agent, m.ended = &node.Agent{Options: node.Options{Root: m.root, Member: m.name, Log: m.log, Runtimes: runtime.List{config.RuntimeProcess: process.New}}}, make(chan struct{})
+	m.agent, m.ended = &node.Agent{Options: m.Options}, make(chan struct{})
 	go func() {
 		defer close(m.ended)
 		m.err = m.agent.Run(ctx)
@@ -105,14 +102,14 @@ func (m *machine) stop() {
 }
 
 func (m *machine) pki() *pki.Manager {
-	return pki.New(m.root, m.agent.Settings().Config.Clusters[0].PKI, nil)
+	return pki.New(m.Root, m.agent.Settings().Config.Clusters[0].PKI, nil)
 }
 
 func (m *machine) awaitVoting(ctx context.Context) error {
 	for status := (decide.Status{}); status.Phase != record.Voting; {
 		select {
 		case <-m.ended:
-			return fmt.Errorf("the agent of %s ended before its member voted: %w", m.name, cmp.Or(m.err, ctx.Err()))
+			return fmt.Errorf("the agent of %s ended before its member voted: %w", m.Member, cmp.Or(m.err, ctx.Err()))
 		case <-time.After(10 * time.Millisecond):
 		}
 		if messages, _ := m.agent.Messages(); len(messages) > 0 {

@@ -3,51 +3,28 @@ package demo
 import (
 	"context"
 	"fmt"
-	"io"
+	"log"
 	"log/slog"
-	"sync"
+	"sync/atomic"
 )
 
-// narrator prints the demo's story.
-type narrator struct {
-	mu  sync.Mutex
-	out io.Writer
-	// lastAction keeps each member to one line per action.
-	lastAction map[string]string
-}
+// narrator prints the demo's story. Its logger keeps the agents' lines whole.
+type narrator struct{ *log.Logger }
 
-func (n *narrator) heading(text string) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	_, _ = fmt.Fprintln(n.out, text)
-}
+func (n narrator) line(member, text string) { n.Printf("   %-2s %s", member, text) }
 
-func (n *narrator) line(member, text string) { n.heading(fmt.Sprintf("   %-2s %s", member, text)) }
-
-func (n *narrator) decided(member, action, reason string) {
-	n.mu.Lock()
-	if n.lastAction == nil {
-		n.lastAction = map[string]string{}
-	}
-	repeated := n.lastAction[member] == action
-	n.lastAction[member] = action
-	n.mu.Unlock()
-	if !repeated {
-		n.line(member, fmt.Sprintf("%-8s %s", action, reason))
-	}
-}
-
-// decisions is a log handler that passes one agent's decisions to the narrator.
+// decisions is a log handler that tells the narrator of each new action of one agent.
 type decisions struct {
-	to     *narrator
+	to     narrator
 	member string
+	last   atomic.Value
 }
 
-func (d decisions) Enabled(_ context.Context, level slog.Level) bool { return level >= slog.LevelInfo }
-func (d decisions) WithAttrs([]slog.Attr) slog.Handler               { return d }
-func (d decisions) WithGroup(string) slog.Handler                    { return d }
+func (d *decisions) Enabled(_ context.Context, level slog.Level) bool { return level >= slog.LevelInfo }
+func (d *decisions) WithAttrs([]slog.Attr) slog.Handler               { return d }
+func (d *decisions) WithGroup(string) slog.Handler                    { return d }
 
-func (d decisions) Handle(_ context.Context, r slog.Record) error {
+func (d *decisions) Handle(_ context.Context, r slog.Record) error {
 	if r.Message != "decided" {
 		return nil
 	}
@@ -56,6 +33,8 @@ func (d decisions) Handle(_ context.Context, r slog.Record) error {
 		attrs[a.Key] = a.Value.String()
 		return true
 	})
-	d.to.decided(d.member, attrs["action"], attrs["reason"])
+	if action := attrs["action"]; d.last.Swap(action) != action {
+		d.to.line(d.member, fmt.Sprintf("%-8s %s", action, attrs["reason"]))
+	}
 	return nil
 }
