@@ -89,7 +89,7 @@ func (d *document) parse(data []byte) (top *yaml.Node) {
 			return got == complaint
 		})
 		d.giveUp(line, fmt.Sprintf("not valid YAML: %.120s", parserPrefix.ReplaceAllString(complaint, "")),
-			"check that this is UTF-8 text, indented with spaces, and check the quotes and brackets here and just above")
+			"check that this is UTF-8 text, with plain spaces and no tabs, and check the quotes and brackets here and just above")
 	}
 	for _, body := range bodies {
 		switch n := d.expand(body, 0); {

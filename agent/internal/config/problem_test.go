@@ -84,7 +84,7 @@ func TestEachMistakeIsOneProblemOnItsLine(t *testing.T) {
 		{minimal + "metrics: {listen: 2377}", 6, "host:port"},
 		{minimal + "---\nversion: 1", 7, "second YAML document"},
 		{minimal + "---\n---\nversion: 1", 8, "second YAML document"},
-		{minimal + "\tplatform: none", 6, "indented with spaces"},
+		{minimal + "\tplatform: none", 6, "no tabs"},
 		{minimal + "platform: *none", 6, "unknown anchor 'none'"},
 		{minimal + "platform: caf\xe9", 6, "UTF-8 octet"},
 		{minimal + "platform: 'none", 6, "not valid YAML"},
