@@ -23,21 +23,19 @@ func caInDirectory(dir string) config.PKI {
 	return config.PKI{CACert: path.Join(dir, "ca.crt"), CAKey: path.Join(dir, "ca.key")}
 }
 
-// clustersOrDefaultCA returns the selected clusters. Where there is no configuration
-// at all, it returns one nameless cluster with the CA at the default place.
-func clustersOrDefaultCA(ctx context.Context, g *globals) ([]config.Cluster, *config.Config, error) {
+// configuredClusters returns the selected clusters, and the reader of their secrets. With orDefault,
+// where there is no configuration at all, it returns one nameless cluster with the CA at the default place.
+func configuredClusters(ctx context.Context, g *globals, orDefault bool) (clusters []config.Cluster, _ pki.Fetch, err error) {
 	s, err := g.options().Load(ctx)
-	if err != nil && len(s.Documents) == 0 && g.configFile == "" {
+	if err == nil {
+		clusters, err = s.Config.Select(g.cluster)
+	} else if orDefault && len(s.Documents) == 0 && g.configFile == "" {
 		if _, readErr := config.ReadFiles(g.root, ""); readErr == nil {
-			return []config.Cluster{{PKI: caInDirectory(pki.DefaultCADir)}}, &config.Config{Platform: config.PlatformNone}, nil
+			return []config.Cluster{{PKI: caInDirectory(pki.DefaultCADir)}}, nil, nil
 		}
 	}
 	if err != nil {
 		return nil, nil, usageError{err}
 	}
-	clusters, err := s.Config.Select(g.cluster)
-	if err != nil {
-		return nil, nil, usageError{err}
-	}
-	return clusters, s.Config, nil
+	return clusters, g.providers.Fetch(g.root, s.Config), nil
 }

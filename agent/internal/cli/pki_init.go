@@ -55,7 +55,7 @@ node. It never overwrites a CA.`,
 
 // configuredCAs returns each CA's files once, as this process opens them.
 func configuredCAs(ctx context.Context, g *globals) ([]config.KeyPair, error) {
-	clusters, _, err := clustersOrDefaultCA(ctx, g)
+	clusters, _, err := configuredClusters(ctx, g, true)
 	if err != nil {
 		return nil, err
 	}

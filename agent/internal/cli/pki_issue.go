@@ -97,7 +97,7 @@ func issuingManager(ctx context.Context, g *globals, caDir string, peer bool) (*
 		dir, err := filepath.Abs(caDir)
 		return pki.New("/", caInDirectory(dir), nil), nil, err
 	}
-	clusters, whole, err := clustersOrDefaultCA(ctx, g)
+	clusters, fetch, err := configuredClusters(ctx, g, true)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -112,5 +112,5 @@ func issuingManager(ctx context.Context, g *globals, caDir string, peer bool) (*
 			return nil, nil, usageError{fmt.Errorf("clusters %s and %s have different CAs; choose one with --cluster", clusters[0].Name, c.Name)}
 		}
 	}
-	return pki.New(g.root, clusters[0].PKI, g.providers.Fetch(g.root, whole)), clusters, nil
+	return pki.New(g.root, clusters[0].PKI, fetch), clusters, nil
 }

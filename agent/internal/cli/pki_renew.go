@@ -20,17 +20,13 @@ connection. The agent does this by itself after two thirds of their life.`,
   etcdboot pki renew --cluster events`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			s, err := g.options().Load(cmd.Context())
+			clusters, fetch, err := configuredClusters(cmd.Context(), g, false)
 			if err != nil {
-				return usageError{err}
-			}
-			clusters, err := s.Config.Select(g.cluster)
-			if err != nil {
-				return usageError{err}
+				return err
 			}
 			var problems []error
 			for _, c := range clusters {
-				written, err := pki.ForCluster(g.root, c, g.providers.Fetch(g.root, s.Config)).Renew(cmd.Context())
+				written, err := pki.ForCluster(g.root, c, fetch).Renew(cmd.Context())
 				if err != nil {
 					problems = append(problems, fmt.Errorf("cluster %s: %w", c.Name, err))
 				}

@@ -19,8 +19,9 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws/retry"
 	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
 	sdkconfig "github.com/aws/aws-sdk-go-v2/config"
+	"github.com/aws/aws-sdk-go-v2/feature/s3/transfermanager"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
-	"github.com/aws/smithy-go"
+	smithyhttp "github.com/aws/smithy-go/transport/http"
 
 	"github.com/etcdboot/etcdboot/agent/internal/backup/store"
 	"github.com/etcdboot/etcdboot/agent/internal/config"
@@ -28,7 +29,11 @@ import (
 	"github.com/etcdboot/etcdboot/agent/internal/provider"
 )
 
-const attempts = 5
+const (
+	attempts = 5
+	// An upload holds at most uploaders + 2 parts in memory, and S3's 10,000 parts allow 48 GiB.
+	partSize, uploaders = 5 << 20, 2
+)
 
 // Buckets are stores in S3, or in anything that speaks its API.
 var Buckets = provider.StoreScheme{Form: "s3://bucket/prefix", Open: openBucket, Keys: func(b *config.Backup) []config.Field {
@@ -39,7 +44,6 @@ var Buckets = provider.StoreScheme{Form: "s3://bucket/prefix", Open: openBucket,
 	}
 }}
 
-// bucket holds no client and pages by hand, for the reason that cloud gives.
 type bucket struct {
 	session      *session
 	config       config.Backup
@@ -70,6 +74,7 @@ func (c ownCredentials) Retrieve(ctx context.Context) (sdk.Credentials, error) {
 	return credentials, err
 }
 
+// client is made for each call; the session keeps the credentials and connections.
 func (b *bucket) client(ctx context.Context) (*s3.Client, error) {
 	cfg, err := b.session.load(ctx)
 	if err != nil {
@@ -87,6 +92,7 @@ func (b *bucket) client(ctx context.Context) (*s3.Client, error) {
 		// Not every compatible server knows the newer checksums; all check Content-MD5.
 		o.RequestChecksumCalculation = sdk.RequestChecksumCalculationWhenRequired
 		o.ResponseChecksumValidation = sdk.ResponseChecksumValidationWhenRequired
+		o.APIOptions = append(o.APIOptions, smithyhttp.AddContentChecksumMiddleware)
 		o.Retryer = retry.NewStandard(func(r *retry.StandardOptions) { r.MaxAttempts, r.MaxBackoff = attempts, time.Second })
 	}), nil
 }
@@ -99,19 +105,17 @@ func (b *bucket) explain(verb, key string, err error) error {
 		return nil
 	}
 	var hint string
-	if api, ok := errors.AsType[smithy.APIError](err); ok {
-		switch api.ErrorCode() {
-		case "NoSuchKey":
-			if verb == "read" {
-				return fmt.Errorf("%s is %w", key, store.ErrNotFound)
-			}
-		case "NoSuchBucket":
-			hint = "; create the bucket, or correct backup.store"
-		case "PermanentRedirect", "AuthorizationHeaderMalformed":
-			hint = "; set backup.region to the bucket's region"
-		case "AccessDenied", "Forbidden":
-			hint = "; allow s3:ListBucket, s3:GetObject, s3:PutObject, s3:DeleteObject and s3:AbortMultipartUpload"
+	switch code, _ := apiError(err); code {
+	case "NoSuchKey":
+		if verb == "read" {
+			return fmt.Errorf("%s is %w", key, store.ErrNotFound)
 		}
+	case "NoSuchBucket":
+		hint = "; create the bucket, or correct backup.store"
+	case "PermanentRedirect", "AuthorizationHeaderMalformed":
+		hint = "; set backup.region to the bucket's region"
+	case "AccessDenied", "Forbidden":
+		hint = "; allow s3:ListBucket, s3:GetObject, s3:PutObject, s3:DeleteObject and s3:AbortMultipartUpload"
 	}
 	return fmt.Errorf("%s s3://%s/%s: %w%s", verb, b.name, *b.key(key), err, hint)
 }
@@ -127,8 +131,9 @@ func (b *bucket) List(ctx context.Context, dir string) ([]store.Entry, error) {
 	}
 	var entries []store.Entry
 	input := &s3.ListObjectsV2Input{Bucket: &b.name, Prefix: &prefix, Delimiter: sdk.String("/")}
-	for more := true; more; {
-		page, err := api.ListObjectsV2(ctx, input)
+	pages := s3.NewListObjectsV2Paginator(api, input, func(o *s3.ListObjectsV2PaginatorOptions) { o.StopOnDuplicateToken = true })
+	for pages.HasMorePages() {
+		page, err := pages.NextPage(ctx)
 		if err != nil {
 			return nil, b.explain("list", dir, err)
 		}
@@ -136,11 +141,9 @@ func (b *bucket) List(ctx context.Context, dir string) ([]store.Entry, error) {
 		if page.Name == nil && page.IsTruncated == nil {
 			return nil, b.explain("list", dir, errors.New("the answer is not an S3 listing; check backup.endpoint"))
 		}
-		more = sdk.ToBool(page.IsTruncated)
-		if next := sdk.ToString(page.NextContinuationToken); more && (next == "" || next == sdk.ToString(input.ContinuationToken)) {
+		if sdk.ToBool(page.IsTruncated) && !pages.HasMorePages() {
 			return nil, b.explain("list", dir, errors.New("the listing is cut short, and names no further page"))
 		}
-		input.ContinuationToken = page.NextContinuationToken
 		for _, object := range page.Contents {
 			if name := strings.TrimPrefix(sdk.ToString(object.Key), prefix); name != "" {
 				entries = append(entries, store.Entry{Name: name, Size: sdk.ToInt64(object.Size), Modified: sdk.ToTime(object.LastModified)})
@@ -201,6 +204,20 @@ func (d *download) Read(p []byte) (int, error) {
 	_ = d.Close()
 	d.ReadCloser = rest
 	return n, nil
+}
+
+func (b *bucket) Put(ctx context.Context, key string, r io.Reader) error {
+	api, err := b.client(ctx)
+	if err != nil {
+		return err
+	}
+	_, err = transfermanager.New(api, func(o *transfermanager.Options) {
+		o.PartSizeBytes, o.MultipartUploadThreshold, o.Concurrency = partSize, partSize, uploaders
+		o.RequestChecksumCalculation = sdk.RequestChecksumCalculationWhenRequired
+		// Parts of an upload that is never aborted are billed for good, so the abort outlives ctx.
+		o.FailTimeout = 5 * time.Second
+	}).UploadObject(ctx, &transfermanager.UploadObjectInput{Bucket: &b.name, Key: b.key(key), Body: r})
+	return b.explain("write", key, err)
 }
 
 func (b *bucket) Delete(ctx context.Context, key string) error {
