@@ -80,8 +80,10 @@ func (s Suspicion) outvoted(q Quorum, id record.ID) bool {
 func stopCondemned(f Facts, plan Plan) []Step {
 	launch := f.Self.Record.Launch
 	q, hasQuorum := f.QuorumOf(launch.ClusterID)
-	if plan.Rule == RuleObstacle && f.Self.Serving && !f.Self.Damage.Readable && f.condemned(launch.MemberID) && hasQuorum && q.CanStop(launch.MemberID) == nil {
-		return stopIfRunning(f)
+	if plan.Rule == RuleObstacle && f.Self.Running && f.Self.Serving && !f.Self.Damage.Readable && f.condemned(launch.MemberID) && hasQuorum && q.CanStop(launch.MemberID) == nil {
+		stop := stopEtcd
+		stop.Lock.Pause, stop.ClusterID = Pause{Stopping, launch.MemberID}, launch.ClusterID
+		return []Step{stop}
 	}
 	return nil
 }

@@ -62,7 +62,7 @@ func TestACondemnedEtcdWhoseReplacementIsHeldUpStopsIfQuorumCanSpareIt(t *testin
 	for voters, want := range map[string]bool{"a b c": true, "a b -c": false} {
 		f := among(founder("a", givenUp), founder("b"), founder("c")).and(quorum(voters))
 		f.CannotInstall = Obstacle{Reason: "the disk is full", Next: "enlarge it"}
-		plan := Decide(f)
+		plan := Membership(f)
 		if stops := slices.ContainsFunc(plan.Steps, func(s Step) bool { return s.Effect == StopEtcd }); stops != want || plan.Rule != RuleObstacle {
 			t.Errorf("with %s: %s", voters, summary(plan))
 		}

@@ -96,7 +96,7 @@ type Member struct {
 	Answers bool `json:"answers"`
 }
 
-// Facts are all that a decision depends on.
+// Facts are all that a decision on membership depends on.
 type Facts struct {
 	Self Report `json:"self"`
 	// Unrecorded is true while Self.Record has only been drawn up, not stored.
@@ -182,7 +182,7 @@ func (f Facts) QuorumOf(clusterID record.ID) (Quorum, bool) {
 	return find(f.Quorums, func(q Quorum) bool { return q.ClusterID == clusterID })
 }
 
-func find[T Report | Quorum | Member | Peer | PeerTurn | Probe | record.Member](items []T, match func(T) bool) (T, bool) {
+func find[T Report | Quorum | Member | Peer | PeerTurn | Probe | ConfiguredMember | Step | Task | record.Member](items []T, match func(T) bool) (T, bool) {
 	if i := slices.IndexFunc(items, match); i >= 0 {
 		return items[i], true
 	}

@@ -19,6 +19,8 @@ type Message struct {
 	Status Status               `json:"status"`
 	// Hashes is this agent's last comparison of the voters' data.
 	Hashes Comparison `json:"hashes,omitzero"`
+	// FailedProof lets `plan`, which starts no etcd, know of a new member's trial run that has failed.
+	FailedProof FailedProof `json:"failedProof,omitzero"`
 }
 
 // Turn is how agents agree on who pauses next.
@@ -42,6 +44,9 @@ type Status struct {
 	Rule   Rule         `json:"rule"`
 	Reason string       `json:"reason"`
 	Next   string       `json:"next,omitempty"`
+	// Observed is when the look began that all this comes from. Stuck is true once the next is overdue.
+	Observed time.Time `json:"observed,omitzero"`
+	Stuck    bool      `json:"stuck,omitempty"`
 	// Since is when the phase began.
 	Since time.Time `json:"since"`
 	// Failure is the step that last failed, while it keeps failing.

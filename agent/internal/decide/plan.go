@@ -3,6 +3,7 @@ package decide
 import (
 	"fmt"
 
+	"github.com/etcdboot/etcdboot/agent/internal/etcd"
 	"github.com/etcdboot/etcdboot/agent/internal/record"
 )
 
@@ -26,6 +27,8 @@ type Rule string
 
 // The rules, in the order in which they are tried.
 const (
+	// RuleIdentity ends a plan before the table, because it is not known whose it is.
+	RuleIdentity     Rule = "identity"
 	RuleNoDisk       Rule = "no-disk"
 	RuleExternal     Rule = "external"
 	RuleRequest      Rule = "request"
@@ -58,6 +61,8 @@ type Plan struct {
 	Steps []Step `json:"steps,omitempty"`
 	// Prepared is true if all that is missing for a founding is other members.
 	Prepared bool `json:"-"`
+	// Tasks begin before the steps, and run beside the loop.
+	Tasks []Task `json:"-"`
 }
 
 // Effect is one kind of change that the agent can make.
@@ -91,6 +96,28 @@ const (
 
 	// CloseRequest ends the operator's request, as turned down if Step.Refusal is set.
 	CloseRequest Effect = "close-request"
+
+	// The effects below prepare a look. Only FormatVolume ever formats, and it then mounts too.
+	FormatVolume      Effect = "format-volume"
+	MountVolume       Effect = "mount-volume"
+	NoteFirstBoot     Effect = "note-first-boot"
+	IssueCertificates Effect = "issue-certificates"
+	// OpenPort has the agent listen at View.Listen.
+	OpenPort Effect = "open-port"
+	// HearPeers stands in for etcd on the peer port for a moment.
+	HearPeers Effect = "hear-peers"
+	// ProveEtcd gives Step.Proof a trial run on scratch data.
+	ProveEtcd   Effect = "prove-etcd"
+	DropScratch Effect = "drop-scratch"
+
+	// TakeLock takes Step.Lock, and has the voters answer once more.
+	TakeLock      Effect = "take-lock"
+	ReleaseLock   Effect = "release-lock"
+	SaveEtcdState Effect = "save-etcd-state"
+	// PruneBinaries deletes the cached binaries but for Step.Keep.
+	PruneBinaries   Effect = "prune-binaries"
+	EnableDowngrade Effect = "enable-downgrade"
+	CancelDowngrade Effect = "cancel-downgrade"
 )
 
 // Step is one effect with its arguments.
@@ -103,6 +130,23 @@ type Step struct {
 	Member    record.Member `json:"-"`
 	Seed      Seed          `json:"-"`
 	Refusal   string        `json:"-"`
+	// Confirm has the voters answer once more first, because their answers have aged.
+	Confirm bool `json:"-"`
+	// Lock names the pause that the step needs, if any. The gate fills in the rest.
+	Lock      Lock `json:"-"`
+	*EtcdStep `json:"-"`
+	// Routine steps are not logged.
+	Routine bool `json:"-"`
+}
+
+// EtcdStep holds the arguments of the steps that concern which etcd runs.
+type EtcdStep struct {
+	State record.EtcdState
+	Keep  []record.Etcd
+	Proof Proof
+	// Note is logged before the step, with the versions From and To and the reason Because.
+	Note, Because string
+	From, To      etcd.Version
 }
 
 var (

@@ -63,7 +63,7 @@ func (p Plan) has(effects ...Effect) bool {
 func TestUnknownNeverLeadsToACharterOrARecovery(t *testing.T) {
 	forManyFacts(t, func(t *rapid.T) {
 		f := someFacts(t, blank)
-		plan := Decide(f)
+		plan := Membership(f)
 		unknownPeer := slices.ContainsFunc(f.Peers, func(p Peer) bool { return p.Agent == nil || p.Agent.Disk == Unavailable })
 		for _, s := range plan.Steps {
 			if len(s.Record.Charters) > len(f.Self.Record.Charters) && (unknownPeer || f.Store.Trace != No || f.AddressIsLocal != Yes) {
@@ -84,7 +84,7 @@ func TestEveryPlanExplainsItselfAndLeavesTheFactsAlone(t *testing.T) {
 	forManyFacts(t, func(t *rapid.T) {
 		f := someFacts(t, founder).and(request(rapid.SampledFrom(requests).Draw(t, "request")))
 		before, _ := json.Marshal(f)
-		plan := Decide(f)
+		plan := Membership(f)
 		if stuck := plan.Action == Wait || plan.Action == Refuse; plan.Reason == "" || plan.Rule == "" || (stuck && plan.Next == "") {
 			t.Fatalf("the plan is %+v", plan)
 		}
@@ -106,7 +106,7 @@ func TestAnIntactListedMemberIsStoppedOnlyByARecovery(t *testing.T) {
 		if f.Self.Disk != Intact || self.Left || recovery || (hasQuorum && !q.lists(self.Launch.MemberID)) {
 			return
 		}
-		if plan := Decide(f); plan.has(StopEtcd, SetAside) && (hasQuorum || plan.Action != Recover) {
+		if plan := Membership(f); plan.has(StopEtcd, SetAside) && (hasQuorum || plan.Action != Recover) {
 			t.Fatalf("%s (%s)", summary(plan), plan.Reason)
 		}
 	})

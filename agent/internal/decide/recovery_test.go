@@ -88,7 +88,7 @@ func TestALearnerKeepsTheLineageWhileTheSeedsAgentIsSilent(t *testing.T) {
 		self.Record.Superseded, self.Record.Joining = true, record.Joining{ClusterID: recoveredID, PeerURL: self.PeerURL}
 		f := among(self, silent("b")).and(quorumIn(recoveredID, "b"))
 		f.Quorums[0].Members = append(f.Quorums[0].Members, unstartedLearner("a"))
-		plan := Decide(f)
+		plan := Membership(f)
 		if !plan.has(StageLearner) || plan.Steps[0].Record.Lineage.Generation != 1 {
 			t.Errorf("%s: %s, with %+v", name, summary(plan), plan.Steps)
 		}
@@ -97,14 +97,14 @@ func TestALearnerKeepsTheLineageWhileTheSeedsAgentIsSilent(t *testing.T) {
 
 func TestANewOrderRemembersADiskThatMayHaveBeenTheSeed(t *testing.T) {
 	first := orderAmong(founder("a"), founder("b"))
-	plan := Decide(among(founder("b", knowing("a", "b"), promised(first, 9, "a", "b")), wiped("a")).and(auto))
+	plan := Membership(among(founder("b", knowing("a", "b"), promised(first, 9, "a", "b")), wiped("a")).and(auto))
 	if !plan.has(SaveRecord) || !slices.Contains(plan.Steps[0].Record.Order.Holders, "disk-a") {
 		t.Errorf("%s, with %+v", summary(plan), plan.Steps)
 	}
 }
 
 func TestAnOrderCountsALearnerAsAPossibleSeed(t *testing.T) {
-	plan := Decide(among(founder("a", stopped), founder("b", recordedAsLearner), wiped("c")).and(recovering(record.Source{})))
+	plan := Membership(among(founder("a", stopped), founder("b", recordedAsLearner), wiped("c")).and(recovering(record.Source{})))
 	if !plan.has(SaveRecord) || !slices.Contains(plan.Steps[0].Record.Order.Holders, "disk-b") {
 		t.Errorf("%s, with %+v", summary(plan), plan.Steps)
 	}
@@ -148,7 +148,7 @@ func TestAnOrderSucceedsEveryClusterInSight(t *testing.T) {
 		"one that was about to launch":  {among(blank("a", holding(charter)), silent("b")), 1, charter.ClusterID()},
 		"one that a member was joining": {among(blank("a", joining), silent("b")), 1, charter.ClusterID()},
 	} {
-		plan := Decide(tc.facts.and(recovering(record.Source{Empty: true}, "b")))
+		plan := Membership(tc.facts.and(recovering(record.Source{Empty: true}, "b")))
 		at := slices.IndexFunc(plan.Steps, func(s Step) bool { return s.Effect == SaveRecord })
 		if at < 0 {
 			t.Fatalf("%s: no order in %s (%s)", name, summary(plan), plan.Reason)

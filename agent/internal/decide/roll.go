@@ -83,14 +83,6 @@ func QuotaFits(size, from, to int64) bool {
 	return to < 0 || from >= 0 && to >= from || size < to/10*9
 }
 
-// CanPause is law 5 for a restart or a defragmentation. One or two voters have no quorum to spare, and pause if all of them answer.
-func (q Quorum) CanPause(id record.ID) error {
-	if voters := q.Voters(); len(voters) <= 2 && !slices.ContainsFunc(voters, func(m Member) bool { return !m.Answers }) {
-		return nil
-	}
-	return q.CanStop(id)
-}
-
 // CanMove says why a voter must not go to another client URL, or nil. One that is silent may have gone
 // ahead and be out of reach, so then the only way is to a port at which another is seen to answer.
 func (q Quorum) CanMove(anotherAnswersThere bool) error {
@@ -108,29 +100,6 @@ func (q Quorum) StillHolds(from record.ID, now []record.Member) error {
 	}
 	if !slices.EqualFunc(now, q.List(), func(a, b record.Member) bool { return a.ID == b.ID && a.Learner == b.Learner }) {
 		return errors.New("the members have just changed")
-	}
-	return nil
-}
-
-// Turns is what stands between the members and a pause.
-type Turns struct {
-	// Holder has the roll's lock, or is 0.
-	Holder record.ID
-	// Busy have told their peers that they are about to pause. Resting are known to restart nothing, although they may hold the lock.
-	Busy, Resting []record.ID
-}
-
-// CanRemoveDuring says why a live member must not be removed while others take their turns, or nil.
-// Only a voter that the removal counts on stands in its way.
-func (q Quorum) CanRemoveDuring(id record.ID, t Turns) error {
-	for _, m := range q.Voters() {
-		switch {
-		case m.ID == id || !m.Answers:
-		case slices.Contains(t.Busy, m.ID):
-			return fmt.Errorf("%s has its turn to pause, and the removal goes on when it is back", m.Label())
-		case m.ID == t.Holder && !slices.Contains(t.Resting, m.ID):
-			return fmt.Errorf("%s holds the lock for a restart, and the removal goes on when it is back; if its agent does not run, start it", m.Label())
-		}
 	}
 	return nil
 }

@@ -222,7 +222,7 @@ func check(t *testing.T, decisions []decision) {
 	t.Helper()
 	for _, d := range decisions {
 		t.Run(d.name, func(t *testing.T) {
-			plan := Decide(d.facts)
+			plan := Membership(d.facts)
 			if got := summary(plan); got != d.want || !strings.Contains(plan.Reason, d.says) {
 				t.Errorf("\n got %s (%s)\nwant %s (...%s...)", got, plan.Reason, d.want, d.says)
 			}

@@ -3,6 +3,7 @@ package decide
 import (
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/etcdboot/etcdboot/agent/internal/record"
 )
@@ -30,7 +31,22 @@ func (s Seed) Instead(revision int64) (snapshot string) {
 	return ""
 }
 
-// Start is what the new cluster remembers of its source, which is this disk's data or else a snapshot or a file.
+// generationSpan is more revisions than any one generation can use.
+const generationSpan = 1e12
+
+// Lineage is that of the new cluster, once its source has been read: this disk's data, or else a snapshot or a file.
+func (s Seed) Lineage(source record.Start, ancestry record.Lineage, own record.ID, now time.Time) record.Lineage {
+	lineage := s.Order.Lineage
+	if source.ClusterID != 0 {
+		lineage = lineage.Merge(ancestry.Next(source.ClusterID))
+	}
+	// The clock keeps revisions rising even when every record of earlier generations is gone.
+	lineage.Floor = max(now.UnixMicro(), max(lineage.Floor, source.Revision)+generationSpan)
+	lineage.Start = s.Start(source, s.FromSurvivor && source.ClusterID == own)
+	return lineage
+}
+
+// Start is what the new cluster remembers of its source.
 func (s Seed) Start(source record.Start, ownData bool) record.Start {
 	if source.Order = s.Order.Token; ownData && s.inherited.ClusterID != 0 {
 		source.ClusterID, source.Revision = s.inherited.ClusterID, s.inherited.Revision

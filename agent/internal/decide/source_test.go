@@ -64,7 +64,7 @@ func TestADisputeIsRecordedUntilAComparisonEndsIt(t *testing.T) {
 		f := among(founder("a"), founder("b"), founder("c")).and(quorum("a b c"))
 		f.Hashes, f.Self.Record.Disputed = tc.last, tc.before
 		got := tc.before
-		for _, step := range Decide(f).Steps {
+		for _, step := range Membership(f).Steps {
 			got = step.Record.Disputed
 		}
 		if got != tc.want {
@@ -114,7 +114,7 @@ func TestTheOperatorsRecoveryDefaultsToTheSurvivorAndShowsTheBranch(t *testing.T
 	if err != nil || r.Fallback.Name != production.Snapshots[0].Name || !slices.Equal(r.Holders, []string{"a"}) || len(r.Branches) != 1 || r.Branches[0].ClusterID != drillID {
 		t.Fatalf("%+v, %v", r, err)
 	}
-	plan := Decide(f.and(request(record.Request{Command: record.Recover, Token: "asked", Lost: []string{"b", "c"}, Shown: &r.Shown})))
+	plan := Membership(f.and(request(record.Request{Command: record.Recover, Token: "asked", Lost: []string{"b", "c"}, Shown: &r.Shown})))
 	o := plan.Steps[1].Record.Order
 	if o.Fallback != r.Fallback || !slices.Contains(o.Lineage.Ancestors, drillID) || slices.Contains(o.Lineage.Ancestors, strangerID) || o.Lineage.Generation != 4 {
 		t.Errorf("the order is %+v", o)

@@ -1,192 +1,99 @@
-// Package member is the loop that keeps this node a correct member of one cluster:
-// observe the facts, decide, apply the plan, and look again.
+// Package member is this node's part in one cluster. It puts the loop together with what it reads, applies and runs.
 package member
 
 import (
 	"context"
-	"errors"
+	"crypto/tls"
 	"log/slog"
-	"net"
-	"reflect"
-	"sync"
-	"time"
 
-	"github.com/etcdboot/etcdboot/agent/internal/backup"
 	"github.com/etcdboot/etcdboot/agent/internal/config"
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
-	"github.com/etcdboot/etcdboot/agent/internal/etcd/client"
-	"github.com/etcdboot/etcdboot/agent/internal/etcd/datadir"
-	"github.com/etcdboot/etcdboot/agent/internal/etcd/runtime"
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
-	"github.com/etcdboot/etcdboot/agent/internal/host/network"
-	"github.com/etcdboot/etcdboot/agent/internal/member/history"
+	"github.com/etcdboot/etcdboot/agent/internal/member/deps"
+	"github.com/etcdboot/etcdboot/agent/internal/member/loop"
 	"github.com/etcdboot/etcdboot/agent/internal/peers"
-	"github.com/etcdboot/etcdboot/agent/internal/pki"
-	"github.com/etcdboot/etcdboot/agent/internal/provider"
 )
 
-// Setup is what a member is told by the node. It may change while the member runs.
-type Setup struct {
-	Cluster  config.Cluster
-	Identity provider.Identity
-	// Name is --member, or the member whose cloud volumes were claimed.
-	Name string
-	// Unsure says why the role is unknown. Then only an intact member may run.
-	Unsure error
-	// ConfigErr is set while Cluster is the last good configuration, and not the current one.
-	ConfigErr error
-	// Platform is the configuration's.
-	Platform   config.Platform
-	NewRuntime func(config.Cluster) runtime.Runtime
-	// Fetch reads a CA at a URL, and OpenStore opens a cluster's backup store. Access changes whenever they would do so differently.
-	Fetch     pki.Fetch
-	OpenStore func(config.Cluster) (*backup.Repository, error)
-	Access    string
-	// Clusters are all of the node's: the backup store must not fill their disks, and their data is no trace of this one.
-	Clusters []config.Cluster
-}
-
-// Member is this node's part in one cluster.
+// Member only looks, until Run is called.
 type Member struct {
-	root hostfs.Root
-	log  *slog.Logger
-	// server is nil for a member that only looks, as `plan` does.
-	server *peers.Server
-	wake   chan struct{}
-
-	// The fields below belong to the goroutine that calls Observe or Run.
-	tools
-	memory
-	programs programs
-	history  history.Log
-	where    whereabouts
-	lookout  lookout
-
-	mu      sync.Mutex
-	pending *Setup
-	message decide.Message
-	// latest is the last view, for the duties that run beside the loop.
-	latest View
-	// warnings are by topic, so that each is withdrawn by whoever raised it.
-	warnings map[string]string
-	changed  func()
-	// claimed is when the member last told its peers that it is about to pause.
-	claimed time.Time
+	*loop.Loop
+	world *world
+	// warned is the last warning that a look has logged.
+	warned string
 }
 
-// tools are what a Setup is turned into. A View carries those it was made with.
-type tools struct {
-	Setup
-	Dir datadir.Dir
-	PKI *pki.Manager
-	// Store is nil if the cluster has none, or StoreErr says why it cannot be opened.
-	Store    *backup.Repository
-	StoreErr error
-	Etcd     *client.Client
-	Runtime  runtime.Runtime
-	agents   *peers.Client
-}
-
-// New returns a member that can observe. It does no I/O.
-func New(root hostfs.Root, setup Setup, log *slog.Logger) *Member {
-	m := &Member{root: root, log: log.With("cluster", setup.Cluster.Name), wake: make(chan struct{}, 1), warnings: map[string]string{}}
-	m.message = decide.Message{Protocol: peers.Protocol, Cluster: setup.Cluster.Name}
-	m.equip(setup)
+// New does no I/O.
+func New(root hostfs.Root, setup deps.Setup, log *slog.Logger) *Member {
+	m := &Member{world: new(world)}
+	set := deps.Set{Root: root, Log: log.With("cluster", setup.Cluster.Name), Caller: m.caller}
+	m.world.set.Store(set.With(setup))
+	m.Loop = loop.New(m.world, setup.Cluster.Name, set.Log)
 	return m
 }
 
-// Reconfigure gives the member a new setup for its next turn.
-func (m *Member) Reconfigure(setup Setup) {
-	m.mu.Lock()
-	m.pending = &setup
-	m.mu.Unlock()
+// Run keeps the member converged until ctx ends. It calls changed when its status has.
+func (m *Member) Run(ctx context.Context, server *peers.Server, changed func()) {
+	name := m.Deps().Cluster.Name
+	source := peers.Source{TLS: func() (*tls.Config, error) { return m.Deps().PKI.PeerTLS() }, Message: m.Message, Wake: m.Wake}
+	m.world.server, m.world.applier.Offer = server, func(address string) error { return server.Offer(name, address, source) }
+	defer server.Withdraw(name)
+	m.Loop.Run(ctx, changed)
+}
+
+// Reconfigure gives the member a new setup for its next look.
+func (m *Member) Reconfigure(setup deps.Setup) {
+	m.world.pending.Store(&setup)
 	m.Wake()
 }
 
-// Wake makes the loop look again now.
-func (m *Member) Wake() {
-	select {
-	case m.wake <- struct{}{}:
-	default:
+// Deps are what the member works with now.
+func (m *Member) Deps() *deps.Set { return m.world.set.Load() }
+
+// Close releases connections, and ends etcd if it is a child process.
+func (m *Member) Close() error { return m.Deps().Close() }
+
+func (m *Member) caller() peers.Caller {
+	if r := m.Message().Report; r != nil && r.Disk != decide.Foreign && !r.Record.Left {
+		return peers.Caller{Member: r.Name, ClusterID: r.Record.Launch.ClusterID}
 	}
+	return peers.Caller{}
 }
 
-// Close releases connections, and stops etcd if it is a child process.
-func (m *Member) Close() error {
-	if m.server != nil {
-		m.server.Withdraw(m.Cluster.Name)
-	}
-	m.programs.close()
-	m.agents.Close()
-	m.Etcd.Close()
-	return m.Runtime.Close()
+// Observe looks and decides as Run would, and changes nothing.
+func (m *Member) Observe(ctx context.Context) View {
+	view, plan := m.Look(ctx)
+	m.logWarning(view)
+	return View{&view, m.Deps(), plan}
 }
 
-func (m *Member) takePendingSetup() {
-	m.mu.Lock()
-	pending := m.pending
-	m.pending = nil
-	m.mu.Unlock()
-	if pending != nil {
-		m.equip(*pending)
-	}
-}
-
-// equip rebuilds only the tools whose settings changed.
-func (m *Member) equip(setup Setup) {
-	old, c := m.Cluster, &setup.Cluster
-	m.where.configured = *c
-	if m.Runtime == nil {
-		m.Runtime = setup.NewRuntime(*c)
-	} else {
-		// Only a look at the disks may move the member.
-		*c = inPlace(*c, placeOf(old))
-		c.Etcd.Runtime, c.Etcd.Manifest = old.Etcd.Runtime, old.Etcd.Manifest
-	}
-	if m.PKI == nil || !reflect.DeepEqual(old.PKI, c.PKI) || m.Access != setup.Access {
-		if m.PKI != nil {
-			m.agents.Close()
-			m.Etcd.Close()
-		}
-		m.PKI = pki.ForCluster(m.root, *c, setup.Fetch)
-		m.agents = peers.NewClient(c.Name, m.PKI.PeerTLS, m.dial)
-		m.agents.Caller = m.caller
-		m.Etcd = client.NewClient(m.PKI.ClientTLS, m.dial)
-	}
-	if !reflect.DeepEqual(old.Backup, c.Backup) || m.Access != setup.Access || !reflect.DeepEqual(m.Clusters, setup.Clusters) {
-		m.Store, m.StoreErr, m.store = nil, nil, storeMemory{}
-		if c.Backup != nil {
-			m.Store, m.StoreErr = setup.OpenStore(*c)
-		}
-	}
-	m.Setup, m.Dir = setup, datadir.Of(m.root, *c)
-}
-
-// dial resolves names as the host does, afresh for every connection.
-func (m *Member) dial(ctx context.Context, address string) (net.Conn, error) {
-	host, port, err := net.SplitHostPort(address)
-	if err != nil {
-		return nil, err
-	}
-	ips, err := network.Resolve(ctx, m.root, host)
-	for _, ip := range ips {
-		var conn net.Conn
-		if conn, err = new(net.Dialer).DialContext(ctx, "tcp", net.JoinHostPort(ip.String(), port)); err == nil {
-			return conn, nil
-		}
-	}
-	if err == nil {
-		err = errors.New(host + " has no address")
-	}
-	return nil, err
-}
-
-// daemon reports whether this member may change anything.
-func (m *Member) daemon() bool { return m.server != nil }
-
-// View returns the loop's last view.
+// View returns the last view of Run.
 func (m *Member) View() View {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	return m.latest
+	view, plan := m.Last()
+	return View{&view, m.Deps(), plan}
+}
+
+func (m *Member) logWarning(v decide.View) {
+	if v.Warning != m.warned && v.Warning != "" {
+		m.Deps().Log.Warn(v.Warning)
+	}
+	m.warned = v.Warning
+}
+
+// Where returns the cluster as it is run on this machine, which is not as configured while a change of place is set aside.
+func (m *Member) Where(ctx context.Context) config.Cluster {
+	m.logWarning(m.LookUntil(ctx, decide.ReadAddresses))
+	return m.Deps().Cluster
+}
+
+// Endpoints returns the local member's client URL, or those of all members on a machine that is none.
+// It asks no peer, so it is quick during an outage too.
+func (m *Member) Endpoints(ctx context.Context) (urls []string) {
+	if v := m.LookUntil(ctx, decide.ReadPeers); v.Spec.Name != "" {
+		return []string{"https://" + v.ClientAddress()}
+	}
+	c := m.Deps().Cluster
+	for _, member := range c.Members {
+		urls = append(urls, c.ClientURL(member.Address))
+	}
+	return urls
 }

@@ -8,9 +8,8 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"time"
 
-	"github.com/etcdboot/etcdboot/agent/internal/config"
+	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/record"
 )
 
@@ -31,20 +30,11 @@ func (c Caller) Introduce(r *http.Request) {
 	r.Header.Set(callerHeader, strings.TrimSpace(fmt.Sprint(c.ClusterID, " ", c.Member)))
 }
 
-// Call is the last request from one address, which had a peer's certificate.
-type Call struct {
-	Caller
-	// Introduced is false if the caller said nothing of itself, so that Caller is unknown.
-	Introduced bool
-	From       netip.Addr
-	At         time.Time
-}
-
 // CallLog remembers who has called. The zero value is ready for use.
 type CallLog struct {
 	mu sync.Mutex
 	// calls are by TLS server name, and then by address.
-	calls map[string]map[netip.Addr]Call
+	calls map[string]map[netip.Addr]decide.Call
 }
 
 // Note records a request that the server has accepted.
@@ -53,9 +43,10 @@ func (l *CallLog) Note(r *http.Request) {
 	if err != nil {
 		return
 	}
-	call := Call{From: from.Addr().Unmap(), At: time.Now()}
+	address := from.Addr().Unmap()
+	call := decide.Call{Caller: decide.Caller{From: address.String()}}
 	id, member, _ := strings.Cut(r.Header.Get(callerHeader), " ")
-	if call.Introduced = call.ClusterID.UnmarshalText([]byte(id)) == nil; config.ValidMemberName(member) {
+	if call.Introduced = call.ClusterID.UnmarshalText([]byte(id)) == nil; record.ValidMemberName(member) {
 		call.Member = member
 	}
 	name := strings.ToLower(r.TLS.ServerName)
@@ -63,22 +54,22 @@ func (l *CallLog) Note(r *http.Request) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.calls == nil {
-		l.calls = map[string]map[netip.Addr]Call{}
+		l.calls = map[string]map[netip.Addr]decide.Call{}
 	}
 	if l.calls[name] == nil || len(l.calls[name]) >= maxCalls {
-		l.calls[name] = map[netip.Addr]Call{}
+		l.calls[name] = map[netip.Addr]decide.Call{}
 	}
 	// A command that is run beside an agent must not hide what that agent said.
-	if last := l.calls[name][call.From]; last.ClusterID == 0 || call.ClusterID != 0 {
-		l.calls[name][call.From] = call
+	if last := l.calls[name][address]; last.ClusterID == 0 || call.ClusterID != 0 {
+		l.calls[name][address] = call
 	}
 }
 
 // Take returns the calls for a cluster since the last Take, in the order of their addresses.
-func (l *CallLog) Take(cluster string) []Call {
+func (l *CallLog) Take(cluster string) []decide.Call {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	calls := l.calls[serverName(cluster)]
 	delete(l.calls, serverName(cluster))
-	return slices.SortedFunc(maps.Values(calls), func(a, b Call) int { return a.From.Compare(b.From) })
+	return slices.SortedFunc(maps.Values(calls), func(a, b decide.Call) int { return strings.Compare(a.From, b.From) })
 }

@@ -11,13 +11,9 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/etcdboot/etcdboot/agent/internal/config"
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/record"
 )
-
-// Protocol is the version of Message. Fields may be added within one version.
-const Protocol = 1
 
 // maxMessage bounds the memory that a peer can cost.
 const maxMessage = 256 << 10
@@ -28,14 +24,14 @@ func Decode(r io.Reader, cluster string) (decide.Message, error) {
 	if err := json.NewDecoder(io.LimitReader(r, maxMessage)).Decode(&m); err != nil {
 		return decide.Message{}, fmt.Errorf("its answer is not valid: %w", err)
 	}
-	if m.Protocol != Protocol || m.Cluster != cluster {
-		return decide.Message{}, fmt.Errorf("it speaks protocol %d for cluster %.64q, not %d for %q", m.Protocol, m.Cluster, Protocol, cluster)
+	if m.Protocol != decide.Protocol || m.Cluster != cluster {
+		return decide.Message{}, fmt.Errorf("it speaks protocol %d for cluster %.64q, not %d for %q", m.Protocol, m.Cluster, decide.Protocol, cluster)
 	}
 	if m.Report == nil {
 		return m, nil
 	}
 	switch report := m.Report; {
-	case !config.ValidMemberName(report.Name):
+	case !record.ValidMemberName(report.Name):
 		return decide.Message{}, fmt.Errorf("it calls itself %.64q", report.Name)
 	case report.Disk == decide.Unavailable || report.Disk == decide.Foreign:
 	case report.Disk != decide.Blank && report.Disk != decide.Intact && report.Disk != decide.Lost:

@@ -215,7 +215,7 @@ func FuzzDecode(f *testing.F) {
 			return
 		}
 		seats := []record.Seat{{Name: "a", PeerURL: "a"}, {Name: "b", PeerURL: "b"}, {Name: "c", PeerURL: "c"}}
-		plan := decide.Decide(decide.Facts{
+		plan := decide.Membership(decide.Facts{
 			Self:           decide.Report{Name: "b", PeerURL: "b", Disk: decide.Blank, Seats: seats, Record: record.Volume{Disk: "own"}},
 			AddressIsLocal: decide.Yes, Store: decide.Store{Trace: decide.No}, Fresh: "t",
 			Peers: []decide.Peer{{Name: "a", PeerURL: "a", Agent: m.Report}, {Name: "c", PeerURL: "c"}},

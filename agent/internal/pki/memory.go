@@ -43,7 +43,8 @@ func (r remembered) former(now time.Time) (cas []decide.CA) {
 
 // memory reads its file once. Without a file that it can read, the certificates that are there count as working ones.
 type memory struct {
-	mu sync.Mutex
+	// mu is never held during a write, so that a disk that hangs holds up no handshake.
+	mu, writing sync.Mutex
 	// path is "" if nothing is stored.
 	path         string
 	loaded       bool
@@ -77,17 +78,21 @@ func (m *memory) load() {
 // change holds for this run even if it cannot be stored. The next change tries again.
 func (m *memory) change(edit func(*remembered)) error {
 	m.mu.Lock()
-	defer m.mu.Unlock()
 	m.load()
 	m.now.Format, m.now.Dropped = memoryFormat, maps.Clone(m.now.Dropped)
 	edit(&m.now)
-	if m.path == "" || reflect.DeepEqual(m.now, m.written) {
+	m.mu.Unlock()
+
+	m.writing.Lock()
+	defer m.writing.Unlock()
+	now := m.get()
+	if m.path == "" || reflect.DeepEqual(now, m.written) {
 		return nil
 	}
-	if err := writeJSON(m.path, m.now); err != nil {
+	if err := writeJSON(m.path, now); err != nil {
 		return err
 	}
-	m.written = m.now
+	m.written = now
 	return nil
 }
 

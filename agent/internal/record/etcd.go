@@ -86,3 +86,15 @@ type EtcdState struct {
 	Locked    bool `json:"locked,omitempty"`
 	Downgrade bool `json:"downgrade,omitempty"`
 }
+
+// Binaries are the installed ones that the record names.
+func (s EtcdState) Binaries() []string {
+	all := []string{s.Working.Binary, s.Started.Etcd.Binary}
+	if s.Trial != nil {
+		all = append(all, s.Trial.Etcd.Binary)
+	}
+	if s.Failure != nil {
+		all = append(all, s.Failure.Etcd.Binary)
+	}
+	return all
+}

@@ -3,6 +3,7 @@ package record
 
 import (
 	"cmp"
+	"regexp"
 	"slices"
 	"strconv"
 )
@@ -164,6 +165,11 @@ type Member struct {
 	PeerURL string `json:"peerURL"`
 	Learner bool   `json:"learner,omitempty"`
 }
+
+var memberName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,252}$`)
+
+// ValidMemberName reports whether a name from outside is safe as a member's.
+func ValidMemberName(name string) bool { return memberName.MatchString(name) }
 
 // Label is the member's name, or its peer URL until it has one.
 func (m Member) Label() string {

@@ -44,7 +44,7 @@ func (c *checker) decide(v view) decision {
 		return d
 	}
 	f := c.facts(v)
-	plan := decide.Decide(f)
+	plan := decide.Membership(f)
 	if c.Tamper != nil {
 		c.Tamper(f, &plan)
 	}
@@ -133,7 +133,7 @@ func (c *checker) turn(w *world, i int, patient bool, silent source) {
 	n.plan, n.early = d.ops, 0
 	n.overtaken = n.overtaken && c.ops.get(d.ops).risky
 	if c.story != nil {
-		plan := decide.Decide(c.facts(v))
+		plan := decide.Membership(c.facts(v))
 		c.tell("%s decides to %s (%s): %s", name(i), plan.Action, plan.Rule, plan.Reason)
 	}
 }

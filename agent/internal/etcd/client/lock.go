@@ -1,60 +1,33 @@
 package client
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
-	"fmt"
-	"slices"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"google.golang.org/grpc"
 
+	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/record"
 )
 
-// RollKey is the lock of the member that is restarting. It has no lease, since it must outlast its holder's etcd and agent.
-const RollKey = KeyPrefix + "roll"
+const (
+	// guardKey is held from the last look at the voters until one of them is out of service.
+	guardKey = KeyPrefix + "removal"
+	// guardLease outlasts that, and frees the key after a kill.
+	guardLease = 15
+)
 
 type lockValue struct {
 	Format int       `json:"format"`
 	Member record.ID `json:"member"`
 }
 
-// Lock takes the roll's lock unless a listed member has it, and returns the holder, which is 0 if another was quicker.
-func (v Voters) Lock(ctx context.Context, id record.ID) (holder record.ID, err error) {
-	var refusal error
-	err = v.call(ctx, func(ctx context.Context, conn *grpc.ClientConn) (err error) {
-		var revision int64
-		if holder, revision, err = readLock(ctx, conn, RollKey); err != nil || holder == id {
-			return err
-		}
-		if holder != 0 {
-			// A list from before the read might lack a holder that has just joined.
-			members := linearizableMembers(ctx, conn, v.probes[0].Version)
-			if members == nil || slices.ContainsFunc(members, func(m record.Member) bool { return m.ID == holder }) {
-				return nil
-			}
-		}
-		taken, err := putLock(ctx, conn, RollKey, revision, id, 0)
-		if holder = 0; taken {
-			holder = id
-		}
-		return err
-	}, func(err error) bool {
-		if takesNoKey(err) {
-			refusal = fmt.Errorf("%w: %w", ErrNoWrites, plain(err))
-		}
-		return refusal != nil
-	})
-	return holder, cmp.Or(refusal, err)
-}
-
-// Unlock releases the guard and the roll's lock if the member has them. etcd allows that under a NOSPACE alarm too.
+// Unlock releases the lock if the member has it. etcd allows that under a NOSPACE alarm too.
 func (v Voters) Unlock(ctx context.Context, id record.ID) error {
 	return v.call(ctx, func(ctx context.Context, conn *grpc.ClientConn) error {
-		for _, key := range []string{guardKey, RollKey} {
+		for _, key := range []string{guardKey, decide.LockKey} {
 			holder, _, err := readLock(ctx, conn, key)
 			if err == nil && holder == id {
 				_, err = pb.NewKVClient(conn).DeleteRange(ctx, &pb.DeleteRangeRequest{Key: []byte(key)})

@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/etcdboot/etcdboot/agent/internal/etcd"
+	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
 	"github.com/etcdboot/etcdboot/agent/internal/record"
 )
@@ -36,10 +36,24 @@ func (s BinaryCache) recordPath() string { return s.Root.Path(s.Dir, "etcd.json"
 func (s BinaryCache) SnapshotPath() string { return path.Join(s.Dir, "before-upgrade.db") }
 
 func (s BinaryCache) copyPath(e record.Etcd) string {
-	if e.BuiltIn {
-		return path.Join(s.Dir, "bin", "etcdboot-etcd-"+e.Version.String())
+	return decide.Binaries{Dir: path.Join(s.Dir, "bin")}.CopyPath(e)
+}
+
+// Look describes the copies, and the installed binaries at these host paths.
+func (s BinaryCache) Look(installed ...string) decide.Binaries {
+	b := decide.Binaries{Dir: path.Join(s.Dir, "bin"), Stamps: map[string]record.Stamp{}}
+	for _, binary := range installed {
+		b.Stamps[binary] = s.Stamp(binary)
 	}
-	return path.Join(s.Dir, "bin", fmt.Sprintf("etcd-%s-%.12s", e.Version, e.Digest))
+	entries, _ := os.ReadDir(s.Root.Path(b.Dir))
+	for _, entry := range entries {
+		file := path.Join(b.Dir, entry.Name())
+		b.Stamps[file] = s.Stamp(file)
+		if info, err := entry.Info(); err == nil && info.Sys().(*syscall.Stat_t).Nlink > 1 {
+			b.Linked = append(b.Linked, file)
+		}
+	}
+	return b
 }
 
 // Stamp describes the binary at a host path.
@@ -49,32 +63,6 @@ func (s BinaryCache) Stamp(binary string) record.Stamp {
 		return record.Stamp{}
 	}
 	return record.Stamp{Size: info.Size(), Modified: info.ModTime().UnixNano()}
-}
-
-// InPlace reports whether an etcd is still where the configuration found it.
-func (s BinaryCache) InPlace(e record.Etcd) bool {
-	switch {
-	case e.Image != "":
-		return true
-	case e.BuiltIn:
-		return e.Version == etcd.BuiltInVersion()
-	}
-	return e.Stamp != record.Stamp{} && s.Stamp(e.Binary) == e.Stamp
-}
-
-// Holds reports whether the cache has all that it needs to run an etcd. Of an image that is the name.
-func (s BinaryCache) Holds(e record.Etcd) bool {
-	return e.Image != "" || e.CopySize > 0 && s.Stamp(s.copyPath(e)).Size == e.CopySize
-}
-
-// Locate returns the program that runs an etcd: the original while that is in place, else the copy. It reads neither.
-func (s BinaryCache) Locate(e record.Etcd) (etcd.Program, bool) {
-	p := e.Program
-	if s.InPlace(e) {
-		return p, e.Exists()
-	}
-	p.Binary = s.copyPath(e)
-	return p, s.Holds(e)
 }
 
 // Identify fills in the digest of a binary.
@@ -95,7 +83,7 @@ func (s BinaryCache) Identify(e record.Etcd) (record.Etcd, error) {
 }
 
 func (s BinaryCache) checkInPlace(e record.Etcd) error {
-	if !s.InPlace(e) {
+	if !s.Look(e.Binary).InPlace(e) {
 		return fmt.Errorf("etcd %s is no longer installed", e.Version)
 	}
 	return nil
@@ -103,7 +91,7 @@ func (s BinaryCache) checkInPlace(e record.Etcd) error {
 
 // Keep puts an etcd on the cache, unless it is there or is larger than room.
 func (s BinaryCache) Keep(e record.Etcd, room int64) (record.Etcd, error) {
-	if s.Holds(e) {
+	if s.Look().Holds(e) {
 		return e, nil
 	}
 	if err := s.checkInPlace(e); err != nil {
@@ -133,7 +121,7 @@ func (s BinaryCache) Keep(e record.Etcd, room int64) (record.Etcd, error) {
 	case info.Size() > room:
 		err = fmt.Errorf("the volume cannot spare %d MiB", info.Size()>>20)
 	default:
-		if err = copyProgram(source, target); err == nil && !s.InPlace(e) {
+		if err = copyProgram(source, target); err == nil && !s.Look(e.Binary).InPlace(e) {
 			err = errors.Join(s.checkInPlace(e), hostfs.Remove(target))
 		}
 	}
@@ -141,12 +129,6 @@ func (s BinaryCache) Keep(e record.Etcd, room int64) (record.Etcd, error) {
 		e.CopySize = info.Size()
 	}
 	return e, err
-}
-
-// Shared reports whether an etcd's copy is a hard link, which a write to the original would change too.
-func (s BinaryCache) Shared(e record.Etcd) bool {
-	info, err := os.Stat(s.Root.Path(s.copyPath(e)))
-	return err == nil && info.Sys().(*syscall.Stat_t).Nlink > 1
 }
 
 // Unshare replaces a link by a copy.

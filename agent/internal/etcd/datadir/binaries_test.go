@@ -5,12 +5,14 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
 
 	"go.etcd.io/bbolt"
 
+	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/etcd"
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
 	"github.com/etcdboot/etcdboot/agent/internal/record"
@@ -31,26 +33,26 @@ func TestAKeptEtcdOutlivesItsOriginal(t *testing.T) {
 	}
 	old, err := s.Keep(old, 3)
 	must(t, err)
-	if p, found := s.Locate(old); !found || p.Binary != "/bin/etcd" {
+	if p, found := s.Look("/bin/etcd").Locate(old); !found || p.Binary != "/bin/etcd" {
 		t.Errorf("while the original is in place, got %+v", p)
 	}
 
 	next := install(t, s, "3.6.17", "the next")
-	p, found := s.Locate(old)
+	p, found := s.Look("/bin/etcd").Locate(old)
 	if data, _ := os.ReadFile(s.Root.Path(p.Binary)); !found || string(data) != "old" {
 		t.Errorf("%s holds %q", p.Binary, data)
 	}
 	next, err = s.Keep(next, 100)
 	must(t, err)
 	s.Prune(next)
-	if _, found := s.Locate(old); found || !s.Holds(next) {
+	if _, found := s.Look("/bin/etcd").Locate(old); found || !s.Look("/bin/etcd").Holds(next) {
 		t.Error("the wrong copy was pruned")
 	}
 	if _, err := s.Keep(old, 100); err == nil {
 		t.Error("another binary was kept as the old one")
 	}
 	must(t, os.Truncate(s.Root.Path(s.copyPath(next)), 3))
-	if s.Holds(next) {
+	if s.Look("/bin/etcd").Holds(next) {
 		t.Error("a truncated copy counts")
 	}
 }
@@ -73,14 +75,14 @@ func TestTheBuiltInEtcdIsKeptAsACopyOfThisProgram(t *testing.T) {
 	s := BinaryCache{hostfs.Root(t.TempDir()), "/data/etcdboot"}
 	e, err := s.Keep(record.Etcd{Program: etcd.Program{Version: etcd.BuiltInVersion(), BuiltIn: true}}, 1<<30)
 	must(t, errors.Join(err, s.Unshare(e)))
-	if s.Shared(e) || !s.Holds(e) {
+	if slices.Contains(s.Look().Linked, s.copyPath(e)) || !s.Look("/bin/etcd").Holds(e) {
 		t.Error("the cache has no copy of its own")
 	}
 	// A later release finds it under the version that it no longer has.
 	earlier := e
 	earlier.Version.Minor--
 	must(t, os.Rename(s.Root.Path(s.copyPath(e)), s.Root.Path(s.copyPath(earlier))))
-	p, found := s.Locate(earlier)
+	p, found := s.Look("/bin/etcd").Locate(earlier)
 	want, err := os.ReadFile(thisProgram)
 	if got, _ := os.ReadFile(s.Root.Path(p.Binary)); err != nil || !found || !p.BuiltIn || !bytes.Equal(got, want) {
 		t.Errorf("got %+v, %v", p, err)
@@ -116,7 +118,7 @@ func TestDataVersion(t *testing.T) {
 	put := func(bucket, key, value string) {
 		db, err := bbolt.Open(file, 0o600, nil)
 		must(t, err)
-		expect("in use", "", ErrInUse)
+		expect("in use", "", decide.ErrInUse)
 		must(t, errors.Join(db.Update(func(tx *bbolt.Tx) error {
 			b, err := tx.CreateBucketIfNotExists([]byte(bucket))
 			return errors.Join(err, b.Put([]byte(key), []byte(value)))

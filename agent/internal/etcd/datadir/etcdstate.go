@@ -7,12 +7,10 @@ import (
 	"io/fs"
 	"os"
 
+	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
 	"github.com/etcdboot/etcdboot/agent/internal/record"
 )
-
-// ErrGarbled means that the record was read, and is of no use to any release.
-var ErrGarbled = errors.New("it is garbled")
 
 // Read returns the record, which is empty if there is none or on an error.
 func (s BinaryCache) Read() (record.EtcdState, error) {
@@ -39,17 +37,17 @@ func decodeEtcdState(data []byte) (r record.EtcdState, err error) {
 		return r, fmt.Errorf("it has format %d, and this etcdboot reads format %d", head.Format, record.EtcdFormat)
 	}
 	if err = json.Unmarshal(data, &r); err != nil {
-		return r, fmt.Errorf("%w: %w", ErrGarbled, err)
+		return r, fmt.Errorf("%w: %w", decide.ErrGarbled, err)
 	}
 	if r.Format != record.EtcdFormat {
-		return r, fmt.Errorf("%w: found format %d, expected %d", ErrGarbled, r.Format, record.EtcdFormat)
+		return r, fmt.Errorf("%w: found format %d, expected %d", decide.ErrGarbled, r.Format, record.EtcdFormat)
 	}
 	return r, nil
 }
 
 // Write stores the record durably, unless it is there already. It never replaces one that may be a later release's.
 func (s BinaryCache) Write(r record.EtcdState) (changed bool, err error) {
-	if _, err := s.Read(); err != nil && !errors.Is(err, ErrGarbled) {
+	if _, err := s.Read(); err != nil && !errors.Is(err, decide.ErrGarbled) {
 		return false, err
 	}
 	r.Format = record.EtcdFormat

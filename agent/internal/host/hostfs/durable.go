@@ -2,6 +2,7 @@ package hostfs
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -32,14 +33,18 @@ func WriteFrom(path string, r io.Reader, mode fs.FileMode) error {
 	dropAbandoned(dir, prefix)
 	tmp, err := os.CreateTemp(dir, prefix)
 	if err != nil {
-		return err
+		return fmt.Errorf("write %s: %w", path, cause(err))
 	}
 	_, err = io.Copy(tmp, r)
-	if err = errors.Join(err, tmp.Chmod(mode), tmp.Sync(), tmp.Close()); err == nil {
+	if err = cmp.Or(err, tmp.Chmod(mode), tmp.Sync(), tmp.Close()); err == nil {
 		err = Rename(tmp.Name(), path)
 	}
 	if err != nil {
 		_ = os.Remove(tmp.Name())
+		if failed, ok := errors.AsType[*fs.PathError](err); ok && failed.Path == tmp.Name() {
+			// That name differs on every try, and would make one fault read like many.
+			err = failed.Err
+		}
 		return fmt.Errorf("write %s: %w", path, err)
 	}
 	return nil

@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"sync"
 
 	"github.com/etcdboot/etcdboot/agent/internal/config"
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
@@ -23,8 +24,6 @@ type State struct {
 	Serial string
 	// UUID is that of a filesystem that was found unmounted.
 	UUID string
-	// JustMounted is true if this very call has mounted the device.
-	JustMounted bool
 }
 
 // survey is everything that is found out before anything is changed.
@@ -45,25 +44,56 @@ func Inspect(ctx context.Context, root hostfs.Root, v config.Volume) (State, err
 	return s.state(), err
 }
 
-// Ensure makes one attempt to bring a volume to its mount point. It may be killed at any step.
+// changing holds a lock for each mount point, since a guard that is written during a mount would land on the volume.
+var changing sync.Map
+
+func lockMountPoint(v config.Volume) (unlock func()) {
+	lock, _ := changing.LoadOrStore(v.MountPoint, new(sync.Mutex))
+	lock.(*sync.Mutex).Lock()
+	return lock.(*sync.Mutex).Unlock
+}
+
+// Ensure is Mount that formats a blank device.
 func Ensure(ctx context.Context, root hostfs.Root, v config.Volume, log *slog.Logger) (State, error) {
+	return Mount(ctx, root, v, true, log)
+}
+
+// Mount makes one attempt to bring a volume to its mount point. It may be killed at any step.
+func Mount(ctx context.Context, root hostfs.Root, v config.Volume, mayFormat bool, log *slog.Logger) (State, error) {
+	defer lockMountPoint(v)()
 	s, err := look(ctx, root, v)
-	if err != nil {
-		return s.state(), err
+	switch {
+	case err != nil || s.mounted:
+	case s.content.blank && !mayFormat:
+		err = fmt.Errorf("%s has just turned out to be blank", s.device.hostPath)
+	default:
+		err = s.bringUp(ctx, root, v, log)
 	}
-	wasMounted := s.mounted
-	if !wasMounted {
-		if err := s.bringUp(ctx, root, v, log); err != nil {
-			return s.state(), err
-		}
+	s.grow(ctx, root, v, log)
+	return s.state(), err
+}
+
+// Tend guards a volume's mount point for a data directory, unless that is "", and grows its filesystem if it is mounted.
+func Tend(ctx context.Context, root hostfs.Root, v config.Volume, guarded string, log *slog.Logger) (err error) {
+	defer lockMountPoint(v)()
+	if guarded != "" {
+		err = Guard(root, v.MountPoint, guarded)
 	}
-	// A volume that stays small still serves.
+	if mounted, _ := IsMounted(root, v.MountPoint); mounted {
+		s, _ := look(ctx, root, v)
+		s.grow(ctx, root, v, log)
+	}
+	return err
+}
+
+// grow only warns, since a volume that stays small still serves.
+func (s survey) grow(ctx context.Context, root hostfs.Root, v config.Volume, log *slog.Logger) {
+	if !s.mounted {
+		return
+	}
 	if err := grow(ctx, root, s.device, v.MountPoint, log); err != nil {
 		log.Warn("could not grow the filesystem to fill its device", "device", s.device.hostPath, "error", err)
 	}
-	state := s.state()
-	state.JustMounted = !wasMounted
-	return state, nil
 }
 
 // UUID reads that of a volume's filesystem, which tells it from others whatever selects it.

@@ -12,6 +12,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
@@ -67,12 +68,16 @@ func (e Entry) repeats(last Entry) bool {
 
 // Log holds decisions until they can be stored. Its zero value is ready for use.
 type Log struct {
+	// mu is never held during I/O.
+	mu      sync.Mutex
 	last    Entry
 	pending []Entry
 }
 
 // Note takes a decision unless it repeats the last. It does no I/O.
 func (l *Log) Note(e Entry) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	if e.repeats(l.last) {
 		return
 	}
@@ -85,15 +90,33 @@ func (l *Log) Note(e Entry) {
 // Flush appends the noted decisions to the history in dir. It never creates dir, and keeps
 // them for the next call while dir is missing or cannot be written.
 func (l *Log) Flush(dir string) error {
-	if len(l.pending) == 0 {
+	l.mu.Lock()
+	pending := l.pending
+	l.pending = nil
+	l.mu.Unlock()
+	if len(pending) == 0 {
 		return nil
 	}
+	err := store(dir, pending)
+	if err != nil {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		l.pending = append(pending, l.pending...)
+		l.pending = l.pending[max(0, len(l.pending)-maxPending):]
+	}
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
+}
+
+func store(dir string, pending []Entry) error {
 	file := filepath.Join(dir, currentFile)
 	stored, err := readIfThere(file)
 	if err != nil {
 		return err
 	}
-	lines, err := newLines(stored, l.pending)
+	lines, err := newLines(stored, pending)
 	if err == nil && len(lines) > 0 {
 		if len(stored) > 0 && len(stored)+len(lines) > maxSize {
 			err = os.Rename(file, filepath.Join(dir, olderFile))
@@ -101,12 +124,6 @@ func (l *Log) Flush(dir string) error {
 		if err == nil {
 			err = appendTo(file, lines)
 		}
-	}
-	switch {
-	case err == nil:
-		l.pending = nil
-	case errors.Is(err, fs.ErrNotExist):
-		return nil
 	}
 	return err
 }

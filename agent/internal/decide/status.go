@@ -1,0 +1,127 @@
+package decide
+
+import (
+	"maps"
+	"reflect"
+	"slices"
+	"time"
+
+	"github.com/etcdboot/etcdboot/agent/internal/etcd"
+	"github.com/etcdboot/etcdboot/agent/internal/record"
+	"github.com/etcdboot/etcdboot/agent/internal/text"
+)
+
+// Protocol is the version of Message. Fields may be added within one version.
+const Protocol = 1
+
+func (r *Round) phase() record.Phase {
+	v := &r.View
+	q, hasQuorum := v.Quorum()
+	me, _ := q.Member(v.MemberID())
+	switch {
+	case v.Idle:
+		return record.Idle
+	case v.Voting():
+		return record.Voting
+	case r.Plan.Action == Refuse:
+		return record.Refused
+	case me.Learner && v.Self.Disk == Intact:
+		return record.Learning
+	case r.Plan.Prepared, r.Plan.Rule == RuleIntact && v.Self.Running && !hasQuorum:
+		return record.Prepared
+	}
+	return record.Waiting
+}
+
+// fixStatus sums a complete view up, before any step has changed it.
+func (r *Round) fixStatus() {
+	v, m, plan := &r.View, &r.Memory, r.Plan
+	_, hasQuorum := v.Quorum()
+	s := Status{
+		Member: v.Self.Name, Phase: r.phase(), Action: plan.Action, Rule: plan.Rule, Reason: text.Plain(plan.Reason), Next: text.Plain(plan.Next),
+		Observed: v.Began, Since: v.Now, Quorum: hasQuorum, Space: v.Space, Change: v.Change, Settling: v.Upgrade.queued || v.Upgrade.settling,
+		CertExpiry: m.certs.LeafEnd, CAExpiry: m.certs.CAEnd, LastSnapshot: m.backup.last,
+	}
+	switch {
+	case m.claim.Reason == Defragmenting && s.Phase != record.Voting && v.Self.Running:
+		s.Reason, s.Next = "etcd is being defragmented, and answers again when that is done", ""
+	case s.Phase == record.Prepared && plan.Rule == RuleIntact:
+		s.Reason += "; etcd runs, and waits for a quorum"
+		s.Next = "bring the other members back; if they are gone for good, 'etcdboot recover' shows what can be saved"
+	}
+	if s.Phase == record.Refused && plan.Rule != RuleRequest {
+		s.Fatal = s.Reason
+	} else if v.Change.Fatal() {
+		s.Fatal = v.Change.String()
+	}
+	if s.Phase == m.status.Phase {
+		s.Since = m.status.Since
+	}
+	m.status = s
+}
+
+// Message is what the agent says now. Of an incomplete view, only its warnings are news.
+func (r *Round) Message(last Message) Message {
+	v, m := &r.View, &r.Memory
+	if v.Complete() {
+		m.peers.offered = v.Report()
+		last = Message{
+			Protocol: Protocol, Cluster: v.Config.Name, Report: m.peers.offered, Marks: m.health.acknowledged, Status: m.status, Hashes: m.hashes.last[0],
+			Turn: Turn{Busy: m.claim.Reason, Queued: v.Upgrade.queued, DefragDue: !m.upkeep.due.IsZero(), Wants: v.Upgrade.wants},
+		}
+		if last.Hashes.Borrowed = m.hashes.borrowed; v.failure() != nil {
+			last.Turn.Halted = text.Plain(v.failure().Reason)
+		}
+		if m.etcd.proof.Reason != "" {
+			last.FailedProof = m.etcd.proof
+		}
+	}
+	last.Status.Failure, last.Status.Warnings = text.Plain(m.pace.failure), nil
+	for _, topic := range slices.Sorted(maps.Keys(m.warnings)) {
+		last.Status.Warnings = append(last.Status.Warnings, m.warnings[topic])
+	}
+	return last
+}
+
+// News returns the hosts whose agents should look again now: all others, if this one has something new to say.
+func (r *Round) News() (hosts []string) {
+	v, p := &r.View, &r.Memory.peers
+	report := v.Report()
+	// No peer has anything to do about a member that is entering a quorum, until it votes.
+	joining := slices.Contains([]Action{Restart, Join, Replace}, r.Plan.Action) && len(v.Quorums) > 0 && !v.Voting()
+	if !v.Complete() || report == nil || !p.news && (joining || reflect.DeepEqual(report, p.told)) {
+		return nil
+	}
+	p.told, p.news = report, false
+	for _, t := range v.Targets(nil, p.listed) {
+		if t.PeerURL != report.PeerURL {
+			hosts = append(hosts, etcd.HostOf(t.PeerURL))
+		}
+	}
+	return hosts
+}
+
+// StatusLife is how long a status may say that its member votes, or has quorum.
+const StatusLife = 30 * time.Second
+
+// Activity is what the loop is doing, and by when it must have moved on.
+type Activity struct {
+	What string
+	Due  time.Time
+}
+
+// Aged is law 10: no status outlives the look that it came from.
+func (s Status) Aged(a Activity, now time.Time) Status {
+	s.Stuck = now.After(a.Due)
+	if !s.Stuck && (s.Observed.IsZero() || now.Sub(s.Observed) <= StatusLife) {
+		return s
+	}
+	if s.Stuck {
+		s.Warnings = append(slices.Clip(s.Warnings), "the agent is stuck: "+a.What+"; see 'dmesg' for a disk that hangs")
+	}
+	if s.Quorum = false; s.Phase == record.Voting || s.Phase == record.Learning {
+		s.Phase, s.Action, s.Since = record.Waiting, Wait, s.Observed.Add(StatusLife)
+		s.Reason, s.Next = "the member has not been looked at lately, because the agent is busy: "+a.What, "see 'dmesg' for a disk that hangs, and run 'etcdboot plan'"
+	}
+	return s
+}

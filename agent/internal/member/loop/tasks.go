@@ -1,0 +1,108 @@
+package loop
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/etcdboot/etcdboot/agent/internal/decide"
+)
+
+// closeTimeout is how long an agent that ends waits for its tasks. One on a disk that hangs never ends.
+const closeTimeout = 10 * time.Second
+
+// tasks runs work beside the loop, one task of each kind, so that none holds up another. It is for the loop's goroutine.
+type tasks struct {
+	work    func(context.Context, *decide.View, decide.Task) decide.Result
+	wake    func()
+	slots   map[decide.TaskKind]*slot
+	last    map[decide.TaskKind]decide.Result
+	running sync.WaitGroup
+}
+
+// slot is a task, from when it begins until its result is collected.
+type slot struct {
+	key    string
+	cancel context.CancelFunc
+	// done is closed once result is set. That stays nil if the task was cancelled.
+	done   chan struct{}
+	result *decide.Result
+}
+
+func (s *slot) ended() bool {
+	select {
+	case <-s.done:
+		return true
+	default:
+		return false
+	}
+}
+
+func newTasks(work func(context.Context, *decide.View, decide.Task) decide.Result, wake func()) *tasks {
+	return &tasks{work: work, wake: wake, slots: map[decide.TaskKind]*slot{}, last: map[decide.TaskKind]decide.Result{}}
+}
+
+// sync begins a task, unless one of its kind is at work. If that has another key it is cancelled, and wakes the loop when it ends.
+func (t *tasks) sync(ctx context.Context, view *decide.View, task decide.Task) {
+	if s := t.slots[task.Kind]; s != nil && (s.key == task.Key || !s.ended()) {
+		if s.key != task.Key {
+			s.cancel()
+		}
+		return
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	s, last := &slot{key: task.Key, cancel: cancel, done: make(chan struct{})}, t.last[task.Kind]
+	t.slots[task.Kind] = s
+	t.running.Go(func() {
+		defer cancel()
+		result := t.work(ctx, view, task)
+		if result.Kind, result.Key = task.Kind, task.Key; ctx.Err() == nil {
+			s.result = &result
+		}
+		if close(s.done); !task.Routine || s.result == nil || !alike(result, last) {
+			t.wake()
+		}
+	})
+	if task.Wait > 0 {
+		select {
+		case <-s.done:
+		case <-time.After(task.Wait):
+		}
+	}
+}
+
+// alike compares errors by their words.
+func alike(a, b decide.Result) bool {
+	return fmt.Sprint(a.Err, a.Warning, a.Renewal, a.Badges) == fmt.Sprint(b.Err, b.Warning, b.Renewal, b.Badges)
+}
+
+// collect returns the results of the given kinds, or else of all, and which kinds are still to be collected.
+func (t *tasks) collect(only ...decide.TaskKind) (results []decide.Result, busy []decide.TaskKind) {
+	for _, kind := range slices.Sorted(maps.Keys(t.slots)) {
+		s := t.slots[kind]
+		if !s.ended() || len(only) > 0 && !slices.Contains(only, kind) {
+			busy = append(busy, kind)
+			continue
+		}
+		if delete(t.slots, kind); s.result != nil {
+			results, t.last[kind] = append(results, *s.result), *s.result
+		}
+	}
+	return results, busy
+}
+
+// close waits for the tasks, whose context has ended.
+func (t *tasks) close() {
+	done := make(chan struct{})
+	go func() {
+		t.running.Wait()
+		close(done)
+	}()
+	select {
+	case <-done:
+	case <-time.After(closeTimeout):
+	}
+}
