@@ -63,7 +63,7 @@ func Plan(ctx context.Context, o node.Options, opened node.Opened, openErr error
 		if opened.Settings.Config != nil {
 			clusters, _ = opened.Settings.Config.Select(o.Cluster)
 		}
-		wait := decide.Plan{Action: decide.Wait, Rule: member.RuleIdentity, Reason: openErr.Error(), Next: "'etcdboot run' keeps trying, and logs what it finds"}
+		wait := decide.Plan{Action: decide.Wait, Rule: decide.RuleIdentity, Reason: openErr.Error(), Next: "'etcdboot run' keeps trying, and logs what it finds"}
 		for _, c := range clusters {
 			out.Clusters = append(out.Clusters, ClusterPlan{Name: c.Name, Member: o.Member, Plan: wait})
 		}

@@ -13,6 +13,7 @@ import (
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
 	"github.com/etcdboot/etcdboot/agent/internal/member"
+	"github.com/etcdboot/etcdboot/agent/internal/member/task"
 	"github.com/etcdboot/etcdboot/agent/internal/node"
 	"github.com/etcdboot/etcdboot/agent/internal/record"
 )
@@ -81,7 +82,7 @@ func (c RecoveryChoice) namedSource(ctx context.Context, root hostfs.Root, v mem
 		return record.Source{}, backup.Snapshot{}, cmp.Or(v.StoreErr, fmt.Errorf("there is no file %s, and no backup.store to look in", c.From))
 	}
 	s, err := verifyNamed(ctx, v.Store, c.From)
-	if taker := member.StoredCluster(s.Origin); err == nil && !c.Unrelated && decide.KinshipOf(v.Facts, taker) == decide.Unrelated {
+	if taker := s.Origin.Cluster(); err == nil && !c.Unrelated && decide.KinshipOf(v.Facts, taker) == decide.Unrelated {
 		err = fmt.Errorf("snapshot %s is of cluster %s, which has no history in common with this one; to serve its keys here all the same, add --unrelated", s.Name, taker.ClusterID)
 	}
 	return record.Source{Snapshot: s.Name}, s, err
@@ -101,7 +102,7 @@ func (r Recovery) CheckUnchanged() error {
 		return nil
 	}
 	now, err := backup.InspectFile(r.Source.File)
-	if err = cmp.Or(err, member.CheckUnchanged(r.Source, now)); err != nil {
+	if err = cmp.Or(err, now.CheckUnchanged(r.Source)); err != nil {
 		return fmt.Errorf("nothing was changed: %w", err)
 	}
 	return nil
@@ -112,7 +113,7 @@ func (r Recovery) CheckUnchanged() error {
 func (r Requester) Recover(ctx context.Context, m *member.Member, before member.View, plan Recovery) (built record.Volume, err error) {
 	if before.Store != nil && plan.Quorum {
 		// A cluster that cannot be saved may be the very one that needs restoring.
-		if saved, err := before.SaveSnapshot(ctx, "before recovery"); err != nil {
+		if saved, err := task.SaveSnapshot(ctx, before.Set, before.View, task.CompareHashes(ctx, before.Set, before.View), "before recovery"); err != nil {
 			r.Log.Warn("the present state could not be saved to the store, and is kept only in each member's quarantine", "error", err)
 		} else {
 			r.Log.Info("saved the present state", "snapshot", saved.Name)

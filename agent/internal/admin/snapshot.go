@@ -13,6 +13,7 @@ import (
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/etcd/datadir"
 	"github.com/etcdboot/etcdboot/agent/internal/member"
+	"github.com/etcdboot/etcdboot/agent/internal/member/task"
 	"github.com/etcdboot/etcdboot/agent/internal/node"
 	"github.com/etcdboot/etcdboot/agent/internal/node/settings"
 	"github.com/etcdboot/etcdboot/agent/internal/record"
@@ -97,7 +98,7 @@ func ownFirst(o node.Options, c config.Cluster, repository *backup.Repository, s
 			stored.Version = s.Version.Series()
 		}
 		if machine != nil && machine.Volume.Launched() && s.ClusterID != 0 {
-			stored.History = decide.Store{}.ClusterOf(machine.Volume).KinshipOf(member.StoredCluster(s.Origin))
+			stored.History = decide.Store{}.ClusterOf(machine.Volume).KinshipOf(s.Origin.Cluster())
 		}
 		if stored.History == decide.Branch || stored.History == decide.Unrelated {
 			others = append(others, stored)
@@ -112,7 +113,7 @@ func ownFirst(o node.Options, c config.Cluster, repository *backup.Repository, s
 func SaveSnapshots(ctx context.Context, o node.Options, members []*member.Member, progress Progress, report func(name string) error) error {
 	var outcomes []error
 	for _, m := range members {
-		if m.Cluster.Backup != nil {
+		if m.Deps().Cluster.Backup != nil {
 			outcomes = append(outcomes, saveSnapshot(ctx, o, m.Observe(ctx), progress, report))
 		}
 	}
@@ -126,12 +127,12 @@ func saveSnapshot(ctx context.Context, o node.Options, v member.View, progress P
 	if v.StoreErr != nil {
 		return BadStore{v.StoreErr}
 	}
-	hashes := v.CompareHashes(ctx)
+	hashes := task.CompareHashes(ctx, v.Set, v.View)
 	if trouble := hashes.Trouble(); hashes.Outcome == decide.Outvoted {
 		o.Log.Warn(text.Plain(trouble.Reason)+"; the snapshot is of the majority's", "next", text.Plain(trouble.Next))
 	}
 	finish := progress(v.Store, "saving "+v.Cluster.Name)
-	s, err := v.SaveSnapshotAfter(ctx, hashes, "manual")
+	s, err := task.SaveSnapshot(ctx, v.Set, v.View, hashes, "manual")
 	if finish(); err != nil {
 		return fmt.Errorf("cluster %s: %w", v.Cluster.Name, err)
 	}

@@ -94,7 +94,7 @@ var ErrNotNew = errors.New("not new")
 // CheckNew gives nil or ErrNotNew once the disks can be seen, and any other error if they cannot.
 func CheckNew(ctx context.Context, o node.Options, timeout time.Duration) error {
 	return awaitNode(ctx, o, timeout, func(v member.View) (string, error) {
-		switch answer, err := v.IsNew(o.Root); {
+		switch answer, err := v.IsNew(); {
 		case answer == decide.No:
 			return "", fmt.Errorf("%w: etcd of cluster %s has run on this node", ErrNotNew, v.Cluster.Name)
 		case answer == decide.Yes || err != nil:

@@ -71,9 +71,9 @@ func etcdctlFlags(ctx context.Context, g *globals) (map[string]string, error) {
 	m := opened.Members[0]
 	endpoints := m.Endpoints(ctx)
 	if len(endpoints) == 0 {
-		return nil, fmt.Errorf("no member of cluster %s is known here; run 'etcdboot plan'", m.Cluster.Name)
+		return nil, fmt.Errorf("no member of cluster %s is known here; run 'etcdboot plan'", m.Deps().Cluster.Name)
 	}
-	files := m.PKI.Files().Client
+	files := m.Deps().PKI.Files().Client
 	flags := map[string]string{"endpoints": strings.Join(endpoints, ","), "cacert": g.root.Path(files.CA), "cert": g.root.Path(files.Cert), "key": g.root.Path(files.Key)}
 	for _, flag := range []string{"cacert", "cert", "key"} {
 		if _, err := os.ReadFile(flags[flag]); err != nil {

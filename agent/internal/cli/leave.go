@@ -36,7 +36,7 @@ On a terminal it shows how many failures the rest can bear, and asks first.
 			for _, m := range members {
 				name, err := flags.requester(g).Leave(cmd.Context(), m, cmp.Or(args...))
 				if err == nil {
-					err = printf(cmd, "%s has left cluster %s; take it out of 'members'\n", name, m.Cluster.Name)
+					err = printf(cmd, "%s has left cluster %s; take it out of 'members'\n", name, m.Deps().Cluster.Name)
 				}
 				if err != nil {
 					return err

@@ -56,10 +56,6 @@ func forManyFacts(t *testing.T, property func(*rapid.T)) {
 	})
 }
 
-func (p Plan) has(effects ...Effect) bool {
-	return slices.ContainsFunc(p.Steps, func(s Step) bool { return slices.Contains(effects, s.Effect) })
-}
-
 func TestUnknownNeverLeadsToACharterOrARecovery(t *testing.T) {
 	forManyFacts(t, func(t *rapid.T) {
 		f := someFacts(t, blank)

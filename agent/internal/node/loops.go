@@ -10,6 +10,7 @@ import (
 	"github.com/etcdboot/etcdboot/agent/internal/config"
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/member"
+	"github.com/etcdboot/etcdboot/agent/internal/member/deps"
 	"github.com/etcdboot/etcdboot/agent/internal/node/settings"
 	"github.com/etcdboot/etcdboot/agent/internal/peers"
 	"github.com/etcdboot/etcdboot/agent/internal/provider"
@@ -108,7 +109,7 @@ func (a *Agent) assign(ctx context.Context, s *settings.Settings, prepared provi
 	return nil
 }
 
-func (a *Agent) start(ctx context.Context, setup member.Setup) running {
+func (a *Agent) start(ctx context.Context, setup deps.Setup) running {
 	ctx, end := context.WithCancel(ctx)
 	ended, markEnded := context.WithCancel(context.Background())
 	m := running{member.New(a.Root, setup, a.Log), setup.Cluster.Name, end, ended}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -44,13 +45,18 @@ func (n *notifier) status(messages []decide.Message, waiting error) {
 			parts = append(parts, fmt.Sprintf("%s: %s: %s", m.Cluster, s.Action, s.Reason))
 		}
 	}
-	n.say(strings.Join(parts, " | "))
+	// A loop that has stopped turning starves the watchdog, and systemd starts the agent again.
+	n.say(strings.Join(parts, " | "), !slices.ContainsFunc(messages, func(m decide.Message) bool { return m.Status.Stuck }))
 }
 
-func (n *notifier) say(status string) {
-	if status != n.last || time.Since(n.fed) > watchdogEvery {
-		n.last, n.fed = status, time.Now()
-		_, _ = daemon.SdNotify(false, "STATUS="+text.Plain(status)+"\n"+daemon.SdNotifyWatchdog)
+func (n *notifier) say(status string, alive bool) {
+	if status != n.last {
+		n.last = status
+		_, _ = daemon.SdNotify(false, "STATUS="+text.Plain(status))
+	}
+	if alive && time.Since(n.fed) > watchdogEvery {
+		n.fed = time.Now()
+		_, _ = daemon.SdNotify(false, daemon.SdNotifyWatchdog)
 	}
 }
 
@@ -62,7 +68,7 @@ func Rest(ctx context.Context, why string) {
 		return
 	}
 	for n := newNotifier(); ; {
-		n.say(why)
+		n.say(why, true)
 		select {
 		case <-ctx.Done():
 			return

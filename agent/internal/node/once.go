@@ -10,6 +10,7 @@ import (
 
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/host/network"
+	"github.com/etcdboot/etcdboot/agent/internal/member/task"
 	"github.com/etcdboot/etcdboot/agent/internal/record"
 )
 
@@ -55,7 +56,7 @@ func (o *once) finished(ctx context.Context, a *Agent) (bool, error) {
 	}
 	for _, m := range a.loops.list() {
 		if v := m.View(); v.Voting() {
-			if err := v.MarkStore(ctx); err != nil {
+			if err := task.MarkStore(ctx, v.Set, v.View); err != nil {
 				a.Log.Warn("the backup store does not know of this cluster yet", "cluster", m.cluster, "error", err)
 			}
 		}

@@ -13,6 +13,7 @@ import (
 	"github.com/etcdboot/etcdboot/agent/internal/etcd/runtime"
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
 	"github.com/etcdboot/etcdboot/agent/internal/member"
+	"github.com/etcdboot/etcdboot/agent/internal/member/deps"
 	"github.com/etcdboot/etcdboot/agent/internal/node/settings"
 	"github.com/etcdboot/etcdboot/agent/internal/provider"
 )
@@ -110,15 +111,15 @@ func usable(s settings.Settings, err error) error {
 	return nil
 }
 
-func (o Options) setups(s settings.Settings, prepared provider.Prepared) ([]member.Setup, error) {
+func (o Options) setups(s settings.Settings, prepared provider.Prepared) ([]deps.Setup, error) {
 	clusters, err := prepared.Config.Select(o.Cluster)
 	if err != nil {
 		return nil, BadConfig{err}
 	}
-	var setups []member.Setup
+	var setups []deps.Setup
 	for _, c := range clusters {
 		name := cmp.Or(o.Member, prepared.Members[c.Name])
-		setups = append(setups, member.Setup{
+		setups = append(setups, deps.Setup{
 			Cluster: c, Identity: s.Identity, Name: name, Unsure: unsure(s, name),
 			ConfigErr: s.ConfigErr, Fetch: o.Providers.Fetch(o.Root, s.Config), Platform: s.Config.Platform, Access: fmt.Sprint(s.Config.Source(), s.Identity.Platform),
 			NewRuntime: func(c config.Cluster) runtime.Runtime { return o.Runtimes[c.Etcd.Runtime](o.Root, c, o.Log) },

@@ -9,8 +9,10 @@ import (
 	"github.com/cenkalti/backoff/v5"
 
 	"github.com/etcdboot/etcdboot/agent/internal/config"
+	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
 	"github.com/etcdboot/etcdboot/agent/internal/member"
+	"github.com/etcdboot/etcdboot/agent/internal/member/observe"
 	"github.com/etcdboot/etcdboot/agent/internal/node/settings"
 	"github.com/etcdboot/etcdboot/agent/internal/provider"
 )
@@ -62,7 +64,7 @@ func (a *Agent) followSettings(ctx context.Context, stamp string) error {
 func (a *Agent) wantsMetadata() bool {
 	s := a.Settings()
 	return s.Config == nil || s.MetadataErr != nil || s.Identity.Role() == provider.RoleUnknown ||
-		s.Identity.Platform != config.PlatformNone && a.loops.some(func(v member.View) bool { return v.Plan.Rule == member.RuleIdentity })
+		s.Identity.Platform != config.PlatformNone && a.loops.some(func(v member.View) bool { return v.Plan.Rule == decide.RuleIdentity })
 }
 
 // accept takes freshly loaded settings, or says why the agent should end instead.
@@ -107,7 +109,7 @@ func (a *Agent) checkChoice(cfg *config.Config) error {
 // launched reports whether any cluster may ever have run on this machine.
 func launched(root hostfs.Root, cfg *config.Config) bool {
 	for _, c := range cfg.Clusters {
-		if ran, err := member.HasRun(root, c); ran || err != nil {
+		if ran, err := observe.HasRun(root, c); ran || err != nil {
 			return true
 		}
 	}

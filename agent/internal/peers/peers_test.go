@@ -61,7 +61,7 @@ func listen(t *testing.T, host string) net.Listener {
 
 func serveAs(t *testing.T, s *Server, cluster, address string, ca func() (*tls.Config, error), wake func()) {
 	t.Helper()
-	source := Source{TLS: ca, Wake: wake, Message: func() decide.Message { return decide.Message{Protocol: Protocol, Cluster: cluster} }}
+	source := Source{TLS: ca, Wake: wake, Message: func() decide.Message { return decide.Message{Protocol: decide.Protocol, Cluster: cluster} }}
 	if err := s.Offer(cluster, address, source); err != nil {
 		t.Fatal(err)
 	}
@@ -188,7 +188,7 @@ func TestMessagesThatNoDecisionMayRestOnAreRefused(t *testing.T) {
 func TestAnyReportSurvivesTheWire(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		id := rapid.Map(rapid.Uint64(), func(n uint64) record.ID { return record.ID(n) })
-		sent := decide.Message{Protocol: Protocol, Cluster: "main", Marks: rapid.MapOfN(id, rapid.Uint64(), 1, 9).Draw(t, "marks"), Report: &decide.Report{
+		sent := decide.Message{Protocol: decide.Protocol, Cluster: "main", Marks: rapid.MapOfN(id, rapid.Uint64(), 1, 9).Draw(t, "marks"), Report: &decide.Report{
 			Name: "a", Disk: rapid.SampledFrom([]decide.DiskState{decide.Blank, decide.Intact, decide.Lost}).Draw(t, "disk"),
 			Damage: record.Damage{Reason: rapid.String().Draw(t, "reason")}, Dead: rapid.SliceOfN(id, 1, 9).Draw(t, "dead"),
 			Position: decide.Position{Term: rapid.Uint64().Draw(t, "term"), Index: rapid.Uint64().Draw(t, "index")},

@@ -21,6 +21,7 @@ import (
 	"golang.org/x/sys/unix"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/etcd"
 	"github.com/etcdboot/etcdboot/agent/internal/etcd/boltfile"
 )
@@ -60,16 +61,13 @@ func (d Dir) InspectDatabase(version etcd.Version) (damage string, inUse bool, e
 	if err == nil {
 		err = checkAgainstLog(d.member(), applied, version)
 	}
-	if errors.Is(err, ErrInUse) {
+	if errors.Is(err, decide.ErrInUse) {
 		return "", true, nil
 	} else if found, ok := errors.AsType[boltfile.Damage](err); ok {
 		return string(found), false, nil
 	}
 	return "", false, err
 }
-
-// ErrInUse means that a running etcd has locked the database.
-var ErrInUse = errors.New("a running etcd holds the database")
 
 // walkDatabase keeps etcd out meanwhile. A missing database has no entries: etcd makes it again from the log, if it has all of that.
 func walkDatabase(name string, visit boltfile.Visit, only ...string) error {
@@ -78,7 +76,7 @@ func walkDatabase(name string, visit boltfile.Visit, only ...string) error {
 	if free, err := lock.TryRLock(); errors.Is(err, fs.ErrNotExist) {
 		return nil
 	} else if !free {
-		return cmp.Or(err, ErrInUse)
+		return cmp.Or(err, decide.ErrInUse)
 	}
 	f, err := os.Open(name)
 	if err != nil {

@@ -97,7 +97,7 @@ func (l *Log) Flush(dir string) error {
 	if len(pending) == 0 {
 		return nil
 	}
-	err := store(dir, pending)
+	err := add(dir, pending)
 	if err != nil {
 		l.mu.Lock()
 		defer l.mu.Unlock()
@@ -110,7 +110,7 @@ func (l *Log) Flush(dir string) error {
 	return err
 }
 
-func store(dir string, pending []Entry) error {
+func add(dir string, pending []Entry) error {
 	file := filepath.Join(dir, currentFile)
 	stored, err := readIfThere(file)
 	if err != nil {
