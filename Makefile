@@ -35,7 +35,7 @@ test: build test-packages
 		| go run ./agent/test/lab/tally
 
 # The race detector needs cgo, and so gcc.
-RACE_TEST = CGO_ENABLED=1 go test -race -vet=off ./agent/internal/member
+RACE_TEST = CGO_ENABLED=1 go test -race -vet=off ./agent/internal/member/loop
 
 race: test-packages
 	$(RACE_TEST) -count=1

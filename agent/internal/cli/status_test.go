@@ -137,7 +137,7 @@ func TestLongNamesAndLargeFiguresFit(t *testing.T) {
 
 func TestAPeersWordsStayText(t *testing.T) {
 	const hostile = "x \x1b[2J \x1b]0;title\a \u009b31m \u202e \r\nCluster main: healthy"
-	wire, err := json.Marshal(decide.Message{Protocol: peers.Protocol, Cluster: "main", Status: decide.Status{
+	wire, err := json.Marshal(decide.Message{Protocol: decide.Protocol, Cluster: "main", Status: decide.Status{
 		Member: hostile, Phase: hostile, Action: hostile, Rule: hostile, Reason: strings.Repeat(hostile, 1000), Next: hostile, Failure: hostile, Warnings: []string{hostile},
 	}})
 	if err != nil {

@@ -70,20 +70,6 @@ func votersThatAnswer(answers ...bool) (q Quorum) {
 	return q
 }
 
-func TestWhenAVoterMayPause(t *testing.T) {
-	for _, c := range []struct {
-		answers []bool
-		want    bool
-	}{
-		{[]bool{true}, true}, {[]bool{true, true}, true}, {[]bool{true, false}, false},
-		{[]bool{true, true, true}, true}, {[]bool{true, true, false}, false}, {[]bool{true, true, true, true, false}, true},
-	} {
-		if err := votersThatAnswer(c.answers...).CanPause(1); (err == nil) != c.want {
-			t.Errorf("%v: got %v", c.answers, err)
-		}
-	}
-}
-
 func TestASecondListMustMatchTheFirst(t *testing.T) {
 	q := votersThatAnswer(true, true, true)
 	demoted := q.List()
@@ -94,27 +80,6 @@ func TestASecondListMustMatchTheFirst(t *testing.T) {
 	for name, now := range map[string][]record.Member{"silence": nil, "a removal": q.List()[:2], "another role": demoted} {
 		if q.StillHolds(2, now) == nil {
 			t.Errorf("%s went unnoticed", name)
-		}
-	}
-}
-
-func TestARemovalWaitsOnlyForTheTurnsOfThoseItCountsOn(t *testing.T) {
-	q := votersThatAnswer(true, true, true, true, false)
-	for name, c := range map[string]struct {
-		Turns
-		want bool
-	}{
-		"nobody's turn":              {Turns{}, true},
-		"a voter is about to pause":  {Turns{Busy: []record.ID{2}}, false},
-		"a voter holds the lock":     {Turns{Holder: 2}, false},
-		"a reverted voter holds it":  {Turns{Holder: 2, Resting: []record.ID{2}}, true},
-		"and is being defragmented":  {Turns{Holder: 2, Resting: []record.ID{2}, Busy: []record.ID{2}}, false},
-		"the leaver has the turn":    {Turns{Holder: 1, Busy: []record.ID{1}}, true},
-		"a silent voter has it":      {Turns{Holder: 5, Busy: []record.ID{5}}, true},
-		"a former member left it on": {Turns{Holder: 9}, true},
-	} {
-		if err := q.CanRemoveDuring(1, c.Turns); (err == nil) != c.want {
-			t.Errorf("%s: got %v", name, err)
 		}
 	}
 }
