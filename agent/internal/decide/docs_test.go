@@ -18,7 +18,6 @@ func TestTheManualListsEveryRuleInOrder(t *testing.T) {
 		}
 		return names
 	}
-	// The member package adds the first, for plans that end before Decide.
 	want := matches("plan.go", `Rule\w+ +Rule = "(.+)"`)
 	if got := matches("../../../docs/decisions.md", "(?m)^\\| `([a-z-]+)` \\|"); !slices.Equal(got, want) {
 		t.Errorf("docs/decisions.md has the rules\n%v, want\n%v", got, want)

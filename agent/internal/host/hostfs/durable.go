@@ -112,9 +112,11 @@ func Rename(from, to string) error {
 
 // Remove deletes one file durably. A missing file is no error.
 func Remove(path string) error {
-	if err := os.Remove(path); errors.Is(err, fs.ErrNotExist) {
+	// On a frozen disk even the removal of nothing would hang.
+	if _, err := os.Lstat(path); errors.Is(err, fs.ErrNotExist) {
 		return nil
-	} else if err != nil {
+	}
+	if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	return Sync(filepath.Dir(path))
