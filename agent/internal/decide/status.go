@@ -110,6 +110,11 @@ type Activity struct {
 	Due  time.Time
 }
 
+// Stuck is what an activity that is overdue is told as.
+func (a Activity) Stuck() string {
+	return "the agent is stuck: " + a.What + "; see 'dmesg' for a disk that hangs"
+}
+
 // Aged is law 10: no status outlives the look that it came from.
 func (s Status) Aged(a Activity, now time.Time) Status {
 	s.Stuck = now.After(a.Due)
@@ -117,7 +122,7 @@ func (s Status) Aged(a Activity, now time.Time) Status {
 		return s
 	}
 	if s.Stuck {
-		s.Warnings = append(slices.Clip(s.Warnings), "the agent is stuck: "+a.What+"; see 'dmesg' for a disk that hangs")
+		s.Warnings = append(slices.Clip(s.Warnings), a.Stuck())
 	}
 	if s.Quorum = false; s.Phase == record.Voting || s.Phase == record.Learning {
 		s.Phase, s.Action, s.Since = record.Waiting, Wait, s.Observed.Add(StatusLife)

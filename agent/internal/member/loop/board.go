@@ -23,8 +23,10 @@ type board struct {
 	mu       sync.Mutex
 	message  decide.Message
 	activity decide.Activity
-	view     decide.View
-	plan     decide.Plan
+	// overdue logs an activity that outlasts its time. It is nil for a loop that only looks.
+	overdue *time.Timer
+	view    decide.View
+	plan    decide.Plan
 	// relayed are warnings of the whole node, by topic.
 	relayed map[string]string
 }
@@ -66,6 +68,16 @@ func (b *board) busy(what string, limit time.Duration) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.activity = decide.Activity{What: what, Due: time.Now().Add(limit + grace)}
+	if b.overdue != nil {
+		b.overdue.Reset(limit + grace)
+	}
+}
+
+func (b *board) logStuck() {
+	b.mu.Lock()
+	stuck := b.activity.Stuck()
+	b.mu.Unlock()
+	b.log.Error(stuck)
 }
 
 func (b *board) offer(member string, report *decide.Report) {

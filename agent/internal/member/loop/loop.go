@@ -57,6 +57,8 @@ func (l *Loop) Wake() {
 func (l *Loop) Run(ctx context.Context, changed func()) {
 	l.memory, l.changed = decide.Memory{}, changed
 	defer l.tasks.close()
+	l.overdue = time.AfterFunc(grace, l.logStuck)
+	defer l.overdue.Stop()
 	for {
 		view, next := l.look(ctx, "")
 		if ctx.Err() != nil {
