@@ -36,7 +36,7 @@ type Turn struct {
 	Halted string `json:"halted,omitempty"`
 }
 
-// Status is an agent's last decision, and what it knows of its member's health. No decision depends on it.
+// Status is an agent's last decision, and what it knows of its member's health. Decisions ask only whether there is one.
 type Status struct {
 	Member string       `json:"member"`
 	Phase  record.Phase `json:"phase"`

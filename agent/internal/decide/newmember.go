@@ -36,13 +36,15 @@ func (in *interpreter) chooseForNewMember() Obstacle {
 	c, kept := in.versionsOf(q), in.Choice.State.Working
 	c.Members = slices.DeleteFunc(c.Members, func(m MemberVersion) bool { return m.Version.IsZero() })
 	keptFits := in.usable(kept) && kept.Version.Minor == c.Floor().Minor
+	// The configured etcd may be what has stopped the roll, and a new member has no way back.
+	halted := in.failure() != nil || slices.ContainsFunc(TurnsOf(q, in.MemberID(), in.Messages), func(t PeerTurn) bool { return t.Halted != "" })
 
 	configured, err := in.pinnedEtcd()
 	var obstacle Obstacle
 	switch {
 	case err != nil:
 		obstacle = badEtcd(err)
-	case configured.Version.Minor == c.Floor().Minor:
+	case configured.Version.Minor == c.Floor().Minor && (!halted || !keptFits):
 	case keptFits:
 		// The roll then changes the version, with a snapshot and a way back.
 		in.Choice.NewMember = kept

@@ -50,10 +50,11 @@ type PauseFacts struct {
 }
 
 // TurnsOf picks what the agents of the listed members say, but for that of self.
+// One that has just started sends its report before it has decided, and so before it knows of its own trial or failure.
 func TurnsOf(q Quorum, self record.ID, messages map[string]Message) (turns []PeerTurn) {
 	for _, listed := range q.Members {
 		message := messages[listed.Name]
-		if r := message.Report; r != nil && listed.ID != self && r.Record.Launch.MemberID == listed.ID {
+		if r := message.Report; r != nil && message.Status.Phase != "" && listed.ID != self && r.Record.Launch.MemberID == listed.ID {
 			message.Turn.Halted = text.Plain(message.Turn.Halted)
 			turns = append(turns, PeerTurn{listed.Name, listed.ID, message.Turn})
 		}

@@ -138,6 +138,8 @@ func (in *interpreter) planUpgrade() {
 	}
 }
 
+const changedAgain = "the configuration changed again before the restarted etcd voted"
+
 func (in *interpreter) judgeTrial() UpgradeState {
 	trial, m := in.Choice.State.Trial, &in.m.upgrade
 	took, exits := in.lasts(&m.trial)
@@ -157,7 +159,7 @@ func (in *interpreter) judgeTrial() UpgradeState {
 	case in.m.etcd.startErr != nil:
 		fault = "the restarted etcd did not start: " + in.m.etcd.startErr.Error()
 	case trial.Key != in.Choice.key:
-		fault = "the configuration changed again before the restarted etcd voted"
+		fault = changedAgain
 	case took > in.startTimeout():
 		fault = fmt.Sprintf("the restarted etcd did not vote within %s", in.startTimeout())
 	}

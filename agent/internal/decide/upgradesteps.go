@@ -40,6 +40,10 @@ func (v *View) upgradeSteps() []Step {
 	case Reverting:
 		// The next look starts the last working etcd, unless the data has moved beyond it.
 		trial := *state.Trial
+		if u.reason == changedAgain {
+			// That says nothing against the configuration, should it come back.
+			trial.Key = ""
+		}
 		if state.Trial = nil; !trial.Rescue {
 			state.Failure = &record.Failure{Trial: trial, Reason: u.reason}
 		}

@@ -115,7 +115,7 @@ func (m *Machine) answers() (all []decide.Answered) {
 		a := decide.Answered{Target: decide.Target{Name: seat.Name, PeerURL: seat.PeerURL, Self: seat.Name == "a"}}
 		if a.Message = m.Agent; !a.Self {
 			report := decide.Report{Name: seat.Name, PeerURL: seat.PeerURL, Disk: decide.Intact, Record: volumeRecord(seat), Running: true}
-			a.Message = decide.Message{Protocol: decide.Protocol, Report: &report, Turn: m.Turns[seat.Name]}
+			a.Message = decide.Message{Protocol: decide.Protocol, Report: &report, Turn: m.Turns[seat.Name], Status: decide.Status{Phase: record.Voting}}
 		}
 		if up(seat.Name) {
 			a.Probe = &decide.Probe{
