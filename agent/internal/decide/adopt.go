@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/etcdboot/etcdboot/agent/internal/record"
+	"github.com/etcdboot/etcdboot/agent/internal/text"
 )
 
 // AdoptionFacts decide whether adopt may stop a member, to take it over or to hand it back.
@@ -17,6 +18,8 @@ type AdoptionFacts struct {
 	Running bool
 	// Known is the member's own list, which needs no quorum.
 	Known []record.Member
+	// Claim is the turn that this node's own agent says it has. The lock is then that agent's, though in the same name.
+	Claim PauseReason
 }
 
 // TakesLock is false for one or two voters: with one stopped, none could release it.
@@ -27,6 +30,8 @@ func (f AdoptionFacts) TakesLock() bool {
 // MayAdopt is MayPause in adopt's words. Where the member may stop with no lock, both results are zero.
 func MayAdopt(f AdoptionFacts, allowDowntime bool) (Lock, Verdict) {
 	switch {
+	case f.Claim != "":
+		return Lock{}, Verdict{State: Queued, Reason: fmt.Sprintf("this node's agent is %s %s ('etcdboot status' says why; if that never ends, stop the agent)", text.Plain(string(f.Claim)), f.Self.Name)}
 	case !f.Running, !f.TakesLock() && allowDowntime:
 		return Lock{}, Verdict{}
 	case !f.TakesLock():

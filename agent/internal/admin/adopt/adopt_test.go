@@ -17,15 +17,19 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"pgregory.net/rapid"
 
+	"github.com/gofrs/flock"
+
 	"github.com/etcdboot/etcdboot/agent/internal/admin"
 	"github.com/etcdboot/etcdboot/agent/internal/admin/adopt/adopttest"
 	"github.com/etcdboot/etcdboot/agent/internal/backup/store/storetest"
 	"github.com/etcdboot/etcdboot/agent/internal/config"
+	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/etcd"
 	"github.com/etcdboot/etcdboot/agent/internal/etcd/runtime"
 	"github.com/etcdboot/etcdboot/agent/internal/etcd/runtime/process"
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
 	"github.com/etcdboot/etcdboot/agent/internal/node"
+	"github.com/etcdboot/etcdboot/agent/internal/peers"
 	"github.com/etcdboot/etcdboot/agent/internal/pki"
 	"github.com/etcdboot/etcdboot/agent/internal/provider/providertest"
 	"github.com/etcdboot/etcdboot/agent/test/lab/need"
@@ -278,6 +282,37 @@ func TestWhatCannotBeAdoptedInPlaceIsRefusedBeforeAnythingChanges(t *testing.T) 
 	if _, err := Revert(t.Context(), o); err == nil || !strings.Contains(err.Error(), "has format 2") {
 		t.Errorf("a newer journal: %v", err)
 	}
+}
+
+func TestARevertWaitsWhileItsOwnAgentHasATurn(t *testing.T) {
+	h := newHost(t)
+	h.start(h.Etcdadm())()
+	o := h.options(Etcdadm)
+	o.DryRun, o.Binary = false, "/etcd"
+	h.must(exec.Command("cp", need.Etcd(t, version), h.Root.Path(o.Binary)).Run())
+	port := storetest.FreePorts(t, 1)[0]
+	h.Write("/etc/etcdboot/config.d/port.yaml", fmt.Sprintf("clusters: [{name: main, ports: {agent: %d}}]", port))
+	_, err := Run(t.Context(), o)
+	h.must(err)
+
+	c, err := config.Load(h.Root, "", nil)
+	h.must(err)
+	lock := flock.New(h.Root.Path(hostfs.RunDir, "lock"))
+	h.must(lock.Lock())
+	server := peers.NewServer()
+	h.must(server.Offer("main", fmt.Sprint("127.0.0.1:", port), peers.Source{
+		TLS: pki.New(h.Root, c.Clusters[0].PKI, nil).PeerTLS,
+		Message: func() decide.Message {
+			return decide.Message{Protocol: decide.Protocol, Cluster: "main", Turn: decide.Turn{Busy: decide.Restarting}}
+		},
+	}))
+	if _, err := Revert(t.Context(), o); err == nil || !strings.Contains(err.Error(), "agent is restarting etcd-a") {
+		t.Errorf("a revert during a roll: %v", err)
+	}
+	server.Withdraw("main")
+	h.must(lock.Close())
+	_, err = Revert(t.Context(), o)
+	h.must(err)
 }
 
 func TestEtcdManagersStateMustBeWholeAndSettled(t *testing.T) {

@@ -15,6 +15,7 @@ import (
 	"go.etcd.io/etcd/server/v3/storage/schema"
 
 	"github.com/etcdboot/etcdboot/agent/internal/admin"
+	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/etcd"
 	"github.com/etcdboot/etcdboot/agent/internal/etcd/client"
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
@@ -48,6 +49,12 @@ func addressOf(url string) string {
 	return strings.TrimSuffix(strings.TrimPrefix(url, "https://"), "/")
 }
 
+func probe(ctx context.Context, c *client.Client, url string) (decide.Probe, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	return c.Probe(ctx, addressOf(url))
+}
+
 func (l local) database() string { return l.root.Path(l.DataDir, "member", "snap", "db") }
 
 func (l local) checkStopped(context.Context) error {
@@ -61,9 +68,7 @@ func (l local) checkStopped(context.Context) error {
 func (l local) checkServes(ctx context.Context) error {
 	c := client.NewClient(l.pki.ClientTLS, dial)
 	defer c.Close()
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	if p, err := c.Probe(ctx, addressOf(l.ClientURL)); p.Members == nil {
+	if p, err := probe(ctx, c, l.ClientURL); p.Members == nil {
 		return fmt.Errorf("%s does not serve: %w", l.Member, cmp.Or(err, errors.New("it answers no linearizable read")))
 	}
 	return nil

@@ -12,6 +12,7 @@ import (
 	"github.com/etcdboot/etcdboot/agent/internal/etcd"
 	"github.com/etcdboot/etcdboot/agent/internal/etcd/datadir"
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
+	"github.com/etcdboot/etcdboot/agent/internal/member/apply"
 	"github.com/etcdboot/etcdboot/agent/internal/node/settings"
 	"github.com/etcdboot/etcdboot/agent/internal/pki"
 	"github.com/etcdboot/etcdboot/units"
@@ -117,7 +118,7 @@ func (j *journal) stopNew(ctx context.Context, o Options, members []adoptee) err
 	}
 	for _, m := range members {
 		r := m.runtime(o)
-		if err := errors.Join(r.Stop(ctx), r.Close()); err != nil {
+		if err := errors.Join(apply.Stop(ctx, r), r.Close()); err != nil {
 			return err
 		}
 	}

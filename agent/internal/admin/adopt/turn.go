@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"slices"
 	"strings"
 	"sync"
@@ -18,6 +17,7 @@ import (
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/etcd"
 	"github.com/etcdboot/etcdboot/agent/internal/etcd/client"
+	"github.com/etcdboot/etcdboot/agent/internal/node"
 	"github.com/etcdboot/etcdboot/agent/internal/peers"
 	"github.com/etcdboot/etcdboot/agent/internal/record"
 	"github.com/etcdboot/etcdboot/agent/internal/text"
@@ -41,13 +41,12 @@ func (a adoptee) look(ctx context.Context, c *client.Client, evenIfStopped bool)
 	for _, m := range v.members {
 		s.Known = append(s.Known, record.Member{ID: record.ID(m.ID), Name: m.Name, Learner: m.IsLearner})
 	}
+	if node.IsRunning(a.root) {
+		s.Claim = a.askAgent(ctx, a.ClientURL).Turn.Busy
+	}
 	if !s.TakesLock() || !s.Running && !evenIfStopped {
 		return s, nil
 	}
-	agents := peers.NewClient(a.Cluster, a.pki.PeerTLS, dial)
-	defer agents.Close()
-	asking, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
 	probes, problems, messages := make([]decide.Probe, len(v.members)), make([]error, len(v.members)), make([]decide.Message, len(v.members))
 	var group sync.WaitGroup
 	for i, m := range v.members {
@@ -55,12 +54,9 @@ func (a adoptee) look(ctx context.Context, c *client.Client, evenIfStopped bool)
 		if m.Name == a.Member {
 			s.Self, url = s.Known[i], a.ClientURL
 		}
-		host, _ := etcd.SplitURL(url)
+		group.Go(func() { messages[i] = a.askAgent(ctx, url) })
 		group.Go(func() {
-			messages[i], _ = agents.Fetch(asking, net.JoinHostPort(host, fmt.Sprint(a.cluster.Ports.Agent)))
-		})
-		group.Go(func() {
-			if probes[i], problems[i] = c.Probe(asking, addressOf(url)); problems[i] != nil {
+			if probes[i], problems[i] = probe(ctx, c, url); problems[i] != nil {
 				problems[i] = fmt.Errorf("%s: %w", text.Plain(m.Name), problems[i])
 			}
 		})
@@ -81,6 +77,16 @@ func (a adoptee) look(ctx context.Context, c *client.Client, evenIfStopped bool)
 	return s, err
 }
 
+// askAgent returns the message of the agent on a URL's host, which is empty if none answers.
+func (a adoptee) askAgent(ctx context.Context, url string) decide.Message {
+	agents := peers.NewClient(a.Cluster, a.pki.PeerTLS, dial)
+	defer agents.Close()
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	message, _ := agents.Fetch(ctx, etcd.HostPort(etcd.HostOf(url), a.cluster.Ports.Agent))
+	return message
+}
+
 // remoteURL skips the loopback URLs that some tools advertise too. A member that has never started has none.
 func remoteURL(m *pb.Member) string {
 	return cmp.Or(append(slices.DeleteFunc(slices.Clone(m.ClientURLs), func(url string) bool {
@@ -88,7 +94,7 @@ func remoteURL(m *pb.Member) string {
 	}), m.ClientURLs...)...)
 }
 
-// inTurn waits while another member has its turn, and then passes the gate's permission on, if the stop needs a lock.
+// inTurn waits while an agent has its turn, and then passes the gate's permission on, if the stop needs a lock.
 func (a adoptee) inTurn(ctx context.Context, o Options, take func(client.Voters, decide.Lock) error) error {
 	c := client.NewClient(a.pki.ClientTLS, dial)
 	defer c.Close()
@@ -138,7 +144,8 @@ func (j *journal) pause(ctx context.Context, o Options, members []adoptee, next 
 	return j.enter(o.Root, next)
 }
 
-// unlock ends the locks in the members' names. Once a member has stopped, its silence keeps the gate shut.
+// unlock ends the locks in the members' names, but for one that their agent has claimed.
+// Once a member has stopped, its silence keeps the gate shut.
 func (j *journal) unlock(ctx context.Context, members []adoptee) (err error) {
 	for _, m := range members {
 		c := client.NewClient(m.pki.ClientTLS, dial)
@@ -146,7 +153,9 @@ func (j *journal) unlock(ctx context.Context, members []adoptee) (err error) {
 		err = errors.Join(err, admin.Await(ctx, 3*requestTimeout, func(ctx context.Context) error {
 			s, err := m.look(ctx, c, true)
 			if err == nil && s.TakesLock() {
-				err = errors.Join(s.voters.UnmarkAdoption(ctx, m.Member), s.voters.Unlock(ctx, s.Self.ID))
+				if err = s.voters.UnmarkAdoption(ctx, m.Member); s.Claim == "" {
+					err = errors.Join(err, s.voters.Unlock(ctx, s.Self.ID))
+				}
 			}
 			// Even with no lock of its own, a revert tries once: no agent is left to end that of a roll.
 			if !j.Locked {

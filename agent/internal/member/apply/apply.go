@@ -9,6 +9,7 @@ import (
 
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/etcd/client"
+	"github.com/etcdboot/etcdboot/agent/internal/etcd/runtime"
 	"github.com/etcdboot/etcdboot/agent/internal/host/crashpoint"
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
 	"github.com/etcdboot/etcdboot/agent/internal/member/deps"
@@ -89,7 +90,7 @@ func (s step) take(ctx context.Context) (err error) {
 		if s.EtcdStep != nil {
 			s.Log.Info(s.Note, "from", s.From, "to", s.To, "because", s.Because)
 		}
-		return s.stop(ctx)
+		return Stop(ctx, s.Runtime)
 	case decide.SaveEtcdState:
 		if err = s.saveEtcdState(s.State); err == nil && s.Note != "" {
 			s.Log.Info(s.Note, "version", s.To)
@@ -205,5 +206,5 @@ func (s step) start(ctx context.Context) error {
 	return s.Runtime.Start(ctx, s.view.Spec)
 }
 
-// stop is the one place where the agent stops an etcd.
-func (s step) stop(ctx context.Context) error { return s.Runtime.Stop(ctx) }
+// Stop is the one place where an etcd is stopped, by the agent or by a command.
+func Stop(ctx context.Context, r runtime.Runtime) error { return r.Stop(ctx) }

@@ -209,7 +209,7 @@ func (s step) withPrivateEtcd(ctx context.Context, spec etcd.Spec, use func(ctx 
 	ctx, cancel := context.WithTimeout(ctx, privateTimeout)
 	defer cancel()
 	defer func() {
-		err = errors.Join(err, s.stop(context.WithoutCancel(ctx)))
+		err = errors.Join(err, Stop(context.WithoutCancel(ctx), s.Runtime))
 		// Its end must not cut short the pause after a failure.
 		select {
 		case <-s.Runtime.Changed():
