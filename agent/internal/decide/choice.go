@@ -55,7 +55,7 @@ func (in *interpreter) loadEtcdState() {
 		err := in.read(ReadEtcdState)
 		m.state, m.of = in.seen.EtcdState, of
 		switch in.m.warn("etcd record", ""); {
-		case errors.Is(err, ErrGarbled):
+		case errors.Is(err, record.ErrGarbled):
 			in.m.warn("etcd record", err.Error()+"; the version is taken from etcd's own files instead")
 		case err != nil:
 			m.of, in.Choice.obstacle = "", Obstacle{

@@ -101,7 +101,7 @@ func TestWhatABootComesTo(t *testing.T) {
 		"with its root disk unread":                {func(a *agent) { a.Unreadable[decide.ReadRootDisk] = errIO }, decide.MountVolume, true, "the disk is intact"},
 		"with a bad configuration":                 {func(a *agent) { a.Seen.Config.Invalid = errIO }, decide.MountVolume, true, "input/output"},
 		"with its port taken":                      {func(a *agent) { a.Failing[decide.OpenPort] = errIO }, decide.MountVolume, true, "peers cannot see this agent"},
-		"with a garbled record of its etcd":        {func(a *agent) { a.Unreadable[decide.ReadEtcdState] = decide.ErrGarbled }, decide.MountVolume, true, "the disk is intact"},
+		"with a garbled record of its etcd":        {func(a *agent) { a.Unreadable[decide.ReadEtcdState] = record.ErrGarbled }, decide.MountVolume, true, "the disk is intact"},
 		"with an unread record of its etcd":        {func(a *agent) { a.Unreadable[decide.ReadEtcdState] = errIO }, decide.MountVolume, false, "input/output"},
 		"with its WAL unread":                      {func(a *agent) { a.Unreadable[decide.ReadWAL] = errIO }, decide.MountVolume, false, "cannot read etcd's WAL"},
 		"with its process unknown":                 {func(a *agent) { a.Unreadable[decide.ReadProcess] = errIO }, decide.MountVolume, false, "cannot tell whether etcd is running"},

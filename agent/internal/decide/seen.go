@@ -238,8 +238,6 @@ type Clutter struct {
 
 // What a reading can fail with, where that changes the decision.
 var (
-	// ErrGarbled means that a record was read, and is of no use to any release.
-	ErrGarbled = errors.New("it is garbled")
 	// ErrInUse means that a running etcd has locked the database.
 	ErrInUse = errors.New("a running etcd holds the database")
 )

@@ -1,10 +1,9 @@
 package pki
 
 import (
-	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
-	"os"
 	"reflect"
 	"slices"
 	"sync"
@@ -12,6 +11,7 @@ import (
 
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
+	"github.com/etcdboot/etcdboot/agent/internal/record"
 )
 
 const (
@@ -45,7 +45,7 @@ func (r remembered) former(now time.Time) (cas []decide.CA) {
 type memory struct {
 	// mu is never held during a write, so that a disk that hangs holds up no handshake.
 	mu, writing sync.Mutex
-	// path is "" if nothing is stored.
+	// path is "" if nothing is stored, as beside the file of a later release.
 	path         string
 	loaded       bool
 	now, written remembered
@@ -63,14 +63,9 @@ func (m *memory) load() {
 		return
 	}
 	m.loaded = true
-	var r remembered
-	if data, err := os.ReadFile(m.path); err != nil || json.Unmarshal(data, &r) != nil {
-		return
-	}
-	if r.Format != memoryFormat {
-		// It is a later release's, and stays.
+	r, _, err := hostfs.ReadJSON[remembered](m.path, memoryFormat)
+	if errors.Is(err, record.ErrLater) {
 		m.path = ""
-		return
 	}
 	m.now, m.written = r, r
 }
@@ -119,12 +114,11 @@ func (m *Manager) Served(stateDir string) error {
 		return nil
 	}
 	file, now := m.root.Path(stateDir, "cas.json"), served{memoryFormat, slices.Concat(clients, peers).ids()}
-	var last served
-	if data, err := os.ReadFile(file); err == nil && json.Unmarshal(data, &last) == nil && last.Format != memoryFormat {
-		// It is a later release's, and stays.
+	last, _, err := hostfs.ReadJSON[served](file, memoryFormat)
+	if errors.Is(err, record.ErrLater) {
 		last = now
 	}
-	err := m.memory.change(func(r *remembered) {
+	err = m.memory.change(func(r *remembered) {
 		r.Unproven = false
 		for _, ca := range last.CAs {
 			if !slices.Contains(now.CAs, ca) {
@@ -139,11 +133,7 @@ func (m *Manager) Served(stateDir string) error {
 }
 
 func writeJSON[T remembered | served](file string, document T) error {
-	data, err := json.MarshalIndent(document, "", "  ")
-	if err == nil {
-		_, err = hostfs.WriteFile(file, append(data, '\n'), 0o644)
-	}
-	if err != nil {
+	if _, err := hostfs.WriteJSON(file, document, 0o644); err != nil {
 		return fmt.Errorf("cannot write %s: %w; check its disk", file, cause(err))
 	}
 	return nil

@@ -48,7 +48,7 @@ func opens[T Stored](t *testing.T, name string, want T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if got, err := Decode[T](data); err != nil || !reflect.DeepEqual(got, want) {
+	if got, err := Decode[T](data, Format); err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("%s: error %v\n got %+v\nwant %+v", name, err, got, want)
 	}
 }
@@ -93,7 +93,7 @@ func fuzzDecode[T Stored](f *testing.F, golden string) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
-		doc, err := Decode[T](data)
+		doc, err := Decode[T](data, Format)
 		if err != nil {
 			return
 		}
@@ -101,7 +101,7 @@ func fuzzDecode[T Stored](f *testing.F, golden string) {
 		if err != nil {
 			t.Fatalf("it opens, but cannot be stored: %v", err)
 		}
-		if doc, err = Decode[T](first); err != nil {
+		if doc, err = Decode[T](first, Format); err != nil {
 			t.Fatalf("%s does not open again: %v", first, err)
 		}
 		if second, err := json.Marshal(doc); err != nil || !bytes.Equal(first, second) {

@@ -14,7 +14,7 @@ func TestReleasedRecordsOpenWhole(t *testing.T) {
 
 func openWhole[T Stored](t *testing.T, pattern string) {
 	for _, f := range released.Files(t, pattern) {
-		doc, err := Decode[T](f.Data)
+		doc, err := Decode[T](f.Data, Format)
 		if err != nil {
 			t.Fatalf("%s: %v", f.Name, err)
 		}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/etcdboot/etcdboot/agent/internal/host/crashpoint"
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
+	"github.com/etcdboot/etcdboot/agent/internal/record"
 )
 
 const (
@@ -60,18 +61,14 @@ type peerPair struct {
 
 // readJournal returns nil if this node was never adopted.
 func readJournal(root hostfs.Root) (*journal, error) {
-	data, err := os.ReadFile(root.Path(journalFile))
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
-	} else if err != nil {
+	j, found, err := hostfs.ReadJSON[journal](root.Path(journalFile), journalFormat)
+	switch {
+	case errors.Is(err, record.ErrGarbled):
+		return nil, fmt.Errorf("%w; undo the adoption by hand (docs/moving-from-kops.md) and remove it", err)
+	case errors.Is(err, record.ErrLater):
+		return nil, fmt.Errorf("%w; use the etcdboot that wrote it", err)
+	case !found:
 		return nil, err
-	}
-	var j journal
-	if err := json.Unmarshal(data, &j); err != nil {
-		return nil, fmt.Errorf("%s is damaged: %w; undo the adoption by hand (docs/moving-from-kops.md) and remove it", journalFile, err)
-	}
-	if j.Format != journalFormat {
-		return nil, fmt.Errorf("%s has format %d, expected %d; use the etcdboot that wrote it", journalFile, j.Format, journalFormat)
 	}
 	return &j, nil
 }

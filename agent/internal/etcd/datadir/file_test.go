@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
 	"github.com/etcdboot/etcdboot/agent/internal/record"
 )
 
@@ -33,8 +34,8 @@ func TestABadRecordIsNotAMissingOne(t *testing.T) {
 		`null`:                          "format 0",
 		`{"format": 2}`:                 "format 2",
 		`{"format": 1, "members": "a"}`: "members",
-		`{"format": 1, "launch": {"memberID": "xyz"}}`:                       "xyz",
-		`{"format": 1, "cluster": "` + strings.Repeat("x", maxRecord) + `"}`: "not valid JSON",
+		`{"format": 1, "launch": {"memberID": "xyz"}}`:                            "xyz",
+		`{"format": 1, "cluster": "` + strings.Repeat("x", hostfs.MaxJSON) + `"}`: "not valid JSON",
 	} {
 		path := filepath.Join(t.TempDir(), "volume.json")
 		if err := os.WriteFile(path, []byte(content), 0o600); err != nil {

@@ -6,12 +6,9 @@ package kube
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
 	"log/slog"
-	"os"
 	"strings"
 	"time"
 
@@ -115,15 +112,9 @@ func (k keeper) mend(ctx context.Context, api *client, n node) error {
 }
 
 func (k keeper) recall() (record, error) {
-	data, err := os.ReadFile(k.root.Path(RecordFile))
-	if errors.Is(err, fs.ErrNotExist) {
-		return record{}, nil
-	} else if err != nil {
-		return record{}, err
-	}
-	var r record
-	if json.Unmarshal(data, &r) != nil || r.Format != recordFormat {
-		return record{}, fmt.Errorf("%s is not a record of format %d; remove it to start afresh", RecordFile, recordFormat)
+	r, _, err := hostfs.ReadJSON[record](k.root.Path(RecordFile), recordFormat)
+	if err != nil {
+		return record{}, fmt.Errorf("%w; if it is damaged, remove it to start afresh", err)
 	}
 	if r.Name != k.name {
 		return record{}, nil
@@ -132,10 +123,6 @@ func (k keeper) recall() (record, error) {
 }
 
 func (k keeper) remember(n node) error {
-	data, err := json.MarshalIndent(record{recordFormat, k.name, n.Metadata.UID, controlPlaneMarks(n)}, "", "  ")
-	if err != nil {
-		return err
-	}
-	_, err = hostfs.WriteFile(k.root.Path(RecordFile), append(data, '\n'), 0o644)
+	_, err := hostfs.WriteJSON(k.root.Path(RecordFile), record{recordFormat, k.name, n.Metadata.UID, controlPlaneMarks(n)}, 0o644)
 	return err
 }

@@ -38,10 +38,6 @@ func (s Settings) Remember(root hostfs.Root) error {
 	if s.good == nil {
 		return nil
 	}
-	data, err := json.MarshalIndent(s.good, "", "  ")
-	if err != nil {
-		return err
-	}
-	_, err = hostfs.WriteFile(root.Path(LastGoodFile), append(data, '\n'), 0o600)
+	_, err := hostfs.WriteJSON(root.Path(LastGoodFile), s.good, 0o600)
 	return err
 }

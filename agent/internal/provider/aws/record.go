@@ -2,9 +2,7 @@ package aws
 
 import (
 	"cmp"
-	"encoding/json"
 	"net/netip"
-	"os"
 
 	"github.com/etcdboot/etcdboot/agent/internal/config"
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
@@ -29,19 +27,12 @@ type record struct {
 
 // readRecord treats a damaged record like a missing one: EC2 can supply it all again.
 func readRecord(root hostfs.Root) (record, bool) {
-	var r record
-	data, err := os.ReadFile(root.Path(RecordPath))
-	if err != nil || json.Unmarshal(data, &r) != nil || r.Format != recordFormat {
-		return record{}, false
-	}
-	return r, true
+	r, found, _ := hostfs.ReadJSON[record](root.Path(RecordPath), recordFormat)
+	return r, found
 }
 
 func (r record) write(root hostfs.Root) error {
-	data, err := json.MarshalIndent(r, "", "  ")
-	if err == nil {
-		_, err = hostfs.WriteFile(root.Path(RecordPath), append(data, '\n'), 0o644)
-	}
+	_, err := hostfs.WriteJSON(root.Path(RecordPath), r, 0o644)
 	return err
 }
 
