@@ -14,10 +14,8 @@ import (
 
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/etcd"
+	"github.com/etcdboot/etcdboot/agent/internal/pki"
 )
-
-// Dialer connects to host:port.
-type Dialer func(ctx context.Context, address string) (net.Conn, error)
 
 // Client asks the agents of one cluster. It uses no proxy and follows no redirect.
 type Client struct {
@@ -29,7 +27,7 @@ type Client struct {
 }
 
 // NewClient returns a client that takes its certificates from config at every new connection.
-func NewClient(cluster string, config func() (*tls.Config, error), dial Dialer) *Client {
+func NewClient(cluster string, config func() (*tls.Config, error), dial pki.Dialer) *Client {
 	return &Client{cluster: cluster, transport: &http.Transport{
 		IdleConnTimeout: 30 * time.Second, MaxResponseHeaderBytes: 8 << 10, DisableCompression: true,
 		DialTLSContext: func(ctx context.Context, _, address string) (net.Conn, error) {
@@ -61,12 +59,7 @@ func handshake(ctx context.Context, conn net.Conn, cluster, address string, load
 	// The server name picks the cluster, so the certificate is checked here, against the host.
 	config.ServerName, config.InsecureSkipVerify = serverName(cluster), true
 	config.VerifyConnection = func(state tls.ConnectionState) error {
-		options := x509.VerifyOptions{DNSName: host, Roots: config.RootCAs, Intermediates: x509.NewCertPool()}
-		for _, cert := range state.PeerCertificates[1:] {
-			options.Intermediates.AddCert(cert)
-		}
-		_, err := state.PeerCertificates[0].Verify(options)
-		return err
+		return pki.VerifyServer(state, host, config.RootCAs, time.Now())
 	}
 	secured := tls.Client(conn, config)
 	return secured, secured.HandshakeContext(ctx)

@@ -12,8 +12,6 @@ import (
 	"os"
 	"path/filepath"
 	"time"
-
-	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
 )
 
 // DefaultCADir is the host directory in which `pki init` puts a CA.
@@ -45,7 +43,7 @@ func InitFiles(certPath, keyPath string) error {
 	}
 	key, err := readKey(keyPath)
 	if errors.Is(err, fs.ErrNotExist) {
-		key, err = writeNewKey(keyPath)
+		key, err = newKey()
 	}
 	if err != nil {
 		return err
@@ -61,18 +59,26 @@ func InitFiles(certPath, keyPath string) error {
 		MaxPathLenZero:        true,
 		BasicConstraintsValid: true,
 	}
-	der, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
+	ca, err := signer{template, key}.create(template, key)
 	if err != nil {
 		return fmt.Errorf("create the CA: %w", err)
 	}
-	_, err = hostfs.WriteFile(certPath, encodeCertificate(der), 0o644)
-	return err
+	return ca.write(certPath, keyPath)
 }
 
 // signer is the one CA of a bundle whose key is at hand.
 type signer struct {
 	cert *x509.Certificate
 	key  crypto.Signer
+}
+
+func (s signer) create(template *x509.Certificate, key crypto.Signer) (pair, error) {
+	der, err := x509.CreateCertificate(rand.Reader, template, s.cert, key.Public(), s.key)
+	if err != nil {
+		return pair{}, err
+	}
+	chain, err := x509.ParseCertificates(der)
+	return pair{chain, key}, err
 }
 
 // pickSigner finds the CA that belongs to key. Of several, it prefers the valid one that lasts longest.

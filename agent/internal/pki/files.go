@@ -16,6 +16,7 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/gofrs/flock"
 
@@ -81,6 +82,16 @@ func (b bundle) holdsAll(other bundle) bool {
 	return !slices.ContainsFunc(other, func(cert *x509.Certificate) bool { return !slices.ContainsFunc(b, cert.Equal) })
 }
 
+// firstEnd is when the first of the certificates ends, or zero if there is none.
+func (b bundle) firstEnd() (first time.Time) {
+	for _, cert := range b {
+		if first.IsZero() || cert.NotAfter.Before(first) {
+			first = cert.NotAfter
+		}
+	}
+	return first
+}
+
 func (b bundle) pool() *x509.CertPool {
 	pool := x509.NewCertPool()
 	for _, cert := range b {
@@ -127,61 +138,18 @@ func readKey(path string) (crypto.Signer, error) {
 
 func newKey() (*ecdsa.PrivateKey, error) { return ecdsa.GenerateKey(elliptic.P256(), rand.Reader) }
 
-func writeNewKey(path string) (crypto.Signer, error) {
-	key, err := newKey()
-	if err != nil {
-		return nil, err
-	}
-	return key, writeKey(path, key)
-}
-
-func writeKey(path string, key crypto.Signer) error {
-	der, err := x509.MarshalPKCS8PrivateKey(key)
-	if err == nil {
-		_, err = replaceFile(path, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: der}), 0o600)
-	}
-	return err
-}
-
 func sameKey(cert *x509.Certificate, key crypto.Signer) bool {
 	public, ok := key.Public().(interface{ Equal(crypto.PublicKey) bool })
 	return ok && public.Equal(cert.PublicKey)
 }
 
-// replaceFile writes atomically and durably. The file has the owner of the one it replaces,
-// or else of its directory, from the moment it appears, because etcd may run as its own user.
-func replaceFile(path string, data []byte, mode fs.FileMode) (changed bool, err error) {
-	if old, err := os.ReadFile(path); err == nil && bytes.Equal(old, data) {
-		return false, nil
+// replaceFile keeps a file's owner, because etcd may run as its own user.
+func replaceFile(path string, data []byte, mode fs.FileMode) error {
+	changed, err := hostfs.WriteOwned(path, data, mode)
+	if changed && err == nil {
+		crashpoint.Pass("writing " + filepath.Base(path))
 	}
-	dir := filepath.Dir(path)
-	if err := hostfs.MkdirAll(dir, 0o755); err != nil {
-		return false, err
-	}
-	model, err := os.Stat(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		model, err = os.Stat(dir)
-	}
-	if err != nil {
-		return false, err
-	}
-	tmp, err := os.CreateTemp(dir, "."+filepath.Base(path)+".tmp*")
-	if err != nil {
-		return false, fmt.Errorf("write %s: %w", path, cause(err))
-	}
-	_, err = tmp.Write(data)
-	if owner, ok := model.Sys().(*syscall.Stat_t); ok && os.Geteuid() == 0 {
-		err = errors.Join(err, tmp.Chown(int(owner.Uid), int(owner.Gid)))
-	}
-	if err = errors.Join(err, tmp.Chmod(mode), tmp.Sync(), tmp.Close()); err == nil {
-		err = hostfs.Rename(tmp.Name(), path)
-	}
-	if err != nil {
-		_ = os.Remove(tmp.Name())
-		return false, fmt.Errorf("write %s: %w", path, cause(err))
-	}
-	crashpoint.Pass("writing " + filepath.Base(path))
-	return true, nil
+	return err
 }
 
 // lockDir keeps the agent and a command from each pairing their own new key with the other's certificate.
@@ -201,10 +169,7 @@ func stamp(paths ...string) string {
 	var b strings.Builder
 	for _, path := range paths {
 		if info, err := os.Stat(path); err == nil {
-			if stat, ok := info.Sys().(*syscall.Stat_t); ok {
-				fmt.Fprint(&b, stat.Ino, " ")
-			}
-			fmt.Fprint(&b, info.ModTime().UnixNano(), info.Size(), info.Mode())
+			fmt.Fprint(&b, info.Sys().(*syscall.Stat_t).Ino, info.ModTime().UnixNano(), info.Size(), info.Mode())
 		}
 		b.WriteByte(';')
 	}

@@ -74,13 +74,13 @@ func (s *side) explain(f decide.TrustFacts, plan decide.TrustPlan) error {
 
 // end is the day on which the first of the member's own certificates ends.
 func (s *side) end() string {
-	var first time.Time
+	var own bundle
 	for _, at := range s.slots {
-		if !at.other && at.present.exists() && (first.IsZero() || at.present.leaf().NotAfter.Before(first)) {
-			first = at.present.leaf().NotAfter
+		if !at.other && at.present.exists() {
+			own = append(own, at.present.leaf())
 		}
 	}
-	return first.UTC().Format(time.DateOnly)
+	return own.firstEnd().UTC().Format(time.DateOnly)
 }
 
 // oldCopy names one file for both sides where they trust the same.

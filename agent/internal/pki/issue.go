@@ -31,7 +31,7 @@ func (m *Manager) Issue(ctx context.Context, r Request) (time.Time, error) {
 	if r.Peer {
 		ca = m.peerCA
 	}
-	_, signer, err := m.loadSigner(ctx, ca)
+	_, signer, err := m.loadCA(ctx, ca)
 	if err != nil {
 		return time.Time{}, err
 	}

@@ -3,11 +3,11 @@ package pki
 import (
 	"bytes"
 	"crypto"
-	"crypto/rand"
 	"crypto/rsa"
 	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
+	"encoding/pem"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -17,6 +17,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/etcdboot/etcdboot/agent/internal/config"
 	"github.com/etcdboot/etcdboot/agent/internal/etcd"
 )
 
@@ -82,22 +83,17 @@ func (p profile) usages() []x509.ExtKeyUsage {
 
 // metBy reports whether cert says all that p asks. It may say more: an address that vanished is no reason to reissue.
 func (p profile) metBy(cert *x509.Certificate) bool {
-	for _, name := range p.names {
-		if !slices.Contains(cert.DNSNames, name) {
-			return false
-		}
-	}
 	for _, address := range p.addresses {
 		if !slices.ContainsFunc(cert.IPAddresses, net.IP(address.AsSlice()).Equal) {
 			return false
 		}
 	}
-	for _, usage := range p.usages() {
-		if !slices.Contains(cert.ExtKeyUsage, usage) {
-			return false
-		}
-	}
-	return cert.Subject.CommonName == p.commonName && strings.Join(cert.Subject.Organization, ",") == p.organization
+	named := cert.Subject.CommonName == p.commonName && strings.Join(cert.Subject.Organization, ",") == p.organization
+	return named && containsAll(cert.DNSNames, p.names) && containsAll(cert.ExtKeyUsage, p.usages())
+}
+
+func containsAll[T comparable](have, want []T) bool {
+	return !slices.ContainsFunc(want, func(w T) bool { return !slices.Contains(have, w) })
 }
 
 // renewAt is two thirds of the way from a certificate's issue to its end.
@@ -109,7 +105,7 @@ func renewAt(cert *x509.Certificate) time.Time {
 	return issued.Add(cert.NotAfter.Sub(issued) / 3 * 2)
 }
 
-func (s *signer) sign(p profile, key crypto.Signer, now time.Time, validity time.Duration) (*x509.Certificate, error) {
+func (s *signer) sign(p profile, key crypto.Signer, now time.Time, validity time.Duration) (pair, error) {
 	template := &x509.Certificate{
 		Subject:               pkix.Name{CommonName: p.commonName},
 		NotBefore:             now.Add(-leafBackdate),
@@ -130,19 +126,15 @@ func (s *signer) sign(p profile, key crypto.Signer, now time.Time, validity time
 			template.IPAddresses = append(template.IPAddresses, ip)
 		}
 	}
-	der, err := x509.CreateCertificate(rand.Reader, template, s.cert, key.Public(), s.key)
+	issued, err := s.create(template, key)
 	if err != nil {
-		return nil, fmt.Errorf("issue a certificate for %q: %w", p.commonName, err)
-	}
-	cert, err := x509.ParseCertificate(der)
-	if err != nil {
-		return nil, fmt.Errorf("issue a certificate for %q: %w", p.commonName, err)
+		return pair{}, fmt.Errorf("issue a certificate for %q: %w", p.commonName, err)
 	}
 	// A CA with name or usage constraints signs anything; only verifying shows them.
-	if err := (pair{bundle{cert}, key}).verify(bundle{s.cert}, now, p.usages()...); err != nil {
-		return nil, fmt.Errorf("the CA cannot vouch for a new certificate: %w", err)
+	if err := issued.verify(bundle{s.cert}, now, p.usages()...); err != nil {
+		return pair{}, fmt.Errorf("the CA cannot vouch for a new certificate: %w", err)
 	}
-	return cert, nil
+	return issued, nil
 }
 
 // issue signs the key that is there, and makes a key only if there is none.
@@ -155,19 +147,21 @@ func (s *signer) issue(keyPath string, p profile, now time.Time, validity time.D
 	if err != nil {
 		return pair{}, err
 	}
-	cert, err := s.sign(p, key, now, validity)
-	return pair{bundle{cert}, key}, err
+	return s.sign(p, key, now, validity)
 }
 
 // write leaves a key file alone if it holds the pair's key.
 func (p pair) write(certPath, keyPath string) error {
 	if key, err := readKey(keyPath); err != nil || !sameKey(p.leaf(), key) {
-		if err := writeKey(keyPath, p.key); err != nil {
+		der, err := x509.MarshalPKCS8PrivateKey(p.key)
+		if err == nil {
+			err = replaceFile(keyPath, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: der}), 0o600)
+		}
+		if err != nil {
 			return err
 		}
 	}
-	_, err := replaceFile(certPath, p.chain.encode(), 0o644)
-	return err
+	return replaceFile(certPath, p.chain.encode(), 0o644)
 }
 
 // pair is a certificate, any intermediates, and its key.
@@ -176,7 +170,8 @@ type pair struct {
 	key   crypto.Signer
 }
 
-func readPair(certPath, keyPath string) (pair, error) {
+func (m *Manager) readPair(files config.KeyPair) (pair, error) {
+	certPath, keyPath := m.root.Path(files.Cert), m.root.Path(files.Key)
 	chain, err := readBundle(certPath)
 	if err != nil {
 		return pair{}, err

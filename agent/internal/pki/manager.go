@@ -2,10 +2,8 @@ package pki
 
 import (
 	"cmp"
-	"context"
 	"crypto/sha256"
 	"crypto/x509"
-	"errors"
 	"fmt"
 	"net/netip"
 	"path"
@@ -68,8 +66,8 @@ func (l leaf) preIssued() bool { return l.given.Cert != "" }
 type Manager struct {
 	root    hostfs.Root
 	config  config.PKI
-	sources *sources
 	now     func() time.Time
+	sources sources
 
 	clientCA, peerCA authority
 
@@ -92,13 +90,13 @@ func New(root hostfs.Root, c config.PKI, fetch Fetch) *Manager {
 		c.PeerCACert, c.PeerCAKey = c.CACert, cmp.Or(c.PeerCAKey, c.CAKey)
 	}
 	c.Peer, c.Client = cmp.Or(c.Peer, c.Server), cmp.Or(c.Client, c.Server)
-	m := &Manager{
+	return &Manager{
 		root: root, config: c, now: time.Now,
+		sources:  sources{fetch: fetch, fetched: map[string]*fetched{}},
+		inquiry:  inquiry{questions: map[authority]question{}, answers: map[authority]answer{}},
 		clientCA: authority{c.CACert, c.CAKey, "client-ca.crt"},
 		peerCA:   authority{c.PeerCACert, c.PeerCAKey, "peer-ca.crt"},
 	}
-	m.sources = &sources{root: root, fetch: fetch, now: func() time.Time { return m.now() }, fetched: map[string]*fetched{}}
-	return m
 }
 
 // ForCluster is New for a member's node, where the manager remembers what has worked from one run to the next.
@@ -153,23 +151,24 @@ func (m *Manager) Files() Files {
 	return Files{files(server), files(peer), files(client)}
 }
 
-func (m *Manager) readPair(files config.KeyPair) (pair, error) {
-	return readPair(m.root.Path(files.Cert), m.root.Path(files.Key))
+// inUse reads a leaf and its trusted CAs as etcd would, and verifies it.
+func (m *Manager) inUse(l leaf) (bundle, pair, error) {
+	trusted, err := m.held(l.authority)
+	if err != nil {
+		return nil, pair{}, err
+	}
+	p, err := m.check(l.KeyPair, l, trusted)
+	return trusted, p, err
 }
 
-// check reads a leaf and verifies it against trusted.
-func (m *Manager) check(l leaf, trusted bundle) (pair, error) {
-	return m.checkAt(l.KeyPair, l, trusted)
-}
-
-// checkAt is check for the pair in other files.
-func (m *Manager) checkAt(files config.KeyPair, l leaf, trusted bundle) (pair, error) {
+// check reads a pair and verifies it for the use of l. A pair that could be read is returned even if it fails.
+func (m *Manager) check(files config.KeyPair, l leaf, trusted bundle) (pair, error) {
 	p, err := m.readPair(files)
 	if err != nil {
 		return pair{}, err
 	}
 	if err := p.verify(trusted, m.now(), m.usages(l)...); err != nil {
-		return pair{}, fmt.Errorf("%s: %w", files.Cert, err)
+		return p, fmt.Errorf("%s: %w", files.Cert, err)
 	}
 	return p, nil
 }
@@ -187,11 +186,7 @@ func (m *Manager) usages(l leaf) []x509.ExtKeyUsage {
 // Usable returns nil if etcd can start on the files that are there now, whatever Ensure last said.
 func (m *Manager) Usable() error {
 	for _, l := range m.ownLeaves(Subject{}) {
-		trusted, err := m.held(l.authority)
-		if err != nil {
-			return err
-		}
-		if _, err := m.check(l, trusted); err != nil {
+		if _, _, err := m.inUse(l); err != nil {
 			return err
 		}
 	}
@@ -201,12 +196,7 @@ func (m *Manager) Usable() error {
 // Expiry returns when the first of the certificates ends, pki.clients included,
 // and when the first of the CAs that signed them does.
 func (m *Manager) Expiry() (leaf, ca time.Time, err error) {
-	earlier := func(a, b time.Time) time.Time {
-		if a.IsZero() || b.Before(a) {
-			return b
-		}
-		return a
-	}
+	var leaves, issuers bundle
 	for _, l := range m.allLeaves(Subject{}) {
 		chain, leafErr := readBundle(m.root.Path(l.Cert))
 		trusted, caErr := m.held(l.authority)
@@ -220,9 +210,9 @@ func (m *Manager) Expiry() (leaf, ca time.Time, err error) {
 		case issuer == nil:
 			return time.Time{}, time.Time{}, fmt.Errorf("no CA in %s signed %s", l.authority.cert, l.Cert)
 		}
-		leaf, ca = earlier(leaf, chain[0].NotAfter), earlier(ca, issuer.NotAfter)
+		leaves, issuers = append(leaves, chain[0]), append(issuers, issuer)
 	}
-	return leaf, ca, nil
+	return leaves.firstEnd(), issuers.firstEnd(), nil
 }
 
 // TrustDigest identifies the CAs in the bundles that etcd is given, in whatever order.
@@ -241,36 +231,4 @@ func (m *Manager) TrustDigest() (string, error) {
 	slices.Sort(entries)
 	sum := sha256.Sum256(fmt.Append(nil, slices.Compact(entries)))
 	return fmt.Sprintf("%x", sum[:8]), nil
-}
-
-// loadCA reads a CA from its source. With no key configured the signer is nil.
-// The bundle is returned even if the key fails.
-func (m *Manager) loadCA(ctx context.Context, ca authority) (bundle, *signer, error) {
-	data, err := m.sources.read(ctx, ca.cert)
-	if err != nil {
-		return nil, nil, err
-	}
-	trusted, err := parseBundle(ca.cert, data)
-	if err != nil || ca.key == "" {
-		return trusted, nil, err
-	}
-	if data, err = m.sources.read(ctx, ca.key); err != nil {
-		return trusted, nil, err
-	}
-	key, err := parseKey(ca.key, data)
-	if err != nil {
-		return trusted, nil, err
-	}
-	s, err := pickSigner(trusted, key, ca, m.now())
-	return trusted, s, err
-}
-
-var errNoCAKey = errors.New("no CA key is configured; set pki.caKey, or name pre-issued certificates")
-
-func (m *Manager) loadSigner(ctx context.Context, ca authority) (bundle, *signer, error) {
-	trusted, s, err := m.loadCA(ctx, ca)
-	if err == nil && s == nil {
-		err = errNoCAKey
-	}
-	return trusted, s, err
 }

@@ -47,22 +47,18 @@ type memory struct {
 	mu, writing sync.Mutex
 	// path is "" if nothing is stored, as beside the file of a later release.
 	path         string
-	loaded       bool
+	loaded       sync.Once
 	now, written remembered
 }
 
 func (m *memory) get() remembered {
+	m.loaded.Do(m.load)
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.load()
 	return m.now
 }
 
 func (m *memory) load() {
-	if m.loaded {
-		return
-	}
-	m.loaded = true
 	r, _, err := hostfs.ReadJSON[remembered](m.path, memoryFormat)
 	if errors.Is(err, record.ErrLater) {
 		m.path = ""
@@ -72,8 +68,8 @@ func (m *memory) load() {
 
 // change holds for this run even if it cannot be stored. The next change tries again.
 func (m *memory) change(edit func(*remembered)) error {
+	m.loaded.Do(m.load)
 	m.mu.Lock()
-	m.load()
 	m.now.Format, m.now.Dropped = memoryFormat, maps.Clone(m.now.Dropped)
 	edit(&m.now)
 	m.mu.Unlock()
@@ -134,7 +130,7 @@ func (m *Manager) Served(stateDir string) error {
 
 func writeJSON[T remembered | served](file string, document T) error {
 	if _, err := hostfs.WriteJSON(file, document, 0o644); err != nil {
-		return fmt.Errorf("cannot write %s: %w; check its disk", file, cause(err))
+		return fmt.Errorf("cannot write %s: %w; check its disk", file, hostfs.Cause(err))
 	}
 	return nil
 }

@@ -5,12 +5,12 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path"
 	"slices"
-	"syscall"
+
+	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
 )
 
 // ownFiles are the host paths of all that the agent keeps in its directory.
@@ -29,17 +29,9 @@ func (m *Manager) move() error {
 		return nil
 	}
 	if err := m.copyTo(to); err != nil {
-		return fmt.Errorf("the change of pki.dir is held back: cannot write to %s: %w; the certificates stay in %s until you correct it", to, cause(err), from)
+		return fmt.Errorf("the change of pki.dir is held back: cannot write to %s: %w; the certificates stay in %s until you correct it", to, hostfs.Cause(err), from)
 	}
 	return m.memory.change(func(r *remembered) { r.Dir = to })
-}
-
-// cause leaves out the name of a temporary file, so that one fault reads the same on every try.
-func cause(err error) error {
-	if errno, ok := errors.AsType[syscall.Errno](err); ok {
-		return errno
-	}
-	return err
 }
 
 func (m *Manager) copyTo(dir string) error {
@@ -66,7 +58,7 @@ func (m *Manager) copyTo(dir string) error {
 			// Ensure makes what is missing.
 			continue
 		}
-		if _, err := replaceFile(m.root.Path(target), data, mode); err != nil {
+		if err := replaceFile(m.root.Path(target), data, mode); err != nil {
 			return err
 		}
 	}
@@ -126,15 +118,10 @@ func (m *Manager) holdsOnly(file, kind string) bool {
 		// The write says what is wrong, if anything.
 		return true
 	}
-	if !info.Mode().IsRegular() {
-		return false
-	}
-	f, err := os.Open(m.root.Path(file))
-	if err != nil {
-		return false
-	}
-	defer func() { _ = f.Close() }()
 	const longest = 64 << 10
-	data, err := io.ReadAll(io.LimitReader(f, longest))
-	return err == nil && info.Size() < longest && (len(bytes.Trim(data, "\x00 \r\n")) == 0 || bytes.Contains(data, []byte(kind+"-----")))
+	if !info.Mode().IsRegular() || info.Size() >= longest {
+		return false
+	}
+	data, err := os.ReadFile(m.root.Path(file))
+	return err == nil && (len(bytes.Trim(data, "\x00 \r\n")) == 0 || bytes.Contains(data, []byte(kind+"-----")))
 }

@@ -1,7 +1,6 @@
 package pki
 
 import (
-	"cmp"
 	"context"
 	"crypto/x509"
 	"errors"
@@ -53,7 +52,7 @@ func (s *side) converge(ctx context.Context) {
 	if errors.Is(s.caErr, errFetching) && s.trusted != nil && !s.force {
 		// It is worth telling only if something has to be signed.
 		s.settledUntil = s.settledFrom
-	} else {
+	} else if !errors.Is(s.caErr, errNoCAKey) {
 		s.complain(s.caErr)
 	}
 	if s.offered == nil {
@@ -81,10 +80,9 @@ func (s *side) known() bundle { return slices.Concat(s.offered, s.trusted) }
 // look reads a leaf, and gets its successor ready if it needs one.
 func (s *side) look(l leaf) slot {
 	at := slot{leaf: l}
-	at.present, _ = s.readPair(l.KeyPair)
-	if _, at.fault = s.check(l, s.trusted); at.fault != nil && l.preIssued() && l.given != l.KeyPair {
+	if at.present, at.fault = s.check(l.KeyPair, l, s.trusted); at.fault != nil && l.preIssued() && l.given != l.KeyPair {
 		// A pair that the trusted CAs vouch for is one that works, whatever CA is configured now.
-		if given, err := s.checkAt(l.given, l, s.trusted); err == nil && s.install(l, given) == nil {
+		if given, err := s.check(l.given, l, s.trusted); err == nil && s.install(l, given) == nil {
 			at.present, at.fault = given, nil
 		}
 	}
@@ -99,7 +97,7 @@ func (s *side) look(l leaf) slot {
 }
 
 func (s *side) nextGiven(at slot) (pair, error) {
-	given, err := s.checkAt(at.given, at.leaf, s.known())
+	given, err := s.check(at.given, at.leaf, s.known())
 	if err != nil {
 		return pair{}, fmt.Errorf("a pre-issued certificate is not used: %w; replace it, or correct its path under 'pki'", err)
 	}
@@ -118,7 +116,7 @@ func (s *side) nextGiven(at slot) (pair, error) {
 
 func (s *side) nextIssued(at slot) (pair, error) {
 	// The CA may be one that is about to be trusted.
-	if present, err := s.check(at.leaf, s.known()); err == nil && !s.force {
+	if present, err := s.check(at.KeyPair, at.leaf, s.known()); err == nil && !s.force {
 		cert := present.leaf()
 		if at.profile.metBy(cert) && s.now().Before(renewAt(cert)) && (s.signer == nil || present.issuerIn(bundle{s.signer.cert}) != nil) {
 			s.recheckBy(renewAt(cert))
@@ -129,7 +127,7 @@ func (s *side) nextIssued(at slot) (pair, error) {
 		if slices.Contains(s.problems, s.caErr) {
 			return pair{}, nil
 		}
-		return pair{}, fmt.Errorf("cannot issue certificates: %w", cmp.Or(s.caErr, errNoCAKey))
+		return pair{}, fmt.Errorf("cannot issue certificates: %w", s.caErr)
 	}
 	if err := s.checkPlace(at.leaf, s.known()); err != nil {
 		return pair{}, err
@@ -170,8 +168,7 @@ func (s *side) facts() decide.TrustFacts {
 
 // keepsNames reports whether next has all that an operator's peer-cert-allowed flags could ask of present.
 func keepsNames(present, next *x509.Certificate) bool {
-	lost := func(name string) bool { return !slices.Contains(next.DNSNames, name) }
-	return present.Subject.CommonName == next.Subject.CommonName && !slices.ContainsFunc(present.DNSNames, lost)
+	return present.Subject.CommonName == next.Subject.CommonName && containsAll(next.DNSNames, present.DNSNames)
 }
 
 // apply writes nothing unless the member's own certificates will all work afterwards.
@@ -223,7 +220,7 @@ func (s *side) trust(trust bundle, facts decide.TrustFacts) error {
 			}
 		}
 	}))
-	_, err := replaceFile(s.root.Path(s.copyOf(s.ca)), trust.encode(), 0o644)
+	err := replaceFile(s.root.Path(s.copyOf(s.ca)), trust.encode(), 0o644)
 	if err == nil {
 		s.written = append(s.written, s.copyOf(s.ca))
 	}

@@ -1,6 +1,7 @@
 package pki
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,8 +10,6 @@ import (
 	"strings"
 	"sync"
 	"time"
-
-	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
 )
 
 // Fetch reads an ssm:// or s3:// URL.
@@ -29,12 +28,44 @@ var errFetching = errors.New("no answer yet")
 // IsURL reports whether a CA location is fetched rather than read from the host.
 func IsURL(location string) bool { return strings.Contains(location, "://") }
 
-// sources reads CA locations. What a URL gave is kept in memory and refreshed in the
-// background, so a source that hangs never holds up a member with valid certificates.
+var errNoCAKey = errors.New("no CA key is configured; set pki.caKey, or name pre-issued certificates")
+
+// loadCA reads a CA from its source. The bundle is returned even if the key fails, or is errNoCAKey.
+func (m *Manager) loadCA(ctx context.Context, ca authority) (bundle, *signer, error) {
+	data, err := m.readSource(ctx, ca.cert)
+	if err != nil {
+		return nil, nil, err
+	}
+	trusted, err := parseBundle(ca.cert, data)
+	if err != nil || ca.key == "" {
+		return trusted, nil, cmp.Or(err, errNoCAKey)
+	}
+	if data, err = m.readSource(ctx, ca.key); err != nil {
+		return trusted, nil, err
+	}
+	key, err := parseKey(ca.key, data)
+	if err != nil {
+		return trusted, nil, err
+	}
+	s, err := pickSigner(trusted, key, ca, m.now())
+	return trusted, s, err
+}
+
+func (m *Manager) readSource(ctx context.Context, location string) ([]byte, error) {
+	if IsURL(location) {
+		return m.sources.read(ctx, location, m.now())
+	}
+	data, err := os.ReadFile(m.root.Path(location))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("%w; copy the cluster's CA there, or for a new cluster run 'etcdboot pki init' once and copy it to every node", err)
+	}
+	return data, err
+}
+
+// sources keeps what each URL gave in memory, and refreshes it in the background,
+// so a source that hangs never holds up a member with valid certificates.
 type sources struct {
-	root  hostfs.Root
 	fetch Fetch
-	now   func() time.Time
 
 	mu      sync.Mutex
 	fetched map[string]*fetched
@@ -45,25 +76,23 @@ type fetched struct {
 	err      error
 	started  time.Time
 	failures int
+	running  bool
 	// done is closed when the latest attempt ends.
 	done chan struct{}
 }
 
 // read waits for a URL's first answer until ctx ends. After that it returns the last good answer at once.
-func (s *sources) read(ctx context.Context, location string) ([]byte, error) {
-	if !IsURL(location) {
-		data, err := os.ReadFile(s.root.Path(location))
-		if errors.Is(err, fs.ErrNotExist) {
-			return nil, fmt.Errorf("%w; copy the cluster's CA there, or for a new cluster run 'etcdboot pki init' once and copy it to every node", err)
-		}
-		return data, err
-	}
+func (s *sources) read(ctx context.Context, location string, now time.Time) ([]byte, error) {
 	if s.fetch == nil {
 		return nil, fmt.Errorf("%s: this command cannot fetch URLs", location)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	f := s.refresh(location)
+	f := cmp.Or(s.fetched[location], &fetched{err: errFetching})
+	if s.fetched[location] = f; f.due(now) {
+		f.started, f.running, f.done = now, true, make(chan struct{})
+		go s.refresh(location, f)
+	}
 	if done := f.done; f.data == nil {
 		s.mu.Unlock()
 		select {
@@ -81,43 +110,27 @@ func (s *sources) read(ctx context.Context, location string) ([]byte, error) {
 	return nil, fmt.Errorf("fetch %s: %w", location, f.err)
 }
 
-// refresh starts a fetch if one is due. The caller holds s.mu.
-func (s *sources) refresh(url string) *fetched {
-	f := s.fetched[url]
-	if f == nil {
-		f = &fetched{err: errFetching}
-		s.fetched[url] = f
-	} else {
-		select {
-		case <-f.done:
-		default:
-			return f
-		}
-		pause := refetchAfter
-		if f.failures > 0 {
-			pause = retryAfter * time.Duration(min(f.failures, 15))
-		}
-		if s.now().Sub(f.started).Abs() < pause {
-			return f
-		}
+func (f *fetched) due(now time.Time) bool {
+	pause := refetchAfter
+	if f.failures > 0 {
+		pause = retryAfter * time.Duration(min(f.failures, 15))
 	}
-	done := make(chan struct{})
-	f.started, f.done = s.now(), done
-	go func() {
-		defer close(done)
-		ctx, cancel := context.WithTimeout(context.Background(), fetchTimeout)
-		defer cancel()
-		data, err := s.fetch(ctx, url)
-		if err == nil && len(data) == 0 {
-			err = errors.New("it is empty")
-		}
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		if f.err = err; err != nil {
-			f.failures++
-		} else {
-			f.data, f.failures = data, 0
-		}
-	}()
-	return f
+	return !f.running && now.Sub(f.started).Abs() >= pause
+}
+
+func (s *sources) refresh(url string, f *fetched) {
+	ctx, cancel := context.WithTimeout(context.Background(), fetchTimeout)
+	defer cancel()
+	data, err := s.fetch(ctx, url)
+	if err == nil && len(data) == 0 {
+		err = errors.New("it is empty")
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	defer close(f.done)
+	if f.running, f.err = false, err; err != nil {
+		f.failures++
+	} else {
+		f.data, f.failures = data, 0
+	}
 }

@@ -59,9 +59,6 @@ type inquiry struct {
 func (i *inquiry) pose(ca authority, q question, open bool) {
 	i.mu.Lock()
 	defer i.mu.Unlock()
-	if i.questions == nil {
-		i.questions, i.answers = map[authority]question{}, map[authority]answer{}
-	}
 	if i.questions[ca] = q; !open {
 		delete(i.questions, ca)
 		delete(i.answers, ca)
@@ -186,10 +183,9 @@ func (m *Manager) meet(ctx context.Context, dial Dialer, address, serverName str
 		// The server name may be the cluster's, so the certificate is checked here, against the host.
 		MinVersion: tls.VersionTLS12, ServerName: serverName, InsecureSkipVerify: true,
 		VerifyConnection: func(state tls.ConnectionState) error {
-			chain := bundle(state.PeerCertificates)
-			_, err := chain[0].Verify(x509.VerifyOptions{DNSName: host, Roots: roots.pool(), Intermediates: chain[1:].pool(), CurrentTime: m.now()})
+			err := VerifyServer(state, host, roots.pool(), m.now())
 			if err == nil {
-				shown = chain
+				shown = state.PeerCertificates
 			}
 			return err
 		},

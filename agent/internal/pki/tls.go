@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
+	"crypto/x509"
 	"fmt"
 	"sync"
 	"time"
@@ -67,18 +68,16 @@ func (m *Manager) tlsConfig(cache *tlsCache, l leaf) (*tls.Config, error) {
 }
 
 func (m *Manager) credentials(l leaf) (bundle, pair, error) {
-	if trusted, err := m.held(l.authority); err == nil {
-		if p, err := m.check(l, trusted); err == nil {
-			return trusted, p, nil
-		}
+	if trusted, p, err := m.inUse(l); err == nil {
+		return trusted, p, nil
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), fetchTimeout)
 	defer cancel()
-	trusted, signer, caErr := m.loadSigner(ctx, l.authority)
+	trusted, signer, caErr := m.loadCA(ctx, l.authority)
 	if trusted == nil {
 		return nil, pair{}, caErr
 	}
-	p, err := m.checkAt(cmp.Or(l.given, l.KeyPair), l, trusted)
+	p, err := m.check(cmp.Or(l.given, l.KeyPair), l, trusted)
 	if err == nil {
 		return trusted, p, nil
 	}
@@ -89,6 +88,13 @@ func (m *Manager) credentials(l leaf) (bundle, pair, error) {
 	if err != nil {
 		return nil, pair{}, err
 	}
-	cert, err := signer.sign(l.profile, key, m.now(), transientValidity)
-	return trusted, pair{bundle{cert}, key}, err
+	p, err = signer.sign(l.profile, key, m.now(), transientValidity)
+	return trusted, p, err
+}
+
+// VerifyServer checks a server's certificate against its host, where the TLS server name is the cluster's instead.
+func VerifyServer(state tls.ConnectionState, host string, roots *x509.CertPool, now time.Time) error {
+	chain := bundle(state.PeerCertificates)
+	_, err := chain[0].Verify(x509.VerifyOptions{DNSName: host, Roots: roots, Intermediates: chain[1:].pool(), CurrentTime: now})
+	return err
 }

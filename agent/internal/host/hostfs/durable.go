@@ -10,20 +10,49 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"time"
 )
 
 // WriteFile replaces a file atomically and durably, and leaves it alone if it
 // already holds data. Missing directories are created with mode 0755.
 func WriteFile(path string, data []byte, mode fs.FileMode) (changed bool, err error) {
-	if old, err := os.ReadFile(path); err == nil && bytes.Equal(old, data) {
+	if holds(path, data) {
 		return false, ensureMode(path, mode)
 	}
 	return true, WriteFrom(path, bytes.NewReader(data), mode)
 }
 
+// WriteOwned is WriteFile for a file that another user reads. From the moment it appears it has the owner
+// of the one it replaces, or else of its directory. A file that holds data keeps its mode too.
+func WriteOwned(path string, data []byte, mode fs.FileMode) (changed bool, err error) {
+	if holds(path, data) {
+		return false, nil
+	}
+	return true, replace(path, bytes.NewReader(data), func(tmp *os.File) error {
+		model, err := os.Stat(path)
+		if errors.Is(err, fs.ErrNotExist) {
+			model, err = os.Stat(filepath.Dir(path))
+		}
+		if err == nil && os.Geteuid() == 0 {
+			owner := model.Sys().(*syscall.Stat_t)
+			err = tmp.Chown(int(owner.Uid), int(owner.Gid))
+		}
+		return cmp.Or(err, tmp.Chmod(mode))
+	})
+}
+
+func holds(path string, data []byte) bool {
+	old, err := os.ReadFile(path)
+	return err == nil && bytes.Equal(old, data)
+}
+
 // WriteFrom replaces a file atomically and durably with what r yields.
 func WriteFrom(path string, r io.Reader, mode fs.FileMode) error {
+	return replace(path, r, func(tmp *os.File) error { return tmp.Chmod(mode) })
+}
+
+func replace(path string, r io.Reader, setAccess func(*os.File) error) error {
 	dir := filepath.Dir(path)
 	if err := MkdirAll(dir, 0o755); err != nil {
 		return err
@@ -33,17 +62,17 @@ func WriteFrom(path string, r io.Reader, mode fs.FileMode) error {
 	dropAbandoned(dir, prefix)
 	tmp, err := os.CreateTemp(dir, prefix)
 	if err != nil {
-		return fmt.Errorf("write %s: %w", path, cause(err))
+		return fmt.Errorf("write %s: %w", path, Cause(err))
 	}
 	_, err = io.Copy(tmp, r)
-	if err = cmp.Or(err, tmp.Chmod(mode), tmp.Sync(), tmp.Close()); err == nil {
+	if err = cmp.Or(err, setAccess(tmp), tmp.Sync(), tmp.Close()); err == nil {
 		err = Rename(tmp.Name(), path)
 	}
 	if err != nil {
 		_ = os.Remove(tmp.Name())
-		if failed, ok := errors.AsType[*fs.PathError](err); ok && failed.Path == tmp.Name() {
+		if strings.Contains(err.Error(), tmp.Name()) {
 			// That name differs on every try, and would make one fault read like many.
-			err = failed.Err
+			err = Cause(err)
 		}
 		return fmt.Errorf("write %s: %w", path, err)
 	}

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"syscall"
 
 	securejoin "github.com/cyphar/filepath-securejoin"
 )
@@ -36,15 +37,16 @@ func (r Root) Path(hostPath ...string) string {
 	resolved, err := securejoin.SecureJoinVFS(filepath.Clean(string(r)), joined, passable{})
 	if err != nil {
 		// The plain path could lead out of the root. No system call takes a NUL, and at the front it outlasts Dir and Join.
-		return filepath.Join(fmt.Sprintf("/\x00(%v)", cause(err)), string(r), filepath.Join("/", joined))
+		// The cause's own path is left out, since its slashes would become part of the result.
+		return filepath.Join(fmt.Sprintf("/\x00(%v)", Cause(err)), string(r), filepath.Join("/", joined))
 	}
 	return resolved
 }
 
-// cause leaves out the path, whose slashes would become part of the result.
-func cause(err error) error {
-	if failed, ok := errors.AsType[*fs.PathError](err); ok {
-		return failed.Err
+// Cause is a system call's error without the path that it was for.
+func Cause(err error) error {
+	if errno, ok := errors.AsType[syscall.Errno](err); ok {
+		return errno
 	}
 	return err
 }
