@@ -4,12 +4,10 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"path/filepath"
 	"sync"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
-	"github.com/gofrs/flock"
 
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
@@ -55,14 +53,21 @@ func (r Requester) submit(ctx context.Context, m *member.Member, v member.View, 
 	ctx, cancel := withTimeout(ctx, r.Timeout)
 	defer cancel()
 	request.Token, request.Made = cmp.Or(request.Token, member.FreshToken()), time.Now()
-	release, err := place(r.Root, v, request)
+	// The volume has room for one request.
+	release, err := hostfs.TryLock(r.Root.Path(hostfs.RunDir, v.Cluster.Name+".request"),
+		errors.New("another command is being carried out on this node, so nothing was changed; run 'etcdboot status'"))
 	if err != nil {
 		return err
+	}
+	if err := v.Dir.SaveRequest(request); err != nil {
+		return errors.Join(err, release())
 	}
 	if node.IsRunning(r.Root) {
 		v.WakeAgent(ctx)
 	} else {
-		defer standIn(ctx, r.Options, v.Cluster.Name)()
+		r.Cluster = v.Cluster.Name
+		defer r.Log.Warn("no agent is running on this node; start it, for example with 'systemctl start etcdboot'")
+		defer Background(ctx, &node.Agent{Options: r.Options}, func(err error) { r.Log.Error("cannot stand in for the agent", "error", err) })()
 	}
 	if err = errors.Join(awaitAnswer(ctx, v, request), release()); err != nil || r.NoWait || done == nil {
 		return err
@@ -83,22 +88,6 @@ func (r Requester) submit(ctx context.Context, m *member.Member, v member.View, 
 		}
 		return errors.New(said + "; the agent goes on")
 	})
-}
-
-// place stores a request, unless another command's is open. The volume has room for one.
-func place(root hostfs.Root, v member.View, request record.Request) (release func() error, err error) {
-	file := root.Path(hostfs.RunDir, v.Cluster.Name+".request")
-	if err := hostfs.MkdirAll(filepath.Dir(file), 0o755); err != nil {
-		return nil, err
-	}
-	lock := flock.New(file)
-	if held, err := lock.TryLock(); !held {
-		return nil, cmp.Or(err, errors.New("another command is being carried out on this node, so nothing was changed; run 'etcdboot status'"))
-	}
-	if err := v.Dir.SaveRequest(request); err != nil {
-		return nil, errors.Join(err, lock.Close())
-	}
-	return lock.Close, nil
 }
 
 func awaitAnswer(ctx context.Context, v member.View, request record.Request) error {
@@ -123,19 +112,17 @@ func awaitAnswer(ctx context.Context, v member.View, request record.Request) err
 	return err
 }
 
-// standIn runs an agent in this process, until the returned function is called.
-func standIn(ctx context.Context, o node.Options, cluster string) (stop func()) {
+// Background runs an agent in this process, until the returned function is called.
+func Background(ctx context.Context, agent *node.Agent, failed func(error)) (stop func()) {
 	ctx, cancel := context.WithCancel(ctx)
-	o.Cluster = cluster
-	var agent sync.WaitGroup
-	agent.Go(func() {
-		if err := (&node.Agent{Options: o}).Run(ctx); err != nil {
-			o.Log.Error("cannot stand in for the agent", "error", err)
+	var running sync.WaitGroup
+	running.Go(func() {
+		if err := agent.Run(ctx); err != nil {
+			failed(err)
 		}
 	})
 	return func() {
 		cancel()
-		agent.Wait()
-		o.Log.Warn("no agent is running on this node; start it, for example with 'systemctl start etcdboot'")
+		running.Wait()
 	}
 }

@@ -27,6 +27,9 @@ func (e BadStore) Unwrap() error { return e.error }
 
 var errNoStore = BadStore{errors.New("no backup store is configured; set backup.store to file:///directory or s3://bucket/prefix")}
 
+// ErrNoSnapshot is an empty store.
+var ErrNoSnapshot = errors.New("the store holds no snapshot; take one with 'etcdboot snapshot save'")
+
 // Progress shows a repository's transfers until finish is called.
 type Progress func(r *backup.Repository, what string) (finish func())
 
@@ -198,7 +201,7 @@ func snapshotChecks(ctx context.Context, o node.Options, args []string, progress
 		}
 	}
 	if len(checks) == 0 {
-		return nil, errors.New("the store holds no snapshot; take one with 'etcdboot snapshot save'")
+		return nil, ErrNoSnapshot
 	}
 	return checks, nil
 }

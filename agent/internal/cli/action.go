@@ -23,7 +23,6 @@ It starts nothing, and can be run twice. This is what the OCI image does when gi
   CA_KEY         the contents of /etc/etcdboot/pki/ca.key
   PREFIX         where the binary's bin directory is (default /usr)`,
 		Example: `  DEST_DISK=/dev/sda1 FS_TYPE=ext4 METADATA_URL=http://192.0.2.1:7080 etcdboot action`,
-		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			a, err := action.FromEnvironment(os.Getenv)
 			if err != nil {

@@ -12,7 +12,6 @@ func demoCommand(g *globals) *cobra.Command {
 		Short:   "Run three real members on loopback, wipe one, and watch it come back",
 		Long:    "It needs no root and no configuration, works in a temporary directory, and cleans up.",
 		Example: "  etcdboot demo",
-		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			return demo.Run(cmd.Context(), g.runtimes, cmd.OutOrStdout())
 		},

@@ -42,12 +42,11 @@ all members.`,
 			if !onlyEnv {
 				return execEtcdctl(flags, args)
 			}
+			var exports string
 			for _, flag := range slices.Sorted(maps.Keys(flags)) {
-				if err := printf(cmd, "export %s=%s\n", etcdctlVariable(flag), text.ShellWord(flags[flag])); err != nil {
-					return err
-				}
+				exports += fmt.Sprintf("export %s=%s\n", etcdctlVariable(flag), text.ShellWord(flags[flag]))
 			}
-			return nil
+			return printf(cmd, "%s", exports)
 		},
 	}
 	cmd.Flags().SetInterspersed(false)
@@ -62,7 +61,7 @@ all members.`,
 func etcdctlFlags(ctx context.Context, g *globals) (map[string]string, error) {
 	opened, _, err := node.OpenAnyRole(ctx, g.options())
 	if err != nil {
-		return nil, classify(err)
+		return nil, err
 	}
 	defer opened.Close()
 	if len(opened.Members) != 1 {

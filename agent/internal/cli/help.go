@@ -9,17 +9,6 @@ import (
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
 )
 
-// helpSections order the root's help by what an operator has come for.
-var helpSections = []struct {
-	title    string
-	commands []string
-}{
-	{"Run:", []string{"run", "demo", "wait", "is-new", "signal", "etcd"}},
-	{"Look:", []string{"status", "plan", "history", "etcdctl", "bundle"}},
-	{"Change and repair:", []string{"snapshot", "recover", "reclone", "leave", "quarantine", "adopt"}},
-	{"Set up:", []string{"validate", "schema", "pki", "install", "action", "ignition", "cloud-config"}},
-}
-
 var completionExamples = map[string]string{
 	"bash":       "  source <(etcdboot completion bash)",
 	"zsh":        "  source <(etcdboot completion zsh)",
@@ -27,18 +16,10 @@ var completionExamples = map[string]string{
 	"powershell": "  etcdboot completion powershell | Out-String | Invoke-Expression",
 }
 
-// finishHelp sorts the commands into sections, and completes those that cobra adds.
+// finishHelp completes the commands that cobra adds, and the completion of flags.
 func finishHelp(root *cobra.Command) {
 	root.InitDefaultHelpCmd()
 	root.InitDefaultCompletionCmd()
-	for _, section := range helpSections {
-		root.AddGroup(&cobra.Group{ID: section.title, Title: section.title})
-		for _, cmd := range root.Commands() {
-			if slices.Contains(section.commands, cmd.Name()) {
-				cmd.GroupID = section.title
-			}
-		}
-	}
 	for _, cmd := range root.Commands() {
 		switch cmd.Name() {
 		case "help":

@@ -13,32 +13,20 @@ import (
 	"github.com/etcdboot/etcdboot/agent/internal/text"
 )
 
-// historyOutput is the JSON of `history`.
-type historyOutput struct {
-	Decisions []admin.Decision `json:"decisions"`
-}
-
 func historyCommand(g *globals) *cobra.Command {
-	var asJSON bool
 	var last uint
-	cmd := &cobra.Command{
+	cmd := withJSON(&cobra.Command{
 		Use:   "history",
 		Short: "Show this member's past decisions, oldest first",
 		Long: `The history lies on the data volume, so it follows the member to a new machine.
 A decision is stored only if it differs from the one before.`,
 		Example: "  etcdboot history\n  etcdboot history --last 0 --json    # all that is kept",
-		Args:    cobra.NoArgs,
 		RunE: onNode(g, func(cmd *cobra.Command, _ []string, members []*member.Member) error {
 			all, unread := admin.History(cmd.Context(), g.options(), members, last)
-			if asJSON {
-				return errors.Join(unread, printJSON(cmd.OutOrStdout(), historyOutput{all}))
-			} else if len(all) == 0 && unread == nil {
-				cmd.PrintErrln("No decision is stored yet; 'etcdboot plan' shows the present one.")
-			}
-			return errors.Join(unread, printf(cmd, "%s", renderHistory(all, stdoutPainter())))
+			hint := either(unread == nil, "No decision is stored yet; 'etcdboot plan' shows the present one.", "")
+			return errors.Join(unread, show(cmd, map[string][]admin.Decision{"decisions": all}, renderHistory(all, stdoutPainter()), hint))
 		}),
-	}
-	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
+	})
 	cmd.Flags().UintVarP(&last, "last", "n", 20, "show the last `N` decisions; 0 shows all")
 	return cmd
 }

@@ -62,8 +62,7 @@ func (f *firstBootFlags) print(cmd *cobra.Command, g *globals, args []string, re
 	if err != nil {
 		return usageError{err}
 	}
-	_, err = cmd.OutOrStdout().Write(data)
-	return err
+	return printf(cmd, "%s", data)
 }
 
 func (f *firstBootFlags) node(cmd *cobra.Command, g *globals, args []string) (node ignition.Node, err error) {

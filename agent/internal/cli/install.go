@@ -28,7 +28,6 @@ records, a machine ID), and exits 1 if there is any.`,
 		Example: `  etcdboot install --root /mnt/image --config config.yaml
   etcdboot install --prefix /opt           # where /usr is read-only
   etcdboot install --root /mnt/image --check`,
-		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if check {
 				return checkImage(cmd, g)

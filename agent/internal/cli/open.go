@@ -2,9 +2,7 @@ package cli
 
 import (
 	"context"
-	"errors"
 
-	"github.com/etcdboot/etcdboot/agent/internal/admin"
 	"github.com/etcdboot/etcdboot/agent/internal/node"
 )
 
@@ -18,12 +16,5 @@ func (g *globals) open(ctx context.Context) (node.Opened, error) {
 	if problem := opened.Settings.ConfigErr; err == nil && problem != nil {
 		g.log.Warn("using the last good configuration; run 'etcdboot validate'", "problem", problem)
 	}
-	return opened, classify(err)
-}
-
-func classify(err error) error {
-	if errors.As(err, &node.BadConfig{}) || errors.As(err, &admin.BadStore{}) {
-		return usageError{err}
-	}
-	return err
+	return opened, err
 }

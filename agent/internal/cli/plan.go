@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"fmt"
+	"log/slog"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -13,8 +14,7 @@ import (
 )
 
 func planCommand(g *globals) *cobra.Command {
-	var asJSON bool
-	cmd := &cobra.Command{
+	return withJSON(&cobra.Command{
 		Use:   "plan",
 		Short: "Show what run would do now, and why",
 		Long: `Show the facts, the rule that matches them, its steps, and a diff of each file
@@ -23,31 +23,16 @@ exits 0 whatever it plans.`,
 		Example: `  etcdboot plan
   etcdboot plan --config ./new.yaml    # what would this configuration change?
   etcdboot plan --json | jq -r '.clusters[].action'`,
-		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			opened, err := g.open(cmd.Context())
 			defer opened.Close()
 			plans, err := admin.Plan(cmd.Context(), g.options(), opened, err)
 			if err != nil {
 				return err
-			} else if asJSON {
-				return printJSON(cmd.OutOrStdout(), plans)
 			}
-			return printf(cmd, "%s", renderPlans(plans, stdoutPainter()))
+			return show(cmd, plans, renderPlans(plans, stdoutPainter()), "")
 		},
-	}
-	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
-	return cmd
-}
-
-// sheet is labelled paragraphs of plain text.
-type sheet struct{ strings.Builder }
-
-// field adds nothing for an empty value.
-func (s *sheet) field(label, value string) {
-	if value != "" {
-		s.WriteString(paragraph(fmt.Sprintf("  %-9s", label), value))
-	}
+	})
 }
 
 func renderPlans(out admin.Plans, paint painter) string {
@@ -62,7 +47,7 @@ func renderPlans(out admin.Plans, paint painter) string {
 }
 
 func renderPlan(p admin.ClusterPlan, paint painter) string {
-	var s sheet
+	s := sheet{paint: paint}
 	fmt.Fprintf(&s.Builder, "Cluster %s, member %s: %s\n", p.Name, cmp.Or(text.Plain(p.Member), "unknown"), paint.in(actionColour(p.Action), string(p.Action)))
 	s.field("Rule:", string(p.Rule))
 	s.field("Reason:", p.Reason)
@@ -93,7 +78,7 @@ func renderPlan(p admin.ClusterPlan, paint painter) string {
 		s.field("Error:", p.FilesError)
 	}
 	for _, f := range p.Files {
-		s.file(f, paint)
+		s.file(f)
 	}
 	return s.String()
 }
@@ -157,17 +142,17 @@ func describeReport(r decide.Report) string {
 	return description + ", etcd is not running"
 }
 
-func (s *sheet) file(f admin.PlannedFile, paint painter) {
+func (s *sheet) file(f admin.PlannedFile) {
 	if f.Diff == "" {
 		s.WriteString(paragraph("  ", f.Path+": "+cmp.Or(f.Error, "up to date")))
 	}
 	colours := map[byte]colour{'+': green, '-': red}
 	for line := range strings.Lines(text.Lines(f.Diff)) {
-		s.WriteString(paint.in(colours[line[0]], strings.TrimSuffix(line, "\n")) + "\n")
+		s.WriteString(s.paint.in(colours[line[0]], strings.TrimSuffix(line, "\n")) + "\n")
 	}
 }
 
-func either(condition bool, yes, no string) string {
+func either[T string | slog.Level](condition bool, yes, no T) T {
 	if condition {
 		return yes
 	}

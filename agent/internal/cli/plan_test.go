@@ -25,7 +25,7 @@ func TestFilesAreDiffedAgainstTheDisk(t *testing.T) {
 		{"/", "A=1\n", "directory"},
 	} {
 		var s sheet
-		if s.file(admin.CompareFile(root, c.path, []byte(c.data)), false); !strings.Contains(s.String(), c.want) {
+		if s.file(admin.CompareFile(root, c.path, []byte(c.data))); !strings.Contains(s.String(), c.want) {
 			t.Errorf("got\n%s\nwant\n%s", s.String(), c.want)
 		}
 	}

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -56,20 +55,44 @@ func printf(cmd *cobra.Command, format string, values ...any) error {
 	return err
 }
 
-// printTable lines up rows whose cells are parted by tabs.
-func printTable(cmd *cobra.Command, rows []string) error {
-	table := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 2, ' ', 0)
-	_, err := io.WriteString(table, strings.Join(rows, "\n")+"\n")
-	return cmp.Or(err, table.Flush())
+// table lines up rows whose cells are parted by tabs. With no rows, it has no heading either.
+func table(heading string, rows []string) string {
+	var b strings.Builder
+	if len(rows) > 0 {
+		w := tabwriter.NewWriter(&b, 0, 0, 2, ' ', 0)
+		_, _ = io.WriteString(w, heading+"\n"+strings.Join(rows, "\n")+"\n")
+		_ = w.Flush() // A Builder takes everything.
+	}
+	return b.String()
+}
+
+// document is what a command prints for --json. A list is the one entry of a map.
+type document interface {
+	status.Report | admin.Plans | map[string][]admin.Decision | map[string][]admin.Quarantined | map[string][]admin.StoredSnapshot
+}
+
+func withJSON(cmd *cobra.Command) *cobra.Command {
+	cmd.Flags().Bool("json", false, "print JSON")
+	return cmd
+}
+
+// show prints the document for --json, and else its text. In place of no text, the hint goes to standard error.
+func show[T document](cmd *cobra.Command, d T, asText, hint string) error {
+	if asJSON, _ := cmd.Flags().GetBool("json"); asJSON {
+		return printJSON(cmd.OutOrStdout(), d)
+	} else if asText == "" && hint != "" {
+		cmd.PrintErrln(hint)
+	}
+	return printf(cmd, "%s", asText)
 }
 
 // printJSON also escapes what encoding/json lets through and a terminal would act on. The document's value is unchanged.
-func printJSON[T status.Report | admin.Plans | historyOutput | quarantineOutput | snapshotsOutput](w io.Writer, document T) error {
+func printJSON[T document](w io.Writer, d T) error {
 	var plain, safe strings.Builder
 	encoder := json.NewEncoder(&plain)
 	encoder.SetIndent("", "  ")
 	encoder.SetEscapeHTML(false)
-	if err := encoder.Encode(document); err != nil {
+	if err := encoder.Encode(d); err != nil {
 		return err
 	}
 	for _, r := range plain.String() {
@@ -97,6 +120,22 @@ func paragraph(label, s string) string {
 	s = wordwrap.WrapString(s, uint(max(screenWidth-len(label), screenWidth/2)))
 	return label + strings.NewReplacer(glue, " ", "\n", "\n"+strings.Repeat(" ", len(label))).Replace(s) + "\n"
 }
+
+// sheet is labelled paragraphs of plain text.
+type sheet struct {
+	strings.Builder
+	paint painter
+}
+
+// note adds nothing for an empty value.
+func (s *sheet) note(tint colour, label, value string) {
+	if label = fmt.Sprintf("%-11s", label); value != "" {
+		s.WriteString(s.paint.in(tint, label) + paragraph(label, value)[len(label):])
+	}
+}
+
+// field is a note under a heading.
+func (s *sheet) field(label, value string) { s.note("", "  "+label, value) }
 
 // age writes a duration in its one largest useful unit.
 func age(d time.Duration) string {

@@ -11,10 +11,7 @@ import (
 	"github.com/etcdboot/etcdboot/agent/internal/text"
 )
 
-// quarantineOutput is the JSON of `quarantine list`.
-type quarantineOutput struct {
-	Entries []admin.Quarantined `json:"entries"`
-}
+const emptyQuarantine = "The quarantine is empty."
 
 func quarantineCommand(g *globals) *cobra.Command {
 	return commandGroup("quarantine", "List or delete the data that was set aside",
@@ -22,32 +19,22 @@ func quarantineCommand(g *globals) *cobra.Command {
 }
 
 func quarantineListCommand(g *globals) *cobra.Command {
-	var asJSON bool
-	cmd := &cobra.Command{
+	return withJSON(&cobra.Command{
 		Use:     "list",
 		Short:   "List the data that was set aside, with its size",
 		Example: "  etcdboot quarantine list",
-		Args:    cobra.NoArgs,
 		RunE: onNode(g, func(cmd *cobra.Command, _ []string, members []*member.Member) error {
 			all, err := admin.Quarantine(cmd.Context(), members, nil)
-			switch {
-			case err != nil:
+			if err != nil {
 				return err
-			case asJSON:
-				return printJSON(cmd.OutOrStdout(), quarantineOutput{all})
-			case len(all) == 0:
-				cmd.PrintErrln("The quarantine is empty.")
-				return nil
 			}
-			rows := []string{"CLUSTER\tNAME\tSIZE\tPATH"}
+			var rows []string
 			for _, q := range all {
 				rows = append(rows, fmt.Sprintf("%s\t%s\t%s\t%s", q.Cluster, text.Plain(q.Name), text.Bytes(q.Size), text.Plain(q.Path)))
 			}
-			return printTable(cmd, rows)
+			return show(cmd, map[string][]admin.Quarantined{"entries": all}, table("CLUSTER\tNAME\tSIZE\tPATH", rows), emptyQuarantine)
 		}),
-	}
-	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
-	return cmd
+	})
 }
 
 func quarantinePurgeCommand(g *globals) *cobra.Command {
@@ -69,7 +56,7 @@ sight, because the quarantine may then hold the only copy.`,
 				warning = either(q.MayBeAll, "The cluster shows no quorum: this may be the only copy of its data.\n", warning)
 			}
 			if len(all) == 0 {
-				cmd.PrintErrln("The quarantine is empty.")
+				cmd.PrintErrln(emptyQuarantine)
 			} else if !yes && (warning != "" || isTerminal(os.Stdin)) {
 				if err := confirm(cmd, entries+warning+"It will be deleted for good."); err != nil {
 					return err

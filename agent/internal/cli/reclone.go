@@ -16,7 +16,6 @@ func recloneCommand(g *globals) *cobra.Command {
 way out of a tombstone, a foreign disk, a split brain and repeated removals. It is refused
 unless the other members hold quorum, or the data came with the image.`,
 		Example: "  etcdboot reclone\n  etcdboot reclone --cluster events",
-		Args:    cobra.NoArgs,
 		RunE: onMember(g, func(cmd *cobra.Command, m *member.Member, v member.View) error {
 			if decide.RecloneMayFound(v.Facts) && flags.asks() {
 				if err := confirm(cmd, "No cluster shows quorum. If every member is made blank, they found an empty one."); err != nil {

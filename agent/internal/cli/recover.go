@@ -30,7 +30,6 @@ what will be lost, and asks first. A member that is silent must be named with --
   etcdboot recover --snapshot NAME         # go back to a snapshot in the store
   etcdboot recover --snapshot ./backup.db  # ...or to a file from 'etcdctl snapshot save'
   etcdboot recover --empty                 # start over`,
-		Args: cobra.NoArgs,
 		PreRunE: func(cmd *cobra.Command, _ []string) error {
 			if cmd.Flags().Changed("snapshot") && choice.From == "" {
 				return usageError{errors.New("--snapshot is empty; give a name from 'etcdboot snapshot list', or a file")}

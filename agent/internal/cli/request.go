@@ -25,7 +25,7 @@ func onNode(g *globals, run func(*cobra.Command, []string, []*member.Member) err
 			return err
 		}
 		defer opened.Close()
-		return classify(run(cmd, args, opened.Members))
+		return run(cmd, args, opened.Members)
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"os"
 	"os/signal"
@@ -14,8 +15,10 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/etcdboot/etcdboot/agent/internal/admin"
 	"github.com/etcdboot/etcdboot/agent/internal/etcd/runtime"
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
+	"github.com/etcdboot/etcdboot/agent/internal/node"
 	"github.com/etcdboot/etcdboot/agent/internal/provider"
 	"github.com/etcdboot/etcdboot/agent/internal/text"
 )
@@ -35,7 +38,12 @@ type globals struct {
 	configFile string
 	member     string
 	cluster    string
+	verbose    bool
 	log        *slog.Logger
+}
+
+func (g *globals) logTo(w io.Writer) *slog.Logger {
+	return slog.New(slog.NewTextHandler(w, &slog.HandlerOptions{Level: either(g.verbose, slog.LevelDebug, slog.LevelInfo)}))
 }
 
 // usageError is bad usage or bad configuration.
@@ -66,7 +74,7 @@ func Main(args []string, providers provider.Registry, runtimes runtime.List) int
 		fmt.Fprintf(os.Stderr, "Run '%s --help' for usage.\n", cmd.CommandPath())
 		return exitUsage
 	}
-	if errors.As(err, &usageError{}) {
+	if errors.As(err, &usageError{}) || errors.As(err, &node.BadConfig{}) || errors.As(err, &admin.BadStore{}) {
 		return exitUsage
 	}
 	return exitFailure
@@ -83,7 +91,6 @@ func explain(err error, user int) string {
 
 func newRootCommand(g *globals) *cobra.Command {
 	var rootDir string
-	var verbose bool
 	cmd := &cobra.Command{
 		Use:   "etcdboot",
 		Short: "Turn this machine into a correct member of its etcd cluster, and keep it one",
@@ -104,11 +111,7 @@ func newRootCommand(g *globals) *cobra.Command {
 				return fmt.Errorf("--root %s is not a directory", rootDir)
 			}
 			g.root = hostfs.Root(abs)
-			level := slog.LevelInfo
-			if verbose {
-				level = slog.LevelDebug
-			}
-			g.log = slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: level}))
+			g.log = g.logTo(os.Stderr)
 			return nil
 		},
 	}
@@ -117,27 +120,39 @@ func newRootCommand(g *globals) *cobra.Command {
 	flags.StringVar(&rootDir, "root", "/", "`DIR` at which the host's / is seen")
 	flags.StringVar(&g.member, "member", "", "this node's member `NAME`")
 	flags.StringVar(&g.cluster, "cluster", "", "act on the cluster with this `NAME` only")
-	flags.BoolVarP(&verbose, "verbose", "v", false, "log every step")
+	flags.BoolVarP(&g.verbose, "verbose", "v", false, "log every step")
 
-	cmd.AddCommand(
-		runCommand(g), planCommand(g), statusCommand(g), historyCommand(g), waitCommand(g), isNewCommand(g),
-		leaveCommand(g), recloneCommand(g), recoverCommand(g), quarantineCommand(g), snapshotCommand(g), pkiCommand(g),
-		adoptCommand(g), bundleCommand(g), signalCommand(g), etcdctlCommand(g), builtInEtcdCommand(),
-		validateCommand(g), schemaCommand(), ignitionCommand(g), cloudConfigCommand(g), installCommand(g), actionCommand(g),
-		demoCommand(g), versionCommand(), manCommand(),
-	)
+	// The help is ordered by what an operator has come for.
+	addCommands(cmd, "Run:", runCommand(g), demoCommand(g), waitCommand(g), isNewCommand(g), signalCommand(g), builtInEtcdCommand())
+	addCommands(cmd, "Look:", statusCommand(g), planCommand(g), historyCommand(g), etcdctlCommand(g), bundleCommand(g))
+	addCommands(cmd, "Change and repair:", snapshotCommand(g), recoverCommand(g), recloneCommand(g), leaveCommand(g), quarantineCommand(g), adoptCommand(g))
+	addCommands(cmd, "Set up:", validateCommand(g), schemaCommand(), pkiCommand(g), installCommand(g), actionCommand(g), ignitionCommand(g), cloudConfigCommand(g))
+	addCommands(cmd, "", versionCommand(), manCommand())
 	finishHelp(cmd)
 	return cmd
+}
+
+// addCommands lists commands in a section of the parent's help, or in none. One whose usage names no operand takes none.
+func addCommands(parent *cobra.Command, section string, commands ...*cobra.Command) {
+	if section != "" {
+		parent.AddGroup(&cobra.Group{ID: section, Title: section})
+	}
+	for _, cmd := range commands {
+		if cmd.GroupID = section; cmd.Use == cmd.Name() {
+			cmd.Args = cobra.NoArgs
+		}
+	}
+	parent.AddCommand(commands...)
 }
 
 // commandGroup is a command that only holds others.
 func commandGroup(name, short, example string, commands ...*cobra.Command) *cobra.Command {
 	group := &cobra.Command{
-		Use: name, Short: short, Example: example, Args: cobra.NoArgs,
+		Use: name, Short: short, Example: example,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			return usageError{fmt.Errorf("%s needs a subcommand; run '%s --help'", name, cmd.CommandPath())}
 		},
 	}
-	group.AddCommand(commands...)
+	addCommands(group, "", commands...)
 	return group
 }

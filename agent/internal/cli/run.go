@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"io"
-	"log/slog"
 	"os"
 	"os/signal"
 	"syscall"
@@ -26,7 +25,6 @@ Changes to the configuration files are taken up as they are saved, and on SIGHUP
 		Example: `  etcdboot run
   etcdboot run --once           # exit when voting; etcd stays up under systemd or the kubelet
   etcdboot run --root /rootfs   # in a container that has the host at /rootfs`,
-		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return runAgent(cmd.Context(), g, once) },
 	}
 	cmd.Flags().BoolVar(&once, "once", false, "exit 0 when every member votes, or 1 on a refusal (not with the process runtime)")
@@ -34,12 +32,8 @@ Changes to the configuration files are taken up as they are saved, and on SIGHUP
 }
 
 func runAgent(ctx context.Context, g *globals, once bool) error {
-	level := slog.LevelInfo
-	if g.log.Enabled(ctx, slog.LevelDebug) {
-		level = slog.LevelDebug
-	}
 	options := g.options()
-	options.Log = slog.New(slog.NewTextHandler(io.MultiWriter(bundle.Logs(g.root), os.Stderr), &slog.HandlerOptions{Level: level}))
+	options.Log = g.logTo(io.MultiWriter(bundle.Logs(g.root), os.Stderr))
 	reload := make(chan os.Signal, 1)
 	signal.Notify(reload, syscall.SIGHUP)
 	agent := &node.Agent{Options: options, Once: once, Reload: reload, Evidence: g.uploadBundle}
@@ -52,5 +46,5 @@ func runAgent(ctx context.Context, g *globals, once bool) error {
 	case errors.As(err, &node.BadConfig{}):
 		agent.SignalBroken(ctx, err)
 	}
-	return classify(err)
+	return err
 }

@@ -13,7 +13,6 @@ func schemaCommand() *cobra.Command {
 		Long: `Print a JSON Schema that fits any one layer of the configuration. It knows the keys
 and the form of their values. Only 'etcdboot validate' knows what is missing or clashes.`,
 		Example: "  etcdboot schema > etcdboot.schema.json",
-		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			schema, err := config.Schema()
 			if err == nil {

@@ -20,7 +20,7 @@ rolling update go on to stop the next member. Failure uploads a bundle first.`,
 		ValidArgs: []string{"success", "failure"},
 		Args:      cobra.MatchAll(cobra.ExactArgs(1), cobra.OnlyValidArgs),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return classify(node.Signal(cmd.Context(), g.options(), args[0] == "success", g.uploadBundle))
+			return node.Signal(cmd.Context(), g.options(), args[0] == "success", g.uploadBundle)
 		},
 	}
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"os"
-	"strconv"
 	"time"
 
 	"github.com/schollz/progressbar/v3"
@@ -34,51 +33,32 @@ that is sound, into the backup store, and print its name once it is verified.
 Retention then runs as usual. Nothing is saved while the data is in doubt.`,
 		Example: `  etcdboot snapshot save
   etcdboot snapshot save --cluster events`,
-		Args: cobra.NoArgs,
 		RunE: onNode(g, func(cmd *cobra.Command, _ []string, members []*member.Member) error {
 			return admin.SaveSnapshots(cmd.Context(), g.options(), members, showProgress, linePrinter(cmd))
 		}),
 	}
 }
 
-// snapshotsOutput is the JSON of `snapshot list`.
-type snapshotsOutput struct {
-	Snapshots []admin.StoredSnapshot `json:"snapshots"`
-}
-
 func snapshotListCommand(g *globals) *cobra.Command {
-	var asJSON bool
-	cmd := &cobra.Command{
+	return withJSON(&cobra.Command{
 		Use:   "list",
 		Short: "List the snapshots in the backup store, best first",
 		Example: `  etcdboot snapshot list
   etcdboot snapshot list --json | jq -r '.snapshots[0].name'`,
-		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			all, err := admin.ListSnapshots(cmd.Context(), g.options())
-			switch {
-			case err != nil:
-				return classify(err)
-			case asJSON:
-				return printJSON(cmd.OutOrStdout(), snapshotsOutput{all})
-			case len(all) == 0:
-				g.log.Info("the store holds no snapshot; take one with 'etcdboot snapshot save'")
-				return nil
+			if err != nil {
+				return err
 			}
-			return printTable(cmd, snapshotRows(all))
+			return show(cmd, map[string][]admin.StoredSnapshot{"snapshots": all}, renderSnapshots(all), admin.ErrNoSnapshot.Error())
 		},
-	}
-	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
-	return cmd
+	})
 }
 
-func snapshotRows(all []admin.StoredSnapshot) []string {
-	rows := []string{"CLUSTER\tNAME\tAGE\tGENERATION\tREVISION\tETCD\tSIZE\tNOTE"}
+func renderSnapshots(all []admin.StoredSnapshot) string {
+	var rows []string
 	for _, s := range all {
-		revision, note := "-", s.Reason
-		if s.Revision > 0 {
-			revision = strconv.FormatInt(s.Revision, 10)
-		}
+		revision, note := either(s.Revision > 0, fmt.Sprint(s.Revision), none), s.Reason
 		switch {
 		case s.Damage != "":
 			note = "DAMAGED: " + s.Damage
@@ -94,7 +74,7 @@ func snapshotRows(all []admin.StoredSnapshot) []string {
 		rows = append(rows, fmt.Sprintf("%s\t%s\t%s\t%d\t%s\t%s\t%s\t%s", s.Cluster, s.Name, time.Since(s.Taken).Round(time.Second),
 			s.Generation, revision, cmp.Or(s.Version, "-"), text.Bytes(s.Size), text.Plain(note)))
 	}
-	return rows
+	return table("CLUSTER\tNAME\tAGE\tGENERATION\tREVISION\tETCD\tSIZE\tNOTE", rows)
 }
 
 func snapshotVerifyCommand(g *globals) *cobra.Command {
@@ -108,7 +88,7 @@ wrote. Exit 1 if any is bad or cannot be read.`,
   etcdboot snapshot verify 20270104T120000Z-5f3a9c01
   etcdboot snapshot verify ./snapshot.db`,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return classify(admin.VerifySnapshots(cmd.Context(), g.options(), args, showProgress, linePrinter(cmd)))
+			return admin.VerifySnapshots(cmd.Context(), g.options(), args, showProgress, linePrinter(cmd))
 		},
 	}
 }

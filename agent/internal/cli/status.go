@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"io"
 	"strings"
 	"time"
 
@@ -16,8 +15,8 @@ const (
 )
 
 func statusCommand(g *globals) *cobra.Command {
-	var asJSON, watch bool
-	cmd := &cobra.Command{
+	var watch bool
+	cmd := withJSON(&cobra.Command{
 		Use:   "status",
 		Short: "Show every member; exit 0 only if the cluster is healthy",
 		Long: `Ask every member's etcd and agent, and show what is wrong and what to do next.
@@ -27,21 +26,15 @@ missing unless it has left, and this node's member among them.`,
 		Example: `  etcdboot status
   etcdboot status --watch
   etcdboot status --json | jq '.clusters[].members[] | {name, role}'`,
-		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			ctx, w := cmd.Context(), cmd.OutOrStdout()
+			ctx := cmd.Context()
 			for outcome := errReported; ; {
 				out, err := status.Gather(ctx, g.options())
-				switch {
-				case ctx.Err() != nil:
+				if ctx.Err() != nil {
 					// A look that was cut short shows nothing true.
 					return outcome
-				case err != nil:
-					return classify(err)
-				case asJSON:
-					err = printJSON(w, out)
-				default:
-					err = printStatus(w, out, watch)
+				} else if err == nil {
+					err = show(cmd, out, renderStatus(out, watch), "")
 				}
 				if outcome = err; err == nil && !out.Healthy {
 					outcome = errReported
@@ -56,21 +49,16 @@ missing unless it has left, and this node's member among them.`,
 				}
 			}
 		},
-	}
-	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
+	})
 	cmd.Flags().BoolVarP(&watch, "watch", "w", false, "look again every two seconds, until interrupted")
 	return cmd
 }
 
-func printStatus(w io.Writer, out status.Report, watching bool) error {
+func renderStatus(out status.Report, watching bool) string {
 	now := time.Now()
 	var parts []string
 	if watching {
-		stamp := now.Format(time.DateTime+" MST") + "\n"
-		if takesEscapes() {
-			stamp = clearScreen + stamp
-		}
-		parts = append(parts, stamp)
+		parts = append(parts, either(takesEscapes(), clearScreen, "")+now.Format(time.DateTime+" MST")+"\n")
 	}
 	for _, c := range out.Clusters {
 		parts = append(parts, renderCluster(c, now, stdoutPainter()))
@@ -78,6 +66,5 @@ func printStatus(w io.Writer, out status.Report, watching bool) error {
 	if out.Reason != "" {
 		parts = append(parts, paragraph("", out.Reason))
 	}
-	_, err := io.WriteString(w, strings.Join(parts, "\n"))
-	return err
+	return strings.Join(parts, "\n")
 }

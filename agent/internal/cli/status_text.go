@@ -25,7 +25,7 @@ const (
 // renderCluster returns the cluster as a table with notes, within screenWidth. Every string that
 // another machine may have chosen passes through text.Plain or paragraph.
 func renderCluster(c status.Cluster, now time.Time, paint painter) string {
-	var b strings.Builder
+	s := sheet{paint: paint}
 	verdict := paint.in(green, "healthy")
 	switch {
 	case c.Unseen:
@@ -35,53 +35,48 @@ func renderCluster(c status.Cluster, now time.Time, paint painter) string {
 	case !c.Healthy:
 		verdict = paint.in(yellow, "NOT HEALTHY")
 	}
-	fmt.Fprintf(&b, "Cluster %s: %s", c.Name, verdict)
+	fmt.Fprintf(&s, "Cluster %s: %s", c.Name, verdict)
 	if c.Revision > 0 {
-		fmt.Fprintf(&b, " (%s, revision %d)", c.ID, c.Revision)
+		fmt.Fprintf(&s, " (%s, revision %d)", c.ID, c.Revision)
 	}
-	b.WriteString("\n")
+	s.WriteString("\n")
 	if c.Unseen {
 		c.Members = nil
 	} else {
-		b.WriteString("\n" + memberTable(c, now, paint))
+		s.WriteString("\n" + memberTable(c, now, paint))
 	}
 
-	note := func(tint colour, label, s string) {
-		if label = fmt.Sprintf("%-11s", label); s != "" {
-			b.WriteString(paint.in(tint, label) + paragraph(label, s)[len(label):])
-		}
-	}
 	if summary := hashSummary(c.Hashes, now); summary != "" {
-		b.WriteString("\n")
-		note("", "Hashes:", summary)
+		s.WriteString("\n")
+		s.note("", "Hashes:", summary)
 	}
 	for _, p := range c.Problems {
-		b.WriteString("\n")
-		note(red, "Problem:", p.Reason)
-		note("", "Next:", p.Next)
+		s.WriteString("\n")
+		s.note(red, "Problem:", p.Reason)
+		s.note("", "Next:", p.Next)
 	}
 	for _, warning := range c.Warnings {
-		b.WriteString("\n")
-		note(yellow, "Warning:", warning)
+		s.WriteString("\n")
+		s.note(yellow, "Warning:", warning)
 	}
 	for _, m := range c.Members {
 		heading, details := memberHeading(c, m, now)
 		if heading == "" {
 			continue
 		}
-		b.WriteString("\n" + paragraph("Member ", heading))
+		s.WriteString("\n" + paragraph("Member ", heading))
 		if details {
-			note("", "  Reason:", m.Agent.Reason)
-			note("", "  Next:", m.Agent.Next)
+			s.field("Reason:", m.Agent.Reason)
+			s.field("Next:", m.Agent.Next)
 		}
 		if m.Agent != nil {
-			note(red, "  Failure:", m.Agent.Failure)
+			s.note(red, "  Failure:", m.Agent.Failure)
 			for _, warning := range m.Agent.Warnings[:min(len(m.Agent.Warnings), maxWarnings)] {
-				note(yellow, "  Warning:", warning)
+				s.note(yellow, "  Warning:", warning)
 			}
 		}
 	}
-	return b.String()
+	return s.String()
 }
 
 // maxWarnings is above the number of topics that a real agent has.
@@ -97,8 +92,7 @@ func memberHeading(c status.Cluster, m status.Member, now time.Time) (heading st
 	case a == nil && self:
 		return m.Label() + ": no agent answers here; start it with 'systemctl start etcdboot'", false
 	case a == nil:
-		host, _ := etcd.SplitURL(m.PeerURL)
-		return fmt.Sprintf("%s: no agent answers at %s (%s)", m.Label(), cmp.Or(host, m.PeerURL), m.Silence), false
+		return fmt.Sprintf("%s: no agent answers at %s (%s)", m.Label(), cmp.Or(etcd.HostOf(m.PeerURL), m.PeerURL), m.Silence), false
 	case a.Phase == "":
 		return m.Label() + ": its agent is starting", false
 	case a.Phase == record.Prepared:

@@ -35,22 +35,11 @@ does not see the machine's own user-data. It exits 2 if there is a problem.`,
 			if err != nil {
 				return usageError{err}
 			}
-			if partial && len(layers) > 0 {
-				if _, err := config.Peek(layers); err != nil {
-					return usageError{err}
-				}
-				_, err = fmt.Fprintln(cmd.OutOrStdout(), "valid as part of a configuration")
-				return err
-			}
-			cfg, err := config.Build(g.root, layers)
+			verdict, err := validate(g, layers, partial)
 			if err != nil {
 				return usageError{err}
 			}
-			clusters, err := cfg.Select(g.cluster)
-			if err != nil {
-				return usageError{err}
-			}
-			return printValid(cmd.OutOrStdout(), clusters)
+			return printf(cmd, "%s", verdict)
 		},
 	}
 	cmd.Flags().StringVar(&userDataFile, "user-data", "", "lay the #etcdboot documents in this `FILE` over the configuration")
@@ -97,7 +86,16 @@ func userDataLayers(name string, data []byte) ([]config.Layer, error) {
 	return config.NamedLayers(name, documents), nil
 }
 
-func printValid(w io.Writer, clusters []config.Cluster) error {
+func validate(g *globals, layers []config.Layer, partial bool) (verdict string, err error) {
+	if partial && len(layers) > 0 {
+		_, err := config.Peek(layers)
+		return "valid as part of a configuration\n", err
+	}
+	cfg, err := config.Build(g.root, layers)
+	if err != nil {
+		return "", err
+	}
+	clusters, err := cfg.Select(g.cluster)
 	for _, c := range clusters {
 		members := fmt.Sprintf("%d members", len(c.Members))
 		switch len(c.Members) {
@@ -106,9 +104,7 @@ func printValid(w io.Writer, clusters []config.Cluster) error {
 		case 1:
 			members = "1 member"
 		}
-		if _, err := fmt.Fprintf(w, "cluster %s is valid: %s, data in %s\n", c.Name, members, c.DataDir); err != nil {
-			return err
-		}
+		verdict += fmt.Sprintf("cluster %s is valid: %s, data in %s\n", c.Name, members, c.DataDir)
 	}
-	return nil
+	return verdict, err
 }

@@ -16,7 +16,6 @@ func versionCommand() *cobra.Command {
 		Use:     "version",
 		Short:   "Print the versions of etcdboot and of the etcd built into it",
 		Example: "  etcdboot version",
-		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			return printf(cmd, "etcdboot %s (built-in etcd %s, %s, %s/%s)\n", version, etcd.BuiltInVersion(), runtime.Version(), runtime.GOOS, runtime.GOARCH)
 		},

@@ -17,7 +17,6 @@ func waitCommand(g *globals) *cobra.Command {
 		Short:   "Wait until this node's members vote",
 		Long:    "Exit 0 once this node votes in each of its clusters, or at once if its role runs no etcd.",
 		Example: "  etcdboot wait --timeout 5m && systemctl start kube-apiserver",
-		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			return admin.AwaitVoting(cmd.Context(), g.options(), timeout)
 		},
@@ -35,7 +34,6 @@ func isNewCommand(g *globals) *cobra.Command {
 to mount the data volume; if that cannot be seen in time, the node does not count as new.`,
 		Example: `  etcdboot is-new && kubeadm join --config /etc/kubeadm.yaml
   ExecCondition=/usr/bin/etcdboot is-new    # in a unit`,
-		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if err := admin.CheckNew(cmd.Context(), g.options(), timeout); errors.Is(err, admin.ErrNotNew) {
 				return errors.Join(printf(cmd, "%v\n", err), errReported)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 	"time"
 
@@ -21,10 +20,8 @@ const (
 
 // IsRunning reports whether an agent holds the root's lock.
 func IsRunning(root hostfs.Root) bool {
-	l := flock.New(root.Path(lockPath), flock.SetFlag(os.O_RDONLY))
-	defer func() { _ = l.Close() }()
-	free, err := l.TryRLock()
-	return err == nil && !free
+	held, _ := hostfs.IsLocked(root.Path(lockPath))
+	return held
 }
 
 func lock(ctx context.Context, root hostfs.Root) (*flock.Flock, error) {

@@ -69,6 +69,9 @@ func readBundle(path string) (bundle, error) {
 	return parseBundle(path, data)
 }
 
+// ReadCertificates returns those of a PEM file: one at least.
+func ReadCertificates(path string) ([]*x509.Certificate, error) { return readBundle(path) }
+
 // encode yields certificates only, so a key kept in the same file is never copied.
 func (b bundle) encode() []byte {
 	var out []byte

@@ -35,6 +35,10 @@ type Options struct {
 	DryRun        bool
 	// Timeout bounds each wait for etcd to stop or to come back.
 	Timeout time.Duration
+
+	// configPath and dropIns are the files of the adoption, as this process opens them.
+	configPath string
+	dropIns    []string
 }
 
 // Result is what was done, or in a dry run would be.
@@ -66,17 +70,13 @@ func takeOver(ctx context.Context, o Options, j *journal) (result Result, err er
 	if err != nil {
 		return Result{}, err
 	}
-	configPath, _, err := config.Paths(o.Root, j.ConfigFile)
-	if err != nil {
-		return Result{}, err
-	}
 	if j.Phase == adopted {
-		if _, err := os.Stat(configPath); err != nil {
+		if _, err := os.Stat(o.configPath); err != nil {
 			return Result{}, fmt.Errorf("this node is adopted, but its configuration is not there (%w); put it back, or run 'etcdboot adopt --revert'", err)
 		}
 		return Result{Next: "This node is adopted already. Run 'etcdboot status'."}, j.checkStillAside(o)
 	}
-	result.Configuration, result.Steps = j.Configuration, j.steps(o, configPath)
+	result.Configuration, result.Steps = j.Configuration, j.steps(o)
 	members, err := j.adoptees(o)
 	if err != nil {
 		return result, err
@@ -94,7 +94,7 @@ func takeOver(ctx context.Context, o Options, j *journal) (result Result, err er
 	if err := j.enter(o.Root, configuring); err != nil {
 		return result, err
 	}
-	if err := write(configPath, []byte(j.Configuration)); err != nil {
+	if err := write(o.configPath, []byte(j.Configuration)); err != nil {
 		return result, err
 	}
 	startsAgent := j.startsAgent(o)
@@ -124,12 +124,8 @@ func takeOver(ctx context.Context, o Options, j *journal) (result Result, err er
 
 // plan reads the old layout, and changes nothing.
 func plan(ctx context.Context, o Options) (j *journal, notes []string, err error) {
-	configPath, _, err := config.Paths(o.Root, o.ConfigFile)
-	if err != nil {
-		return nil, nil, err
-	}
-	if _, err := os.Lstat(configPath); !errors.Is(err, fs.ErrNotExist) {
-		return nil, nil, fmt.Errorf("%s exists, and adopt never overwrites it; move it away, and put your own settings in config.d beside it", configPath)
+	if _, err := os.Lstat(o.configPath); !errors.Is(err, fs.ErrNotExist) {
+		return nil, nil, fmt.Errorf("%s exists, and adopt never overwrites it; move it away, and put your own settings in config.d beside it", o.configPath)
 	}
 	l, err := discover[o.From](o.Root)
 	if err != nil {
@@ -160,14 +156,14 @@ func (j *journal) startsAgent(o Options) bool {
 	return hasAgentUnit(o.Root) && (j.ConfigFile == "" || j.ConfigFile == config.DefaultFile)
 }
 
-func (j *journal) steps(o Options, configPath string) (steps []string) {
+func (j *journal) steps(o Options) (steps []string) {
 	for _, manifest := range j.Manifests {
 		steps = append(steps, fmt.Sprintf("move %s to %s", manifest, asidePath(manifest)))
 	}
 	for _, unit := range j.Units {
 		steps = append(steps, fmt.Sprintf("stop %s, and keep it stopped with %s", unit, guardPath(unit)))
 	}
-	steps = append(steps, "write "+configPath)
+	steps = append(steps, "write "+o.configPath)
 	if j.startsAgent(o) {
 		steps = append(steps, "enable and start etcdboot.service")
 	}

@@ -58,7 +58,7 @@ func probe(ctx context.Context, c *client.Client, url string) (decide.Probe, err
 func (l local) database() string { return l.root.Path(l.DataDir, "member", "snap", "db") }
 
 func (l local) checkStopped(context.Context) error {
-	running, err := isLocked(l.database())
+	running, err := hostfs.IsLocked(l.database())
 	if running {
 		return fmt.Errorf("etcd still runs on %s", l.DataDir)
 	}
@@ -83,7 +83,7 @@ type view struct {
 }
 
 func (l local) view(ctx context.Context) (view, error) {
-	if running, err := isLocked(l.database()); err != nil {
+	if running, err := hostfs.IsLocked(l.database()); err != nil {
 		return view{}, err
 	} else if running {
 		v, err := l.viewFromEtcd(ctx)

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/x509"
-	"encoding/pem"
 	"errors"
 	"fmt"
 	"maps"
@@ -169,7 +168,9 @@ func describePKI(root hostfs.Root, m *oldMember, address string) (config.PKI, er
 	}
 
 	// Clients may dial any name that the old certificate has.
-	if cert, err := readCertificate(root, server.Cert); err == nil {
+	if cert, err := readCertificate(root, server.Cert); err != nil {
+		return p, err
+	} else if cert != nil {
 		p.ExtraSANs = slices.Clone(cert.DNSNames)
 		for _, ip := range cert.IPAddresses {
 			p.ExtraSANs = append(p.ExtraSANs, ip.String())
@@ -178,33 +179,24 @@ func describePKI(root hostfs.Root, m *oldMember, address string) (config.PKI, er
 			ip, err := netip.ParseAddr(name)
 			return name == address || name == "localhost" || !pki.ValidHost(name) || err == nil && (ip.IsLoopback() || ip.IsUnspecified())
 		})
-	} else if !os.IsNotExist(err) {
-		return p, err
 	}
 	for _, pair := range m.renew {
-		cert, err := readCertificate(root, pair.Cert)
-		if os.IsNotExist(err) {
-			continue
-		} else if err != nil {
+		if cert, err := readCertificate(root, pair.Cert); err != nil {
 			return p, err
+		} else if cert != nil {
+			p.Clients = append(p.Clients, config.ClientCert{Name: cert.Subject.CommonName, Organization: strings.Join(cert.Subject.Organization, ","), KeyPair: pair})
 		}
-		p.Clients = append(p.Clients, config.ClientCert{Name: cert.Subject.CommonName, Organization: strings.Join(cert.Subject.Organization, ","), KeyPair: pair})
 	}
 	return p, nil
 }
 
+// readCertificate returns nil if there is no such file.
 func readCertificate(root hostfs.Root, hostPath string) (*x509.Certificate, error) {
-	data, err := os.ReadFile(root.Path(hostPath))
-	if err != nil {
-		return nil, err
+	chain, err := pki.ReadCertificates(root.Path(hostPath))
+	if os.IsNotExist(err) {
+		return nil, nil
+	} else if err != nil {
+		return nil, fmt.Errorf("%w; repair it with the old tool", err)
 	}
-	block, _ := pem.Decode(data)
-	if block == nil {
-		return nil, fmt.Errorf("%s holds no PEM certificate; repair it with the old tool", hostPath)
-	}
-	cert, err := x509.ParseCertificate(block.Bytes)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w; repair it with the old tool", hostPath, err)
-	}
-	return cert, nil
+	return chain[0], nil
 }

@@ -1,7 +1,6 @@
 package adopt
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -10,8 +9,7 @@ import (
 	"os"
 	"path"
 
-	"github.com/gofrs/flock"
-
+	"github.com/etcdboot/etcdboot/agent/internal/config"
 	"github.com/etcdboot/etcdboot/agent/internal/host/crashpoint"
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
 	"github.com/etcdboot/etcdboot/agent/internal/record"
@@ -89,17 +87,20 @@ func (j *journal) enter(root hostfs.Root, next phase) error {
 // withJournal keeps two runs on one node apart, and gives each the journal as the last one left it.
 func withJournal(ctx context.Context, o Options, run func(context.Context, Options, *journal) (Result, error)) (Result, error) {
 	if !o.DryRun {
-		if err := os.MkdirAll(o.Root.Path(hostfs.RunDir), 0o755); err != nil {
+		release, err := hostfs.TryLock(o.Root.Path(hostfs.RunDir, "adopt.lock"), errors.New("another 'etcdboot adopt' is running on this node; wait for it"))
+		if err != nil {
 			return Result{}, err
 		}
-		lock := flock.New(o.Root.Path(hostfs.RunDir, "adopt.lock"))
-		if held, err := lock.TryLock(); !held {
-			return Result{}, cmp.Or(err, errors.New("another 'etcdboot adopt' is running on this node; wait for it"))
-		}
-		defer func() { _ = lock.Close() }()
+		defer func() { _ = release() }()
 	}
 	j, err := readJournal(o.Root)
 	if err != nil {
+		return Result{}, err
+	}
+	if j != nil {
+		o.ConfigFile = j.ConfigFile
+	}
+	if o.configPath, o.dropIns, err = config.Paths(o.Root, o.ConfigFile); err != nil {
 		return Result{}, err
 	}
 	return run(ctx, o, j)

@@ -1,14 +1,10 @@
 package adopt
 
 import (
-	"errors"
 	"fmt"
-	"io/fs"
-	"os"
 	"path"
 	"slices"
 
-	"github.com/gofrs/flock"
 	"github.com/prometheus/procfs"
 
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
@@ -38,14 +34,4 @@ func findProcess(root hostfs.Root, program string) (int, error) {
 		}
 	}
 	return 0, nil
-}
-
-// isLocked reports whether some process, in whichever container, holds the file's lock.
-func isLocked(file string) (bool, error) {
-	l := flock.New(file, flock.SetFlag(os.O_RDONLY))
-	free, err := l.TryRLock()
-	if errors.Is(err, fs.ErrNotExist) {
-		return false, nil
-	}
-	return err == nil && !free, errors.Join(err, l.Close())
 }

@@ -21,12 +21,8 @@ type adoptee struct {
 
 // adoptees lays the drop-ins over the journal's configuration, as the agent will.
 func (j *journal) adoptees(o Options) ([]adoptee, error) {
-	main, dropIns, err := config.Paths(o.Root, j.ConfigFile)
-	if err != nil {
-		return nil, err
-	}
-	layers := []config.Layer{{Name: main, Data: []byte(j.Configuration)}}
-	for _, file := range dropIns {
+	layers := []config.Layer{{Name: o.configPath, Data: []byte(j.Configuration)}}
+	for _, file := range o.dropIns {
 		data, err := os.ReadFile(file)
 		if err != nil {
 			return nil, err
@@ -66,7 +62,7 @@ func (a adoptee) runtime(o Options) runtime.Runtime {
 
 // prove issues the new certificates and tries the new etcd on scratch data, while the old one still serves.
 func (a adoptee) prove(ctx context.Context, o Options) (err error) {
-	host, _ := etcd.SplitURL(a.ClientURL)
+	host := etcd.HostOf(a.ClientURL)
 	if _, err := a.pki.Ensure(ctx, pki.Subject{Member: a.Member, Hosts: []string{host}}); err != nil {
 		return err
 	}

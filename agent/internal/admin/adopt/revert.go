@@ -27,11 +27,7 @@ func handBack(ctx context.Context, o Options, j *journal) (result Result, err er
 	} else if o.From != "" && o.From != j.From {
 		return Result{}, fmt.Errorf("this node was adopted from %s, not %s; leave out --from", j.From, o.From)
 	}
-	configPath, _, err := config.Paths(o.Root, j.ConfigFile)
-	if err != nil {
-		return Result{}, err
-	}
-	result.Steps = j.revertSteps(configPath)
+	result.Steps = j.revertSteps(o)
 	members, unknown := j.currentAdoptees(o)
 	// Before the configuration was written, no agent can have started etcd.
 	if j.Phase != stoppingOld && j.Phase != restoring {
@@ -53,7 +49,7 @@ func handBack(ctx context.Context, o Options, j *journal) (result Result, err er
 	if err := j.enter(o.Root, restoring); err != nil {
 		return result, err
 	}
-	if err := j.restore(ctx, o, configPath); err != nil {
+	if err := j.restore(ctx, o); err != nil {
 		return result, err
 	}
 	if j.Locked {
@@ -66,8 +62,8 @@ func handBack(ctx context.Context, o Options, j *journal) (result Result, err er
 	return result, remove(o.Root.Path(journalFile))
 }
 
-func (j *journal) revertSteps(configPath string) []string {
-	steps := []string{"stop the agent and its etcd", fmt.Sprintf("move %s to %[1]s.reverted", configPath)}
+func (j *journal) revertSteps(o Options) []string {
+	steps := []string{"stop the agent and its etcd", fmt.Sprintf("move %s to %[1]s.reverted", o.configPath)}
 	if j.External {
 		steps[0] = "stop the agent"
 	}
@@ -146,15 +142,15 @@ func (a adoptee) checkOldToolCanRun(ctx context.Context, o Options, old peerPair
 }
 
 func checkAgentStopped(root hostfs.Root) error {
-	running, err := isLocked(root.Path(hostfs.RunDir, "lock"))
+	running, err := hostfs.IsLocked(root.Path(hostfs.RunDir, "lock"))
 	if running {
 		return errors.New("the agent is running")
 	}
 	return err
 }
 
-func (j *journal) restore(ctx context.Context, o Options, configPath string) error {
-	if err := move(configPath, configPath+".reverted"); err != nil {
+func (j *journal) restore(ctx context.Context, o Options) error {
+	if err := move(o.configPath, o.configPath+".reverted"); err != nil {
 		return err
 	}
 	// With it, an agent started by mistake would take the member back.

@@ -64,10 +64,9 @@ func (l Look) seats() (seats []record.Seat) {
 }
 
 func (l Look) addEtcd(m *Member) {
-	host, _ := etcd.SplitURL(m.PeerURL)
 	i := slices.IndexFunc(l.Probes, func(p decide.Probe) bool {
 		probed, _, _ := net.SplitHostPort(p.Address)
-		return p.MemberID == m.ID || m.ID == 0 && probed == host
+		return p.MemberID == m.ID || m.ID == 0 && probed == etcd.HostOf(m.PeerURL)
 	})
 	if i < 0 {
 		return

@@ -17,22 +17,18 @@ func (l Look) problems(c Cluster) []Problem {
 	if c.Unseen {
 		return l.unseenProblems()
 	}
-	problems := append([]Problem{}, l.quorumProblems(c)...)
+	problems := []Problem{l.quorumProblem(c)}
 	var alarms []string
 	for _, m := range c.Members {
-		if p, ok := l.memberProblem(m); ok {
-			problems = append(problems, p)
-		}
+		problems = append(problems, l.memberProblem(m))
 		alarms = append(alarms, m.Alarms...)
 	}
 	slices.Sort(alarms)
 	for _, alarm := range slices.Compact(alarms) {
 		problems = append(problems, alarmProblem(alarm))
 	}
-	if p, ok := l.ownProblem(c); ok {
-		problems = append(problems, p)
-	}
-	return problems
+	problems = append(problems, l.ownProblem(c))
+	return slices.DeleteFunc(problems, func(p Problem) bool { return p == Problem{} })
 }
 
 // unseenProblems say nothing of the others: they were never asked.
@@ -52,7 +48,7 @@ func (l Look) stuckProblem() Problem {
 	return Problem{"this node is not a working member: " + l.Plan.Reason, cmp.Or(l.Plan.Next, "run 'etcdboot plan'")}
 }
 
-func (l Look) quorumProblems(c Cluster) []Problem {
+func (l Look) quorumProblem(c Cluster) Problem {
 	switch quorums := l.Facts.Quorums; {
 	case len(quorums) > 1:
 		var sides []string
@@ -63,29 +59,29 @@ func (l Look) quorumProblems(c Cluster) []Problem {
 			}
 			sides = append(sides, fmt.Sprintf("%s (%s)", q.ClusterID, strings.Join(names, ", ")))
 		}
-		return []Problem{{
+		return Problem{
 			"several clusters have quorum, and clients may be writing to each: " + strings.Join(sides, " and "),
 			"stop the clients, then follow \"Split brain\" in docs/runbooks.md",
-		}}
+		}
 	case len(quorums) == 1:
-		return nil
+		return Problem{}
 	case len(l.Probes) == 0 && len(l.Messages) == 0:
-		return []Problem{{
+		return Problem{
 			"no etcd and no agent answers this node, so it sees no quorum",
 			"start the agents with 'systemctl start etcdboot'; if they run, check this node's network",
-		}}
+		}
 	case l.Facts.Self.Disk == decide.Unavailable && !l.Outsider:
-		return []Problem{{"no cluster shows quorum to this node, which cannot read its own disk", "see what its agent says, below, and run 'etcdboot status' on another member"}}
+		return Problem{"no cluster shows quorum to this node, which cannot read its own disk", "see what its agent says, below, and run 'etcdboot status' on another member"}
 	case c.ID == 0:
-		return []Problem{{"no cluster shows quorum, and this node has not been in one", "see what each agent waits for, below; a founding needs every member"}}
+		return Problem{"no cluster shows quorum, and this node has not been in one", "see what each agent waits for, below; a founding needs every member"}
 	}
-	return []Problem{{
+	return Problem{
 		"no quorum: no member answers a linearizable read",
 		"bring the silent members back; if they are gone for good, 'etcdboot recover' shows what can be saved, and asks first",
-	}}
+	}
 }
 
-func (l Look) memberProblem(m Member) (Problem, bool) {
+func (l Look) memberProblem(m Member) Problem {
 	q, _ := l.quorum()
 	listed, _ := q.Member(m.ID)
 	name := m.Label()
@@ -101,20 +97,20 @@ func (l Look) memberProblem(m Member) (Problem, bool) {
 	}
 	switch {
 	case m.Role == Unknown, m.Role == Left:
-		return Problem{}, false
+		return Problem{}
 	case m.Role == Absent:
-		return Problem{name + " is configured, and the cluster does not list it", next}, true
+		return Problem{name + " is configured, and the cluster does not list it", next}
 	case !m.Healthy && l.Messages[m.Name].Turn.Busy != "":
-		return Problem{fmt.Sprintf("%s is %s%s", name, l.Messages[m.Name].Turn.Busy, tolerance(q)), "wait: its agent does this on purpose, and brings it back"}, true
+		return Problem{fmt.Sprintf("%s is %s%s", name, l.Messages[m.Name].Turn.Busy, tolerance(q)), "wait: its agent does this on purpose, and brings it back"}
 	case !m.Reachable:
-		return Problem{fmt.Sprintf("the etcd of %s does not answer%s", name, tolerance(q)), next}, true
+		return Problem{fmt.Sprintf("the etcd of %s does not answer%s", name, tolerance(q)), next}
 	case m.Role == Learner:
-		return Problem{name + " is a learner, and does not vote yet", "wait: it is promoted once its lag is gone"}, true
+		return Problem{name + " is a learner, and does not vote yet", "wait: it is promoted once its lag is gone"}
 	case !listed.Answers:
 		return Problem{fmt.Sprintf("the etcd of %s runs, and cannot serve a linearizable read%s", name, tolerance(q)),
-			"check that it reaches the other members' peer port, and that its disk is not stalled"}, true
+			"check that it reaches the other members' peer port, and that its disk is not stalled"}
 	}
-	return Problem{}, false
+	return Problem{}
 }
 
 // tolerance says how urgent a silent member is.
@@ -139,18 +135,18 @@ func alarmProblem(alarm string) Problem {
 }
 
 // ownProblem is about this machine, which the member of its name may not be running on.
-func (l Look) ownProblem(c Cluster) (Problem, bool) {
+func (l Look) ownProblem(c Cluster) Problem {
 	q, _ := l.Quorum()
 	if _, listed := q.Member(l.Facts.Self.Record.Launch.MemberID); l.Outsider || listed && l.Facts.Self.Disk == decide.Intact {
-		return Problem{}, false
+		return Problem{}
 	}
 	stuck := l.Plan.Action == decide.Wait || l.Plan.Action == decide.Refuse
 	_, agentExplains := l.Messages[c.Self]
 	switch {
 	case stuck && !agentExplains:
-		return l.stuckProblem(), true
+		return l.stuckProblem()
 	case !c.Quorum:
-		return Problem{}, false
+		return Problem{}
 	}
-	return Problem{fmt.Sprintf("this node does not hold a member of cluster %s", c.ID), "run 'etcdboot plan'"}, true
+	return Problem{fmt.Sprintf("this node does not hold a member of cluster %s", c.ID), "run 'etcdboot plan'"}
 }

@@ -51,7 +51,7 @@ type Cluster struct {
 	AgentRuns bool `json:"-"`
 }
 
-// Problem is what was found, and what to do about it.
+// Problem is what was found, and what to do about it. The zero value is none.
 type Problem struct {
 	Reason string `json:"reason"`
 	Next   string `json:"next"`

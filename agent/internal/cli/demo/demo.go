@@ -15,6 +15,8 @@ import (
 
 	"github.com/etcdboot/etcdboot/agent/internal/admin"
 	"github.com/etcdboot/etcdboot/agent/internal/etcd/runtime"
+	"github.com/etcdboot/etcdboot/agent/internal/node"
+	"github.com/etcdboot/etcdboot/agent/internal/pki"
 )
 
 const (
@@ -36,7 +38,9 @@ func Run(ctx context.Context, runtimes runtime.List, out io.Writer) (err error) 
 	machines, err := newMachines(dir, runtimes, say)
 	defer func() {
 		for _, m := range machines {
-			m.stop()
+			if m.stop != nil {
+				m.stop()
+			}
 		}
 		if err = errors.Join(err, os.RemoveAll(dir)); err == nil {
 			say.Print("Done, and cleaned up.")
@@ -76,11 +80,14 @@ func Run(ctx context.Context, runtimes runtime.List, out io.Writer) (err error) 
 // boot starts some machines, and waits until all vote.
 func boot(ctx context.Context, say narrator, all []*machine, booting ...*machine) error {
 	began := time.Now()
+	waiting, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
 	for _, m := range booting {
-		m.start(ctx)
+		m.agent = &node.Agent{Options: m.Options}
+		m.stop = admin.Background(ctx, m.agent, func(err error) { fail(fmt.Errorf("the agent of %s has ended: %w", m.Member, err)) })
 	}
 	for _, m := range all {
-		if err := m.awaitVoting(ctx); err != nil {
+		if err := m.awaitVoting(waiting); err != nil {
 			return err
 		}
 	}
@@ -89,7 +96,7 @@ func boot(ctx context.Context, say narrator, all []*machine, booting ...*machine
 }
 
 func withClient(m *machine, use func(*clientv3.Client) error) error {
-	tlsConfig, err := m.pki().ClientTLS()
+	tlsConfig, err := pki.New(m.Root, m.agent.Settings().Config.Clusters[0].PKI, nil).ClientTLS()
 	if err != nil {
 		return err
 	}

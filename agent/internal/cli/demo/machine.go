@@ -1,7 +1,6 @@
 package demo
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
@@ -11,7 +10,6 @@ import (
 	"time"
 
 	"github.com/etcdboot/etcdboot/agent/internal/config"
-	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/etcd/runtime"
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
 	"github.com/etcdboot/etcdboot/agent/internal/node"
@@ -40,11 +38,9 @@ type machine struct {
 	node.Options
 	clientURL string
 
-	agent  *node.Agent
-	cancel context.CancelFunc
-	// ended is closed when the agent has, with err.
-	ended chan struct{}
-	err   error
+	agent *node.Agent
+	// stop is nil until the agent is started.
+	stop func()
 }
 
 func newMachines(dir string, runtimes runtime.List, say narrator) ([]*machine, error) {
@@ -85,36 +81,16 @@ func freePorts() (ports [3]int, err error) {
 	return ports, nil
 }
 
-func (m *machine) start(ctx context.Context) {
-	ctx, m.cancel = context.WithCancel(ctx)
-	m.agent, m.ended = &node.Agent{Options: m.Options}, make(chan struct{})
-	go func() {
-		defer close(m.ended)
-		m.err = m.agent.Run(ctx)
-	}()
-}
-
-func (m *machine) stop() {
-	if m.cancel != nil {
-		m.cancel()
-		<-m.ended
-	}
-}
-
-func (m *machine) pki() *pki.Manager {
-	return pki.New(m.Root, m.agent.Settings().Config.Clusters[0].PKI, nil)
-}
-
+// awaitVoting looks often, since the demo tells how long this took.
 func (m *machine) awaitVoting(ctx context.Context) error {
-	for status := (decide.Status{}); status.Phase != record.Voting; {
+	for {
+		if messages, _ := m.agent.Messages(); len(messages) > 0 && messages[0].Status.Phase == record.Voting {
+			return nil
+		}
 		select {
-		case <-m.ended:
-			return fmt.Errorf("the agent of %s ended before its member voted: %w", m.Member, cmp.Or(m.err, ctx.Err()))
+		case <-ctx.Done():
+			return fmt.Errorf("%s does not vote: %w", m.Member, context.Cause(ctx))
 		case <-time.After(10 * time.Millisecond):
 		}
-		if messages, _ := m.agent.Messages(); len(messages) > 0 {
-			status = messages[0].Status
-		}
 	}
-	return nil
 }

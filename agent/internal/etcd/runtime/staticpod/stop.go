@@ -11,8 +11,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/gofrs/flock"
-
 	"github.com/etcdboot/etcdboot/agent/internal/host/crashpoint"
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
 )
@@ -98,10 +96,9 @@ func (r *podRuntime) signOfLife(ctx context.Context, host *containerRuntime, pee
 
 // databaseLocked reports whether an etcd, in whichever container, has the member's database open.
 func (r *podRuntime) databaseLocked() (bool, error) {
-	lock := flock.New(r.root.Path(r.cluster.DataDir, "member", "snap", "db"), flock.SetFlag(os.O_RDONLY))
-	free, err := lock.TryRLock()
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+	locked, err := hostfs.IsLocked(r.root.Path(r.cluster.DataDir, "member", "snap", "db"))
+	if err != nil {
 		return false, fmt.Errorf("cannot tell whether etcd is running: %w", err)
 	}
-	return !free && err == nil, lock.Close()
+	return locked, nil
 }
