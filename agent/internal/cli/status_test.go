@@ -13,6 +13,8 @@ import (
 	"github.com/etcdboot/etcdboot/agent/internal/config"
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/etcd"
+	"github.com/etcdboot/etcdboot/agent/internal/member"
+	"github.com/etcdboot/etcdboot/agent/internal/member/deps"
 	"github.com/etcdboot/etcdboot/agent/internal/peers"
 	"github.com/etcdboot/etcdboot/agent/internal/record"
 )
@@ -23,6 +25,7 @@ var now = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
 
 // healthy is three voters, seen from the first.
 func healthy(names ...string) (l status.Look) {
+	l.View = member.View{View: new(decide.View), Set: new(deps.Set)}
 	l.Cluster = config.Cluster{Name: "main", Backup: &config.Backup{}}
 	l.Cluster.Ports.Peer = 2380
 	l.Messages, l.LastSnapshot = map[string]decide.Message{}, now.Add(-4*time.Minute)
