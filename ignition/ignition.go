@@ -31,7 +31,7 @@ func (n Node) Ignition(spec string) ([]byte, error) {
 	}
 	config := types.Config{Ignition: types.Ignition{Version: spec}}
 	for _, f := range p.files {
-		if isUnit(f.Path) {
+		if isUnit(f) {
 			config.Systemd.Units = append(config.Systemd.Units, types.Unit{Name: path.Base(f.Path), Contents: util.StrToPtr(string(f.Data))})
 			continue
 		}
@@ -58,7 +58,7 @@ func (n Node) Ignition(spec string) ([]byte, error) {
 	return append(data, '\n'), nil
 }
 
-func isUnit(hostPath string) bool { return path.Dir(hostPath) == "/etc/systemd/system" }
+func isUnit(f File) bool { return path.Dir(f.Path) == "/etc/systemd/system" }
 
 func ignitionFile(f File, contents types.Resource) types.File {
 	return types.File{

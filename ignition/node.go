@@ -9,7 +9,6 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
-	"io/fs"
 	"net/url"
 	"slices"
 
@@ -34,11 +33,7 @@ type Node struct {
 }
 
 // File is a file at a host path, owned by root.
-type File struct {
-	Path string
-	Data []byte
-	Mode fs.FileMode
-}
+type File = units.File
 
 // Download is a file that the node fetches and verifies. The zero value is none.
 type Download struct {
@@ -63,17 +58,11 @@ func (n Node) plan(schemes ...string) (plan, error) {
 		return p, errors.New("both a binary and a sysext image were given; choose one")
 	case n.Binary != Download{}:
 		p.download, p.target = n.Binary, File{Path: binaryPath, Mode: 0o755}
-		for _, f := range units.Files(units.Local, binaryPath) {
-			p.files = append(p.files, File{f.Path, f.Data, 0o644})
-		}
+		p.files = units.Files(units.Local, binaryPath)
 	case n.Sysext != Download{}:
 		// The image starts the agent itself, but is merged too late for its sysusers entry to count.
 		p.download, p.target, p.enable = n.Sysext, File{Path: sysextPath, Mode: 0o644}, "systemd-sysext.service"
-		for _, f := range units.Files(units.Local, units.Binary) {
-			if !isUnit(f.Path) {
-				p.files = append(p.files, File{f.Path, f.Data, 0o644})
-			}
-		}
+		p.files = slices.DeleteFunc(units.Files(units.Local, units.Binary), isUnit)
 	}
 	p.files = append(p.files, n.Files...)
 	if p.download == (Download{}) {

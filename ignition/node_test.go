@@ -49,7 +49,7 @@ func TestIgnitionTouchesNoDiskAndNothingUnderUsr(t *testing.T) {
 }
 
 func TestIgnitionMergesIntoAnotherConfig(t *testing.T) {
-	theirs := parsed(t, Node{Files: []File{{"/etc/systemd/system/other.service", []byte("[Service]\nExecStart=/bin/true\n"), 0o644}}}, "3.5.0")
+	theirs := parsed(t, Node{Files: []File{{Path: "/etc/systemd/system/other.service", Data: []byte("[Service]\nExecStart=/bin/true\n"), Mode: 0o644}}}, "3.5.0")
 	contents := map[string]string{}
 	for _, unit := range v3_5.Merge(theirs, parsed(t, Node{Binary: download}, DefaultSpec)).Systemd.Units {
 		contents[unit.Name] = *unit.Contents
@@ -84,7 +84,7 @@ func TestRefusals(t *testing.T) {
 func TestCloudConfigCarriesAnyBytes(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		want := rapid.OneOf(rapid.String(), rapid.StringMatching(`[-a:#|'" \n]{0,12}`)).Draw(t, "data")
-		data, err := Node{Files: []File{{"/f", []byte(want), 0o600}}}.CloudConfig()
+		data, err := Node{Files: []File{{Path: "/f", Data: []byte(want), Mode: 0o600}}}.CloudConfig()
 		var config struct {
 			Files []cloudFile `json:"write_files"`
 		}

@@ -3,7 +3,8 @@ package units
 
 import (
 	"bytes"
-	_ "embed"
+	"embed"
+	"io/fs"
 	"path"
 )
 
@@ -34,36 +35,30 @@ const (
 	Local = "/etc"
 )
 
-var (
-	//go:embed etcdboot.service
-	agent []byte
-	//go:embed etcdboot-etcd@.service
-	etcd []byte
-	//go:embed etcdboot-ready.target
-	ready []byte
-	//go:embed etcdboot-wait.service
-	wait []byte
-	//go:embed etcdboot.sysusers
-	sysusers []byte
-)
+//go:embed *.service *.target *.sysusers
+var embedded embed.FS
 
-// File is a file to install, with mode 0644, at a host path.
+func text(name string) []byte {
+	data, _ := embedded.ReadFile(name) // Every name in this file is there.
+	return data
+}
+
+// File is a file at a host path, owned by root.
 type File struct {
 	Path string
 	Data []byte
+	Mode fs.FileMode
 }
 
 // Files returns every file under a prefix (Vendor or Local), for etcdboot at the host path binary.
 // That path is written into the units as it is, so it must hold no space, quote, $ or %.
 func Files(prefix, binary string) []File {
-	unit := func(name string, data []byte) File {
-		return File{path.Join(prefix, "systemd/system", name), bytes.ReplaceAll(data, []byte(Binary), []byte(binary))}
+	var files []File
+	for _, name := range []string{Agent, Etcd, Ready, Wait} {
+		files = append(files, File{path.Join(prefix, "systemd/system", name), bytes.ReplaceAll(text(name), []byte(Binary), []byte(binary)), 0o644})
 	}
-	return []File{
-		unit(Agent, agent), unit(Etcd, etcd), unit(Ready, ready), unit(Wait, wait),
-		{path.Join(prefix, "sysusers.d/etcdboot.conf"), bytes.Clone(sysusers)},
-	}
+	return append(files, File{path.Join(prefix, "sysusers.d/etcdboot.conf"), text("etcdboot.sysusers"), 0o644})
 }
 
 // EtcdTemplate returns the text of the Etcd unit.
-func EtcdTemplate() []byte { return bytes.Clone(etcd) }
+func EtcdTemplate() []byte { return text(Etcd) }

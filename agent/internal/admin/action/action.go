@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"github.com/etcdboot/etcdboot/agent/internal/admin/install"
+	"github.com/etcdboot/etcdboot/units"
 )
 
 // Host paths of what the action writes besides the installation itself.
@@ -43,15 +44,15 @@ func FromEnvironment(getenv func(string) string) (Action, error) {
 	if address := getenv("METADATA_URL"); address != "" {
 		layer, err := platformLayer(address)
 		problems = append(problems, err)
-		a.Install.Files = append(a.Install.Files, install.File{Path: platformFile, Data: layer, Mode: 0o644})
+		a.Install.Files = append(a.Install.Files, units.File{Path: platformFile, Data: layer, Mode: 0o644})
 	}
 	cert, key := []byte(getenv("CA_CERT")), []byte(getenv("CA_KEY"))
 	problems = append(problems, checkCA(cert, key))
 	if len(cert) > 0 {
-		a.Install.Files = append(a.Install.Files, install.File{Path: caCertFile, Data: cert, Mode: 0o644})
+		a.Install.Files = append(a.Install.Files, units.File{Path: caCertFile, Data: cert, Mode: 0o644})
 	}
 	if len(key) > 0 {
-		a.Install.Files = append(a.Install.Files, install.File{Path: caKeyFile, Data: key, Mode: 0o600})
+		a.Install.Files = append(a.Install.Files, units.File{Path: caKeyFile, Data: key, Mode: 0o600})
 	}
 	return a, errors.Join(append(problems, a.Install.Validate())...)
 }

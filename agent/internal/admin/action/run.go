@@ -61,10 +61,7 @@ func mountAdvice(err error, partitions []string) string {
 }
 
 func partitionsOf(device fs.FileInfo) (partitions []string) {
-	stat, ok := device.Sys().(*syscall.Stat_t)
-	if !ok {
-		return nil
-	}
+	stat := device.Sys().(*syscall.Stat_t)
 	found, _ := filepath.Glob(fmt.Sprintf("/sys/dev/block/%d:%d/*/partition", unix.Major(stat.Rdev), unix.Minor(stat.Rdev)))
 	for _, file := range found {
 		partitions = append(partitions, "/dev/"+filepath.Base(filepath.Dir(file)))

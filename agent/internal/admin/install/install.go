@@ -39,14 +39,7 @@ type Options struct {
 	// ConfigName is what problems call Config.
 	ConfigName string
 	// Files are written too.
-	Files []File
-}
-
-// File is a file at a host path.
-type File struct {
-	Path string
-	Data []byte
-	Mode fs.FileMode
+	Files []units.File
 }
 
 // Validate reports what is wrong with the options, without looking at any root.
@@ -72,11 +65,22 @@ func (o Options) Validate() error {
 // Install writes what is missing or differs, and returns those host paths. It starts nothing.
 // It makes no user, since the root may be a package in the making: see MakeUser.
 func Install(root hostfs.Root, o Options) (changed []string, err error) {
-	files, unit, err := o.files()
+	if err := o.Validate(); err != nil {
+		return nil, err
+	}
+	program, err := os.ReadFile(cmp.Or(o.Source, "/proc/self/exe"))
 	if err != nil {
 		return nil, err
 	}
-	for _, file := range files {
+	binary, unitPrefix := path.Join(cmp.Or(o.Prefix, DefaultPrefix), "bin/etcdboot"), units.Local
+	if binary == units.Binary {
+		unitPrefix = units.Vendor
+	}
+	files := append([]units.File{{Path: binary, Data: program, Mode: 0o755}}, units.Files(unitPrefix, binary)...)
+	if len(o.Config) > 0 {
+		files = append(files, units.File{Path: config.DefaultFile, Data: o.Config, Mode: 0o644})
+	}
+	for _, file := range append(files, o.Files...) {
 		wrote, err := hostfs.WriteFile(root.Entry(file.Path), file.Data, file.Mode)
 		if errors.Is(err, syscall.EROFS) {
 			return changed, fmt.Errorf("%w; where /usr is read-only, use the prefix /opt or the sysext image", err)
@@ -94,38 +98,11 @@ func Install(root hostfs.Root, o Options) (changed []string, err error) {
 	}
 	// Last, so that an interrupted installation is never enabled.
 	link := path.Join(wantsDir, units.Agent)
-	linked, err := symlink(unit, root.Entry(link))
+	linked, err := symlink(path.Join(unitPrefix, "systemd/system", units.Agent), root.Entry(link))
 	if linked {
 		changed = append(changed, link)
 	}
 	return changed, err
-}
-
-// files returns everything to write, and the host path of the agent's unit.
-func (o Options) files() (files []File, agentUnit string, err error) {
-	if err := o.Validate(); err != nil {
-		return nil, "", err
-	}
-	program, err := os.ReadFile(cmp.Or(o.Source, "/proc/self/exe"))
-	if err != nil {
-		return nil, "", err
-	}
-	binary := path.Join(cmp.Or(o.Prefix, DefaultPrefix), "bin/etcdboot")
-	unitPrefix := units.Local
-	if binary == units.Binary {
-		unitPrefix = units.Vendor
-	}
-	files = append(files, File{binary, program, 0o755})
-	for _, unit := range units.Files(unitPrefix, binary) {
-		files = append(files, File{unit.Path, unit.Data, 0o644})
-		if path.Base(unit.Path) == units.Agent {
-			agentUnit = unit.Path
-		}
-	}
-	if len(o.Config) > 0 {
-		files = append(files, File{config.DefaultFile, o.Config, 0o644})
-	}
-	return append(files, o.Files...), agentUnit, nil
 }
 
 func symlink(target, link string) (changed bool, err error) {

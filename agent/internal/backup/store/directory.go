@@ -8,8 +8,6 @@ import (
 	"io/fs"
 	"os"
 	"path"
-	"path/filepath"
-	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -18,6 +16,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
+	"github.com/etcdboot/etcdboot/agent/internal/host/volume"
 )
 
 // directory is a store at a host path.
@@ -42,7 +41,7 @@ func (d *directory) reachable() error {
 		return fmt.Errorf("backup directory: %w", statErr)
 	}
 	_, parentErr := os.Stat(d.root.Path(path.Dir(d.path)))
-	_, linkErr := os.Lstat(filepath.Join(d.root.Path(path.Dir(d.path)), path.Base(d.path)))
+	_, linkErr := os.Lstat(d.root.Entry(d.path))
 	if danglingLink := linkErr == nil; parentErr != nil || danglingLink || d.seen.Load() {
 		return fmt.Errorf("backup directory %s is missing; mount it, or if it is new run 'mkdir -p %[1]s'", d.path)
 	}
@@ -51,27 +50,21 @@ func (d *directory) reachable() error {
 
 // checkMounts fails if fstab or a mount unit puts a filesystem at or above the directory, and it is not there.
 func (d *directory) checkMounts() error {
-	fstab, err := os.ReadFile(d.root.Path("/etc/fstab"))
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+	fstab, err := volume.Fstab(d.root)
+	if err != nil {
 		return err
 	}
-	declared := map[string]string{}
-	for line := range strings.Lines(string(fstab)) {
-		if fields := strings.Fields(line); len(fields) > 1 && !strings.HasPrefix(fields[0], "#") {
-			declared[path.Clean(strings.ReplaceAll(fields[1], `\040`, " "))] = "/etc/fstab"
-		}
-	}
 	for dir := d.path; dir != "/"; dir = path.Dir(dir) {
-		mountUnit := "/etc/systemd/system/" + unit.UnitNamePathEscape(dir) + ".mount"
-		if info, err := os.Stat(d.root.Path(mountUnit)); err == nil && info.Mode().IsRegular() {
-			declared[dir] = mountUnit
-		}
-		if declared[dir] == "" {
-			continue
+		declared := "/etc/systemd/system/" + unit.UnitNamePathEscape(dir) + ".mount"
+		if info, err := os.Stat(d.root.Path(declared)); err != nil || !info.Mode().IsRegular() {
+			if _, listed := fstab[dir]; !listed {
+				continue
+			}
+			declared = "/etc/fstab"
 		}
 		if mounted, err := mountinfo.Mounted(d.root.Path(dir)); err != nil || !mounted {
 			return fmt.Errorf("backup directory %s: %s names the mount point %s, and nothing is mounted there; run 'mount %[3]s'",
-				d.path, declared[dir], dir)
+				d.path, declared, dir)
 		}
 	}
 	return nil
@@ -152,5 +145,5 @@ func (d *directory) Delete(_ context.Context, key string) error {
 		return err
 	}
 	// The last part is not resolved: a link goes, and what it points to stays.
-	return hostfs.Remove(filepath.Join(d.root.Path(d.path, path.Dir(key)), path.Base(key)))
+	return hostfs.Remove(d.root.Entry(path.Join(d.path, key)))
 }

@@ -30,7 +30,7 @@ type device struct {
 	number number
 	// hostPath is what the host calls it; node is where this process opens it, or "" if it has no node yet.
 	hostPath, node string
-	// serial and wwn are those of the whole disk, normalised.
+	// serial and wwn are normalised. A partition has its disk's, followed by -partN.
 	serial, wwn string
 	// partition is "" for a whole disk.
 	partition string
@@ -39,13 +39,7 @@ type device struct {
 }
 
 // identity names the same storage on every boot and on every machine, or is "".
-func (d device) identity() string {
-	id := cmp.Or(d.serial, d.wwn)
-	if id != "" && d.partition != "" {
-		id += "-part" + d.partition
-	}
-	return id
-}
+func (d device) identity() string { return cmp.Or(d.serial, d.wwn) }
 
 func (d device) String() string {
 	details := []string{d.number.String()}
@@ -96,48 +90,73 @@ func numberOf(node string) (number, error) {
 	return number(stat.Rdev), nil
 }
 
-// listDevices reads every disk and partition from the root's sysfs, or from this process's if the root has none.
-func listDevices(root hostfs.Root) ([]device, error) {
-	dir := root.Path("/sys/block")
-	disks, err := os.ReadDir(dir)
-	if errors.Is(err, os.ErrNotExist) {
-		dir = "/sys/block"
-		disks, err = os.ReadDir(dir)
+// sysfs is the root's, or this process's if the root has none.
+func sysfs(root hostfs.Root) string {
+	if _, err := os.Stat(root.Path("/sys/block")); errors.Is(err, os.ErrNotExist) {
+		return "/sys"
 	}
+	return root.Path("/sys")
+}
+
+// listDevices reads every disk and partition.
+func listDevices(root hostfs.Root) (devices []device, err error) {
+	dir := filepath.Join(sysfs(root), "block")
+	disks, err := os.ReadDir(dir)
 	if err != nil {
 		return nil, fmt.Errorf("list block devices: %w", err)
 	}
-	var devices []device
-	for _, entry := range disks {
-		diskDir := filepath.Join(dir, entry.Name())
-		// Hidden disks are the single paths to a multipath NVMe disk; empty ones are unused loop devices and drives.
-		if attribute(diskDir, "hidden") == "1" || attribute(diskDir, "size") == "0" {
-			continue
-		}
-		disk := readDevice(root, diskDir)
-		disk.serial = normalSerial(cmp.Or(attribute(diskDir, "device/serial"), attribute(diskDir, "serial"), scsiSerial(diskDir)))
-		disk.wwn = normalWWN(cmp.Or(attribute(diskDir, "wwid"), attribute(diskDir, "device/wwid"), attribute(diskDir, "dm/uuid")))
-		devices = append(devices, disk)
-
-		children, _ := os.ReadDir(diskDir) // a disk that was just detached has none
-		for _, child := range children {
-			childDir := filepath.Join(diskDir, child.Name())
-			if !strings.HasPrefix(child.Name(), entry.Name()) {
-				continue
-			}
-			part := readDevice(root, childDir)
-			part.serial, part.wwn, part.partition = disk.serial, disk.wwn, attribute(childDir, "partition")
-			if part.partition != "" {
-				devices = append(devices, part)
-			}
-		}
+	for _, disk := range disks {
+		devices = append(devices, readDisk(root, filepath.Join(dir, disk.Name()))...)
 	}
 	return devices, nil
 }
 
+// diskWith reads only the disk that is, or has, the device of this number. It is nil if sysfs does not say which.
+func diskWith(root hostfs.Root, n number) []device {
+	dir, err := filepath.EvalSymlinks(filepath.Join(sysfs(root), "dev/block", n.String()))
+	if err != nil {
+		return nil
+	}
+	if attribute(dir, "partition") != "" {
+		dir = filepath.Dir(dir)
+	}
+	return readDisk(root, dir)
+}
+
+// readDisk returns a disk and its partitions.
+func readDisk(root hostfs.Root, dir string) []device {
+	// Hidden disks are the single paths to a multipath NVMe disk; empty ones are unused loop devices and drives.
+	if attribute(dir, "hidden") == "1" || attribute(dir, "size") == "0" {
+		return nil
+	}
+	disk := readDevice(root, dir)
+	disk.serial = normalSerial(cmp.Or(attribute(dir, "device/serial"), attribute(dir, "serial"), scsiSerial(dir)))
+	disk.wwn = normalWWN(cmp.Or(attribute(dir, "wwid"), attribute(dir, "device/wwid"), attribute(dir, "dm/uuid")))
+	devices := []device{disk}
+
+	children, _ := os.ReadDir(dir) // a disk that was just detached has none
+	for _, child := range children {
+		if !strings.HasPrefix(child.Name(), filepath.Base(dir)) {
+			continue
+		}
+		if part := readDevice(root, filepath.Join(dir, child.Name())); part.partition != "" {
+			part.serial, part.wwn = partitionID(disk.serial, part), partitionID(disk.wwn, part)
+			devices = append(devices, part)
+		}
+	}
+	return devices
+}
+
+func partitionID(diskID string, part device) string {
+	if diskID == "" {
+		return ""
+	}
+	return diskID + "-part" + part.partition
+}
+
 func readDevice(root hostfs.Root, dir string) device {
 	// sysfs writes the slash of a name such as cciss/c0d0 as "!".
-	d := device{hostPath: "/dev/" + strings.ReplaceAll(filepath.Base(dir), "!", "/")}
+	d := device{hostPath: "/dev/" + strings.ReplaceAll(filepath.Base(dir), "!", "/"), partition: attribute(dir, "partition")}
 	var major, minor int
 	if _, err := fmt.Sscanf(attribute(dir, "dev"), "%d:%d", &major, &minor); err == nil {
 		d.number = makeNumber(major, minor)

@@ -22,22 +22,28 @@ var ErrNotFound = errors.New("no such device")
 const maxListed = 24
 
 func find(ctx context.Context, root hostfs.Root, v config.Volume, table mounts) (device, error) {
+	// A copy of the volume that is attached later must not stop a member that runs on the original.
+	// Nor does a look at a mounted volume then cost more on a host with many devices.
+	if table.top != nil {
+		if own := diskWith(root, makeNumber(table.top.Major, table.top.Minor)); own != nil {
+			if d, err := pick(ctx, root, v, own, table); err == nil && table.holds(d) {
+				return d, nil
+			}
+		}
+	}
 	seen, err := listDevices(root)
 	if err != nil {
 		return device{}, err
 	}
-	// A disk's partitions share its serial, and are selected as SERIAL-partN.
-	matchID := func(id, wanted string, d device) bool {
-		if id != "" && d.partition != "" {
-			id += "-part" + d.partition
-		}
-		return strings.EqualFold(id, wanted)
-	}
+	return pick(ctx, root, v, seen, table)
+}
+
+func pick(ctx context.Context, root hostfs.Root, v config.Volume, seen []device, table mounts) (device, error) {
 	switch {
 	case v.Serial != "":
-		return only(seen, fmt.Sprintf("serial %q", v.Serial), func(d device) bool { return matchID(d.serial, normalSerial(v.Serial), d) })
+		return only(seen, fmt.Sprintf("serial %q", v.Serial), func(d device) bool { return strings.EqualFold(d.serial, normalSerial(v.Serial)) })
 	case v.WWN != "":
-		return only(seen, fmt.Sprintf("wwn %q", v.WWN), func(d device) bool { return matchID(d.wwn, normalWWN(v.WWN), d) })
+		return only(seen, fmt.Sprintf("wwn %q", v.WWN), func(d device) bool { return strings.EqualFold(d.wwn, normalWWN(v.WWN)) })
 	case v.Label != "":
 		return findByLabel(ctx, root, v.Label, seen, table)
 	case v.Device != "":
@@ -95,12 +101,9 @@ func findByPath(root hostfs.Root, hostPath string, seen []device) (device, error
 }
 
 func findByLabel(ctx context.Context, root hostfs.Root, label string, seen []device, table mounts) (device, error) {
-	// A copy of the volume that is attached later must not stop a member that runs on the original.
-	if table.top != nil {
-		for _, d := range seen {
-			if table.holds(d) && mountedLabel(table.path, d) == label {
-				return d, nil
-			}
+	for _, d := range seen {
+		if table.holds(d) && mountedLabel(table.path, d) == label {
+			return d, nil
 		}
 	}
 	var unreadable []device

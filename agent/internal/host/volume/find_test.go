@@ -77,3 +77,26 @@ func TestPathMustBeABlockDevice(t *testing.T) {
 	_, err := h.ensure(xvdv)
 	wantError(t, err, "not a block device")
 }
+
+func TestAMountedVolumeIsFoundWithoutALookAtOtherDisks(t *testing.T) {
+	for name, v := range map[string]config.Volume{"sda": {Serial: "same"}, "sda/sda1": {Serial: "same-part1"}} {
+		h := newHost(t)
+		disks := map[string]disk{"sda": h.attach("sda", 32*mib, "device/serial", "same"), "sda/sda1": h.attach("sda/sda1", 32*mib, "partition", "1\n")}
+		n, err := numberOf(disks[name].loop)
+		must(t, errors.Join(err, os.MkdirAll(h.root.Path("/sys/dev/block"), 0o755)))
+		must(t, os.Symlink("../../block/"+name, h.root.Path("/sys/dev/block", n.String())))
+		before := h.mustMount(v)
+
+		h.attach("sdb", 32*mib, "device/serial", "same")
+		h.attach("sdb/sdb1", 32*mib, "partition", "1\n")
+		for _, v := range []config.Volume{v, {Device: before.Device}} {
+			if state := h.mustMount(v); state.Device != before.Device || state.Serial != before.Serial {
+				t.Errorf("%+v: got %+v, want %+v", v, state, before)
+			}
+		}
+		_, err = h.inspect(config.Volume{Device: "/dev/sdb"})
+		wantError(t, err, "expected /dev/sdb")
+		h.unmount()
+		h.mustRefuse(v, disks[name], "2 devices")
+	}
+}

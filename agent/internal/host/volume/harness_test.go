@@ -95,7 +95,7 @@ func (h host) write(hostPath, text string) {
 
 func (h host) ensure(v config.Volume) (State, error) {
 	v.MountPoint = mountPoint
-	return Ensure(h.t.Context(), h.root, v, slog.New(slog.NewTextHandler(io.MultiWriter(h.log, h.t.Output()), nil)))
+	return Mount(h.t.Context(), h.root, v, true, slog.New(slog.NewTextHandler(io.MultiWriter(h.log, h.t.Output()), nil)))
 }
 
 func (h host) inspect(v config.Volume) (State, error) {
@@ -112,7 +112,7 @@ func (h host) mustMount(v config.Volume) State {
 	return state
 }
 
-// mustRefuse checks that Inspect and Ensure give the same reason, and that the disk is as it was.
+// mustRefuse checks that Inspect and Mount give the same reason, and that the disk is as it was.
 func (h host) mustRefuse(v config.Volume, d disk, mentions ...string) {
 	h.t.Helper()
 	before := d.digest()

@@ -3,6 +3,7 @@ package volume
 import (
 	"errors"
 	"io/fs"
+	"maps"
 	"os"
 	"path"
 	"path/filepath"
@@ -37,24 +38,30 @@ func IsMounted(root hostfs.Root, mountPoint string) (bool, error) {
 // fstabEscapes are those of getmntent(3).
 var fstabEscapes = strings.NewReplacer(`\040`, " ", `\011`, "\t", `\134`, `\`, `\\`, `\`)
 
-// FstabAbove returns the mount points, other than the root, that the host mounts by itself at or above a host path.
-func FstabAbove(root hostfs.Root, hostPath string) (points []string, err error) {
+// Fstab returns the mount points in the host's /etc/fstab, each with whether the host mounts it by itself.
+func Fstab(root hostfs.Root) (automatic map[string]bool, err error) {
 	data, err := os.ReadFile(root.Path("/etc/fstab"))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}
-	target := realPath(root.Path(hostPath)) + "/"
+	automatic = map[string]bool{}
 	for line := range strings.Lines(string(data)) {
 		fields := append(strings.Fields(line), "", "", "", "")
 		point, options := path.Clean(fstabEscapes.Replace(fields[1])), strings.Split(fields[3], ",")
-		byHand := slices.Contains(options, "noauto") && !slices.Contains(options, "x-systemd.automount")
-		if strings.HasPrefix(fields[0], "#") || !path.IsAbs(point) || point == "/" || byHand {
-			continue
-		}
-		// The plain path comes first, so that no other filesystem is touched, which might hang.
-		if strings.HasPrefix(hostPath+"/", point+"/") || strings.HasPrefix(target, filepath.Join(realPath(root.Path("/")), point)+"/") {
-			points = append(points, point)
+		if !strings.HasPrefix(fields[0], "#") && path.IsAbs(point) {
+			automatic[point] = automatic[point] || !slices.Contains(options, "noauto") || slices.Contains(options, "x-systemd.automount")
 		}
 	}
-	return points, err
+	return automatic, err
+}
+
+// FstabAbove returns the mount points, other than the root, that the host mounts by itself at or above a host path.
+func FstabAbove(root hostfs.Root, hostPath string) (points []string, err error) {
+	automatic, err := Fstab(root)
+	target, top := realPath(root.Path(hostPath))+"/", realPath(root.Path("/"))
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(automatic)), func(point string) bool {
+		// Paths are only compared, so that no other filesystem is touched, which might hang.
+		above := strings.HasPrefix(hostPath+"/", point+"/") || strings.HasPrefix(target, filepath.Join(top, point)+"/")
+		return !above || !automatic[point] || point == "/"
+	}), err
 }

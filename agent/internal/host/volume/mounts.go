@@ -103,7 +103,7 @@ func hostMounts(root hostfs.Root, own []*mountinfo.Info) []*mountinfo.Info {
 }
 
 // holds reports whether d is what is mounted at the mount point.
-func (m mounts) holds(d device) bool { return m.isOf(m.top, d) }
+func (m mounts) holds(d device) bool { return m.top != nil && m.isOf(m.top, d) }
 
 func (m mounts) isOf(mount *mountinfo.Info, d device) bool {
 	if mount.Major != 0 {

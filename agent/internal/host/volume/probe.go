@@ -20,14 +20,6 @@ type content struct {
 
 // probe returns an error for a device that holds anything else, or that cannot be read.
 func probe(ctx context.Context, root hostfs.Root, d device) (content, error) {
-	c, err := readContent(ctx, root, d)
-	if err != nil {
-		return content{}, fmt.Errorf("%s is left untouched: %w", d, err)
-	}
-	return c, nil
-}
-
-func readContent(ctx context.Context, root hostfs.Root, d device) (content, error) {
 	file, size, err := d.open(os.O_RDONLY)
 	if err != nil {
 		return content{}, fmt.Errorf("it cannot be read: %w", err)

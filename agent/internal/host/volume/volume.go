@@ -3,6 +3,7 @@
 package volume
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
@@ -37,7 +38,7 @@ func (s survey) state() State {
 	return State{Mounted: s.mounted, Blank: s.content.blank, Device: s.device.hostPath, Serial: s.device.identity(), UUID: s.content.uuid}
 }
 
-// Inspect reports on a volume and changes nothing. It returns the error that would stop Ensure,
+// Inspect reports on a volume and changes nothing. It returns the error that would stop Mount,
 // as far as that can be foreseen. It runs no other program when the volume is mounted.
 func Inspect(ctx context.Context, root hostfs.Root, v config.Volume) (State, error) {
 	s, err := look(ctx, root, v)
@@ -51,11 +52,6 @@ func lockMountPoint(v config.Volume) (unlock func()) {
 	lock, _ := changing.LoadOrStore(v.MountPoint, new(sync.Mutex))
 	lock.(*sync.Mutex).Lock()
 	return lock.(*sync.Mutex).Unlock
-}
-
-// Ensure is Mount that formats a blank device.
-func Ensure(ctx context.Context, root hostfs.Root, v config.Volume, log *slog.Logger) (State, error) {
-	return Mount(ctx, root, v, true, log)
 }
 
 // Mount makes one attempt to bring a volume to its mount point. It may be killed at any step.
@@ -122,16 +118,15 @@ func look(ctx context.Context, root hostfs.Root, v config.Volume) (s survey, err
 	if err := table.checkMountable(s.device); err != nil {
 		return s, err
 	}
-	s.content, err = probe(ctx, root, s.device)
-	return s, err
+	if s.content, err = probe(ctx, root, s.device); err != nil {
+		return s, fmt.Errorf("%s is left untouched: %w", s.device, err)
+	}
+	return s, nil
 }
 
 func (s *survey) bringUp(ctx context.Context, root hostfs.Root, v config.Volume, log *slog.Logger) error {
 	if s.content.blank {
-		filesystem := v.Filesystem
-		if filesystem == "" {
-			filesystem = config.Ext4
-		}
+		filesystem := cmp.Or(v.Filesystem, config.Ext4)
 		log.Info("formatting a blank device", "device", s.device.hostPath, "filesystem", filesystem)
 		if err := format(ctx, root, s.device, filesystem); err != nil {
 			return err
