@@ -47,7 +47,7 @@ type certMemory struct {
 	Renewal
 	// subject is what they were last made to cover, and current whether that is still so.
 	subject           string
-	current           bool
+	current, issued   bool
 	checked, surveyed time.Time
 	badges            Badges
 	// listening is where the agent's port is open, and knocked when opening it last failed.
@@ -106,15 +106,16 @@ func (in *interpreter) keepCertificates() {
 	s.Starting = in.Self.Disk == Intact && !in.Self.Running
 	in.Subject = s
 	switch due := in.since(certs.checked) >= certPause; {
-	case in.busy(RenewCertificates):
+	case in.busy(RenewCertificates), certs.issued:
+		// One look follows each step, or a subject that keeps changing would hold up all else.
 	case key != certs.subject, due && certs.Unusable != nil:
-		certs.subject, certs.checked = key, in.Now
+		certs.subject = key
 		in.prepareBy(Step{Effect: IssueCertificates, Text: "issue the certificates that are missing or due"})
 	case due:
 		certs.checked = in.Now
 		in.begin(Task{Kind: RenewCertificates, Routine: true})
 	}
-	certs.current = key == certs.subject
+	certs.current, certs.issued = key == certs.subject, false
 }
 
 func (in *interpreter) keepPort() {

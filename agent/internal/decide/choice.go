@@ -112,7 +112,7 @@ func (in *interpreter) chooseEtcd() {
 	if c.wanted = in.Spec; in.External || in.Self.Disk == Unavailable || c.obstacle.Exists() {
 		return
 	}
-	if err := in.read(ReadBinaries); err != nil {
+	if err := cmp.Or(in.read(ReadCertificates), in.read(ReadBinaries)); err != nil {
 		c.obstacle = Obstacle{Reason: err.Error(), Next: "see 'dmesg' for a disk that hangs; the agent keeps trying"}
 		return
 	}

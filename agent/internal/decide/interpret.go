@@ -156,8 +156,9 @@ type interpreter struct {
 
 	disk diskView
 	// unnamed is true if the plan has ended before the member was known.
-	unnamed       bool
-	tombstonesErr error
+	unnamed bool
+	// unasked is a question to the members that has failed, and without whose answer none is made.
+	unasked Obstacle
 }
 
 // Interpret turns readings into a view. If it lacks one, it returns that need, and the view as far as it has

@@ -3,6 +3,7 @@ package decide_test
 import (
 	"errors"
 	"fmt"
+	"net/netip"
 	"slices"
 	"strings"
 	"testing"
@@ -337,5 +338,60 @@ func TestMembersRememberedOnTheRootDiskCountOnlyOnTheMachineThatWroteThem(t *tes
 		if v, _ := a.look(); len(v.Inquiry.Known) != want {
 			t.Errorf("the %s would ask %v", machine, v.Inquiry.Known)
 		}
+	}
+}
+
+func TestAReadingThatIsUnknownUndoesNothing(t *testing.T) {
+	halted := func() *agent {
+		a := voting()
+		a.setFlag()
+		for range 100 {
+			if a.turn(); a.Seen.EtcdState.Trial != nil && a.Seen.Process.Active {
+				a.Crash()
+			}
+		}
+		return a
+	}
+	readings := slices.Compact(slices.Sorted(slices.Values(halted().Asked)))
+	for _, reading := range readings {
+		a := halted()
+		a.Taken, a.Done, a.Unreadable[reading] = nil, nil, errIO
+		if reading == decide.ReadRootDisk {
+			a.Seen.Root = decide.RootDisk{}
+		}
+		if a.run(10 * time.Second); len(a.Taken) > 0 || reading == decide.ReadRootDisk && slices.Contains(a.Done, decide.Mirror) {
+			t.Errorf("without %s it took %v, and did %v", reading, slices.Compact(a.Taken), a.Done)
+		}
+	}
+}
+
+func TestNoMemberIsMadeWhileTheOthersCouldNotBeAsked(t *testing.T) {
+	a := rebooted()
+	a.Wipe()
+	a.Seen.Config.Members, a.Seen.PortOpen, a.Unreadable[decide.ReadPeers] = a.Seen.Config.Members[:1], true, errIO
+	if a.run(time.Minute); len(a.Seen.Records.Record.Charters) > 0 || !strings.Contains(a.says(), errIO.Error()) {
+		t.Errorf("it took %v, and says %s", a.Taken, a.says())
+	}
+}
+
+func TestAnAddressThatKeepsChangingKeepsNoEtcdDown(t *testing.T) {
+	a := rebooted()
+	for i := range 10 {
+		a.Seen.Addresses["10.0.0.1"] = decide.Locality{Answer: decide.Yes, Own: []netip.Addr{netip.AddrFrom4([4]byte{10, 0, 0, byte(i)})}}
+		a.turn()
+	}
+	if !slices.Contains(a.Taken, decide.StartEtcd) {
+		t.Errorf("it took %v", a.Taken)
+	}
+}
+
+func TestPreparationThatNeverEndsDoesNotSpin(t *testing.T) {
+	a := rebooted()
+	for range 30 {
+		a.Seen.Volume.Mounted = false
+		a.turn()
+	}
+	if took := a.now.Sub(rebooted().now); took < time.Second {
+		t.Errorf("30 mounts took %s", took)
 	}
 }

@@ -37,8 +37,8 @@ func (in *interpreter) findObstacles() {
 	switch need, unsure := roomToStart+in.databaseSize(), in.seen.Identity.Unsure; {
 	case unsure != nil:
 		in.CannotInstall = Obstacle{Reason: "no new member is made while this machine's role is unknown: " + unsure.Error(), Next: "make the metadata readable from this machine; the agent keeps trying, and so does 'etcdboot plan'"}
-	case in.tombstonesErr != nil:
-		in.CannotInstall = Obstacle{Reason: "the cluster has quorum, but cannot say whether this member left on purpose: " + in.tombstonesErr.Error(), Next: "run 'etcdboot status'; the agent keeps asking"}
+	case in.unasked.Exists():
+		in.CannotInstall = in.unasked
 	case in.Config.Invalid != nil:
 		in.CannotInstall = Obstacle{Reason: "no new member is made while the configuration is bad: " + in.Config.Invalid.Error(), Next: "run 'etcdboot validate' and correct what it lists; the agent goes on once the file is saved", Permanent: true}
 	case in.Space.lacks(need):

@@ -124,7 +124,9 @@ func (in *interpreter) planInquiry() {
 
 // askPeers takes in what every configured or listed member's agent and etcd have said.
 func (in *interpreter) askPeers() {
-	if in.planInquiry(); in.read(ReadPeers) == errNotRead {
+	in.planInquiry()
+	if err := in.read(ReadPeers); err != nil {
+		in.unasked = Obstacle{Reason: "the members cannot be asked: " + err.Error(), Next: "run 'etcdboot status'; the agent keeps asking"}
 		return
 	}
 	p := &in.m.peers
@@ -148,7 +150,9 @@ func (in *interpreter) askPeers() {
 	if slices.ContainsFunc(in.Quorums, func(q Quorum) bool {
 		return !q.lists(in.MemberID()) || in.Self.Disk != Intact || request != nil && !request.Closed
 	}) {
-		in.tombstonesErr = in.read(ReadTombstones)
+		if err := in.read(ReadTombstones); err != nil {
+			in.unasked = Obstacle{Reason: "the cluster has quorum, but cannot say whether this member left on purpose: " + err.Error(), Next: "run 'etcdboot status'; the agent keeps asking"}
+		}
 		for i, q := range in.Quorums {
 			in.Quorums[i].Left = in.seen.Tombstones[q.ClusterID]
 		}

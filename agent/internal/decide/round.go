@@ -109,7 +109,7 @@ func (r *Round) prepared(step Step, o Outcome, now time.Time) bool {
 		m.warnErr("scratch", o.Err)
 	case IssueCertificates:
 		m.renewed(o.Renewal, now)
-		m.certs.checked = now
+		m.certs.checked, m.certs.issued = now, true
 	case OpenPort:
 		if m.certs.listening = r.View.Listen; o.Err != nil {
 			m.certs.listening, m.certs.knocked = "", now
@@ -203,7 +203,12 @@ type paceMemory struct {
 	situation string
 	repeats   int
 	failure   string
+	// preparations counts the rounds in a row whose look was incomplete.
+	preparations int
 }
+
+// maxPreparations is more than any boot needs.
+const maxPreparations = 8
 
 func (p *paceMemory) backOff(situation string, first, limit time.Duration) time.Duration {
 	if situation != p.situation {
@@ -224,7 +229,9 @@ func (r *Round) End(now time.Time) time.Duration {
 	if v.Upgrade.State == Refreshing || v.Upgrade.State == Rescuing {
 		r.Memory.upgrade.outage = span{}
 	}
-	if !v.Complete() && r.err == nil {
+	if pace.preparations++; v.Complete() {
+		pace.preparations = 0
+	} else if r.err == nil && pace.preparations < maxPreparations {
 		return 0
 	}
 	if pace.failure = v.Upgrade.failure; r.err != nil {

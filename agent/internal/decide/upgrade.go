@@ -125,6 +125,8 @@ func (in *interpreter) planUpgrade() {
 		u.keep = []record.Etcd{in.m.jobs[ProveProgram].Etcd}
 	}
 	switch {
+	case managed && in.Choice.key == "":
+		// What it runs, or should, is unknown.
 	case in.onTrial():
 		u.State, in.m.upgrade.outage = in.judgeTrial(), span{}
 	case in.Voting():
@@ -172,9 +174,6 @@ func (in *interpreter) judgeTrial() UpgradeState {
 // converge is the state of a member that votes, and has nothing else to do. takeTurn carries InLine further.
 func (in *interpreter) converge() UpgradeState {
 	state := in.Choice.State
-	if !in.External && in.m.etcd.of == "" {
-		return Current
-	}
 	if caching := in.cacheEtcd(); caching != Current {
 		return caching
 	}

@@ -165,7 +165,7 @@ type mirror struct {
 // planMirror has the root disk's records follow the volume's. Mount options and a
 // runtime are recorded only once they have worked, so that no mistake is ever held on to.
 func (in *interpreter) planMirror() {
-	if in.Self.Disk == Unavailable || in.DryRun {
+	if in.Self.Disk == Unavailable || in.DryRun || in.read(ReadRootDisk) != nil {
 		return
 	}
 	rec, p, old, memory := in.Self.Record, in.Config.Place, in.Recorded, &in.m.place
@@ -215,8 +215,8 @@ func (in *interpreter) planMirror() {
 func (v *View) mirrorTask(memory *Memory) (Task, bool) {
 	m, rec := &v.mirror, v.Self.Record
 	last := m.machine
-	if last != nil && rec.Superseded && last.Volume.Lineage.Generation > rec.Lineage.Generation {
-		// Old data that was put back must not erase the memory of its successor.
+	if m.disk == "" || last != nil && rec.Superseded && last.Volume.Lineage.Generation > rec.Lineage.Generation {
+		// Neither a root disk that went unread, nor old data that was put back, may erase what is remembered there.
 		return Task{}, false
 	}
 	t := Task{Kind: Mirror, Routine: true, Wait: 10 * time.Second, Machine: record.Machine{Format: record.Format, Owner: m.here, Volume: rec}}

@@ -100,7 +100,7 @@ func (m *Machine) Begin() decide.Seen {
 
 // Read is loop.World's. All but the members' answers are as Begin found them.
 func (m *Machine) Read(need decide.Need, seen *decide.Seen) error {
-	if m.Asked = append(m.Asked, need.Reading); need.Reading == decide.ReadPeers {
+	if m.Asked = append(m.Asked, need.Reading); need.Reading == decide.ReadPeers && m.Unreadable[need.Reading] == nil {
 		seen.Answers = m.answers()
 	}
 	return m.Unreadable[need.Reading]
