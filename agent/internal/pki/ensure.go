@@ -5,7 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"os"
 	"slices"
+	"strings"
+	"syscall"
 	"time"
 )
 
@@ -25,7 +28,7 @@ func (m *Manager) Ensure(ctx context.Context, s Subject) (changed bool, err erro
 	if m.inputs(s) == m.settled && !now.Before(m.settledFrom) && now.Before(m.settledUntil) {
 		return false, nil
 	}
-	sourcesBefore := m.sourceStamp()
+	sourcesBefore := m.stamp()
 	wait, usable := fetchTimeout, m.Usable() == nil
 	if usable {
 		wait = patience
@@ -35,7 +38,7 @@ func (m *Manager) Ensure(ctx context.Context, s Subject) (changed bool, err erro
 	m.settled, m.settledFrom, m.settledUntil = "", now, now.Add(recheckAfter)
 	moveErr := m.move()
 	written, err := m.converge(ctx, s, false)
-	if err = errors.Join(moveErr, err, m.rememberDir(), m.checkValidity()); err == nil && !m.Asks() && sourcesBefore == m.sourceStamp() {
+	if err = errors.Join(moveErr, err, m.rememberDir(), m.checkValidity()); err == nil && !m.Asks() && sourcesBefore == m.stamp() {
 		m.settled = m.inputs(s)
 	}
 	return len(written) > 0, err
@@ -68,14 +71,6 @@ func (m *Manager) Renew(ctx context.Context) (written []string, err error) {
 	return m.converge(ctx, s, true)
 }
 
-func (m *Manager) sourceStamp() string {
-	var paths []string
-	for _, location := range m.sourceFiles() {
-		paths = append(paths, m.root.Path(location))
-	}
-	return stamp(paths...)
-}
-
 // sourceFiles are the host paths that the agent reads and never writes.
 func (m *Manager) sourceFiles() []string {
 	c := m.config
@@ -83,12 +78,18 @@ func (m *Manager) sourceFiles() []string {
 	return slices.DeleteFunc(all, func(location string) bool { return location == "" || IsURL(location) })
 }
 
-func (m *Manager) inputs(s Subject) string {
-	paths := []string{m.root.Path(m.copyOf(m.clientCA)), m.root.Path(m.copyOf(m.peerCA))}
-	for _, l := range m.allLeaves(s) {
-		paths = append(paths, m.root.Path(l.Cert), m.root.Path(l.Key))
+func (m *Manager) inputs(s Subject) string { return fmt.Sprint(s, m.stamp(m.allLeaves(s)...)) }
+
+// stamp changes whenever a source file does, or one of the leaves or their trusted CAs.
+func (m *Manager) stamp(leaves ...leaf) string {
+	var b strings.Builder
+	for _, file := range append(m.sourceFiles(), m.filesOf(leaves)...) {
+		if info, err := os.Stat(m.root.Path(file)); err == nil {
+			fmt.Fprint(&b, info.Sys().(*syscall.Stat_t).Ino, info.ModTime().UnixNano(), info.Size(), info.Mode())
+		}
+		b.WriteByte(';')
 	}
-	return fmt.Sprint(s, m.sourceStamp(), stamp(paths...))
+	return b.String()
 }
 
 func (m *Manager) converge(ctx context.Context, s Subject, force bool) (written []string, err error) {

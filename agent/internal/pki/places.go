@@ -13,11 +13,10 @@ import (
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
 )
 
-// ownFiles are the host paths of all that the agent keeps in its directory.
-func (m *Manager) ownFiles() []string {
-	files := []string{m.copyOf(m.clientCA), m.copyOf(m.peerCA)}
-	for _, l := range m.ownLeaves(Subject{}) {
-		files = append(files, l.Key, l.Cert)
+// filesOf are the host paths of leaves and of their trusted CAs.
+func (m *Manager) filesOf(leaves []leaf) (files []string) {
+	for _, l := range leaves {
+		files = append(files, m.copyOf(l.authority), l.Key, l.Cert)
 	}
 	return files
 }
@@ -48,7 +47,7 @@ func (m *Manager) copyTo(dir string) error {
 	if err := errors.Join(probe.Close(), os.Remove(probe.Name())); err != nil {
 		return err
 	}
-	for _, file := range m.ownFiles() {
+	for _, file := range m.filesOf(m.ownLeaves(Subject{})) {
 		target, mode := path.Join(dir, path.Base(file)), fs.FileMode(0o600)
 		if path.Ext(file) == ".crt" {
 			mode = 0o644
@@ -81,7 +80,7 @@ func (m *Manager) isAnyOf(file string, files []string) bool {
 func (m *Manager) checkPlace(l leaf, trusted bundle) error {
 	reserved := m.sourceFiles()
 	if l.other {
-		reserved = append(reserved, m.ownFiles()...)
+		reserved = append(reserved, m.filesOf(m.ownLeaves(Subject{}))...)
 	}
 	for _, file := range []string{l.Cert, l.Key} {
 		if m.isAnyOf(file, reserved) {

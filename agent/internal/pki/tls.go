@@ -41,7 +41,7 @@ func (m *Manager) PeerTLS() (*tls.Config, error) {
 func (m *Manager) tlsConfig(cache *tlsCache, l leaf) (*tls.Config, error) {
 	cache.mu.Lock()
 	defer cache.mu.Unlock()
-	current := stamp(m.root.Path(m.copyOf(l.authority)), m.root.Path(l.Cert), m.root.Path(l.Key)) + m.sourceStamp()
+	current := m.stamp(l)
 	if cache.config != nil && cache.stamp == current && checkDates(cache.config.Certificates[0].Leaf, m.now()) == nil {
 		return cache.config.Clone(), nil
 	}
@@ -92,7 +92,7 @@ func (m *Manager) credentials(l leaf) (bundle, pair, error) {
 	return trusted, p, err
 }
 
-// VerifyServer checks a server's certificate against its host, where the TLS server name is the cluster's instead.
+// VerifyServer checks a server's certificate against its host, unless that is "", whatever the TLS server name was.
 func VerifyServer(state tls.ConnectionState, host string, roots *x509.CertPool, now time.Time) error {
 	chain := bundle(state.PeerCertificates)
 	_, err := chain[0].Verify(x509.VerifyOptions{DNSName: host, Roots: roots, Intermediates: chain[1:].pool(), CurrentTime: now})

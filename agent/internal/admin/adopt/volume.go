@@ -44,10 +44,8 @@ func describeVolume(ctx context.Context, root hostfs.Root, on config.Platform, m
 		if err != nil {
 			return err
 		}
-		if state.Serial != "" {
-			if bySerial, err := volume.Inspect(ctx, root, config.Volume{Serial: state.Serial, MountPoint: dir}); err == nil && bySerial.Mounted {
-				c.Volume.Device, c.Volume.Serial = "", state.Serial
-			}
+		if volume.IsUniqueSerial(root, state.Serial) {
+			c.Volume.Device, c.Volume.Serial = "", state.Serial
 		}
 		return nil
 	}

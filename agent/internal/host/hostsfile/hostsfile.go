@@ -47,11 +47,10 @@ func Update(root hostfs.Root, records map[string]netip.Addr) (changed bool, err 
 		}
 	}
 	path := root.Path(Path)
-	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
-		return hostfs.WriteFile(path, []byte(render("", records)), 0o644)
-	}
 	old, err := os.ReadFile(path)
-	if err != nil {
+	if errors.Is(err, fs.ErrNotExist) {
+		return hostfs.WriteFile(path, []byte(render("", records)), 0o644)
+	} else if err != nil {
 		return false, err
 	}
 	text := render(string(old), records)

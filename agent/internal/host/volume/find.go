@@ -41,7 +41,7 @@ func find(ctx context.Context, root hostfs.Root, v config.Volume, table mounts) 
 func pick(ctx context.Context, root hostfs.Root, v config.Volume, seen []device, table mounts) (device, error) {
 	switch {
 	case v.Serial != "":
-		return only(seen, fmt.Sprintf("serial %q", v.Serial), func(d device) bool { return strings.EqualFold(d.serial, normalSerial(v.Serial)) })
+		return findBySerial(v.Serial, seen)
 	case v.WWN != "":
 		return only(seen, fmt.Sprintf("wwn %q", v.WWN), func(d device) bool { return strings.EqualFold(d.wwn, normalWWN(v.WWN)) })
 	case v.Label != "":
@@ -82,6 +82,17 @@ func describe(devices []device) string {
 		names = append(names, fmt.Sprintf("and %d more", more))
 	}
 	return strings.Join(names, ", ")
+}
+
+func findBySerial(serial string, seen []device) (device, error) {
+	return only(seen, fmt.Sprintf("serial %q", serial), func(d device) bool { return strings.EqualFold(d.serial, normalSerial(serial)) })
+}
+
+// IsUniqueSerial reports whether a serial would select one device at the next boot, when none is mounted yet.
+func IsUniqueSerial(root hostfs.Root, serial string) bool {
+	seen, _ := listDevices(root)
+	_, err := findBySerial(serial, seen)
+	return serial != "" && err == nil
 }
 
 func findByPath(root hostfs.Root, hostPath string, seen []device) (device, error) {

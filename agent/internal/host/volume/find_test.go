@@ -86,6 +86,9 @@ func TestAMountedVolumeIsFoundWithoutALookAtOtherDisks(t *testing.T) {
 		must(t, errors.Join(err, os.MkdirAll(h.root.Path("/sys/dev/block"), 0o755)))
 		must(t, os.Symlink("../../block/"+name, h.root.Path("/sys/dev/block", n.String())))
 		before := h.mustMount(v)
+		if !IsUniqueSerial(h.root, v.Serial) {
+			t.Errorf("%s is not unique", v.Serial)
+		}
 
 		h.attach("sdb", 32*mib, "device/serial", "same")
 		h.attach("sdb/sdb1", 32*mib, "partition", "1\n")
@@ -93,6 +96,9 @@ func TestAMountedVolumeIsFoundWithoutALookAtOtherDisks(t *testing.T) {
 			if state := h.mustMount(v); state.Device != before.Device || state.Serial != before.Serial {
 				t.Errorf("%+v: got %+v, want %+v", v, state, before)
 			}
+		}
+		if IsUniqueSerial(h.root, v.Serial) {
+			t.Errorf("%s is unique, and two devices have it", v.Serial)
 		}
 		_, err = h.inspect(config.Volume{Device: "/dev/sdb"})
 		wantError(t, err, "expected /dev/sdb")

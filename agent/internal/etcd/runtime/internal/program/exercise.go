@@ -10,6 +10,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/grpc"
@@ -17,6 +18,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/etcdboot/etcdboot/agent/internal/etcd"
+	"github.com/etcdboot/etcdboot/agent/internal/pki"
 )
 
 // exercise does to a trial run what its peers and clients would do to the member.
@@ -66,14 +68,7 @@ func callWith(files etcd.TLSFiles) (*tls.Config, error) {
 	roots.AppendCertsFromPEM(trusted)
 	return &tls.Config{
 		MinVersion: tls.VersionTLS12, Certificates: []tls.Certificate{pair}, InsecureSkipVerify: true,
-		VerifyConnection: func(state tls.ConnectionState) error {
-			options := x509.VerifyOptions{Roots: roots, Intermediates: x509.NewCertPool()}
-			for _, cert := range state.PeerCertificates[1:] {
-				options.Intermediates.AddCert(cert)
-			}
-			_, err := state.PeerCertificates[0].Verify(options)
-			return err
-		},
+		VerifyConnection: func(state tls.ConnectionState) error { return pki.VerifyServer(state, "", roots, time.Now()) },
 	}, nil
 }
 
