@@ -32,7 +32,7 @@ func (c *cloud) asker(ctx context.Context, a *Agent) func(*settings.Settings) {
 	return func(s *settings.Settings) {
 		if c.claim == nil {
 			c.claim = a.Providers.Claim(a.Root, s.Identity.Platform, a.Member, a.Log)
-			a.workers.Go(func() { c.claim.Maintain(ctx, refresh) })
+			a.jobs.Go(func() { c.claim.Maintain(ctx, refresh) })
 		}
 		// A silent peer may have moved to another instance, and so to another address.
 		if a.loops.some(func(v member.View) bool {

@@ -18,7 +18,8 @@ import (
 
 // loops are the members that run. Only the supervisor changes them.
 type loops struct {
-	server *peers.Server
+	server  *peers.Server
+	running sync.WaitGroup
 	// settings and prepared are what the members were last set up with.
 	settings *settings.Settings
 	prepared provider.Prepared
@@ -64,6 +65,15 @@ func (a *Agent) Messages() (messages []decide.Message, waiting error) {
 		messages = append(messages, m.Message())
 	}
 	return messages, a.loops.waiting
+}
+
+// readiness holds only the reason while a member cannot be started.
+func (a *Agent) readiness() decide.Readiness {
+	messages, waiting := a.Messages()
+	if waiting != nil {
+		return decide.Readiness{Reason: waiting.Error()}
+	}
+	return decide.ReadinessOf(messages)
 }
 
 func (a *Agent) wait(why error) {
@@ -113,7 +123,7 @@ func (a *Agent) start(ctx context.Context, setup deps.Setup) running {
 	ctx, end := context.WithCancel(ctx)
 	ended, markEnded := context.WithCancel(context.Background())
 	m := running{member.New(a.Root, setup, a.Log), setup.Cluster.Name, end, ended}
-	a.workers.Go(func() {
+	a.loops.running.Go(func() {
 		defer a.changed.ring()
 		defer markEnded()
 		m.Run(ctx, a.loops.server, a.changed.ring)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"slices"
 	"strings"
 	"time"
 
@@ -46,7 +45,7 @@ func (n *notifier) status(messages []decide.Message, waiting error) {
 		}
 	}
 	// A loop that has stopped turning starves the watchdog, and systemd starts the agent again.
-	n.say(strings.Join(parts, " | "), !slices.ContainsFunc(messages, func(m decide.Message) bool { return m.Status.Stuck }))
+	n.say(strings.Join(parts, " | "), !decide.ReadinessOf(messages).Stuck)
 }
 
 func (n *notifier) say(status string, alive bool) {

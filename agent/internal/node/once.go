@@ -8,10 +8,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/host/network"
 	"github.com/etcdboot/etcdboot/agent/internal/member/task"
-	"github.com/etcdboot/etcdboot/agent/internal/record"
 )
 
 // idleGrace is how long --once gives an address or a tag to turn up and make the machine a member.
@@ -25,33 +23,8 @@ type once struct {
 
 // finished reports whether --once has its answer.
 func (o *once) finished(ctx context.Context, a *Agent) (bool, error) {
-	messages, waiting := a.Messages()
-	if waiting != nil || len(messages) == 0 {
-		return false, nil
-	}
-	var refusals []error
-	idle := 0
-	for _, m := range messages {
-		switch s := m.Status; s.Phase {
-		case record.Voting:
-			if s.Settling {
-				return false, nil
-			} else if s.Fatal != "" {
-				refusals = append(refusals, fmt.Errorf("cluster %s: %s; %s", m.Cluster, s.Fatal, s.Next))
-			}
-		case record.Idle:
-			idle++
-		case record.Refused:
-			if s.Rule == decide.RuleRequest {
-				// Only an old request was turned down.
-				return false, nil
-			}
-			refusals = append(refusals, fmt.Errorf("cluster %s: refuse: %s; %s", m.Cluster, s.Reason, s.Next))
-		default:
-			return false, nil
-		}
-	}
-	if idle == len(messages) && !o.surelyIdle() {
+	r := a.readiness()
+	if !r.Final || r.Idle && !o.surelyIdle() {
 		return false, nil
 	}
 	for _, m := range a.loops.list() {
@@ -62,9 +35,9 @@ func (o *once) finished(ctx context.Context, a *Agent) (bool, error) {
 		}
 	}
 	if err := a.Settings().ConfigErr; err != nil {
-		refusals = append(refusals, BadConfig{fmt.Errorf("running on the last good configuration, because:\n%w", err)})
+		r.Refusals = append(r.Refusals, BadConfig{fmt.Errorf("running on the last good configuration, because:\n%w", err)})
 	}
-	return true, errors.Join(refusals...)
+	return true, errors.Join(r.Refusals...)
 }
 
 // surelyIdle is false on a machine whose network is not up yet.

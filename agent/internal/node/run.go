@@ -18,6 +18,8 @@ const (
 	tick = time.Second
 	// callTimeout bounds one try at metadata or the cloud.
 	callTimeout = 20 * time.Second
+	// endPatience is how long the jobs may hold up the agent's end.
+	endPatience = 5 * time.Second
 )
 
 // Agent is the daemon. Its supervisor only hands settings to the members' loops. Whatever reads metadata,
@@ -31,7 +33,7 @@ type Agent struct {
 	// Evidence saves what must outlive the instance, before a failure is signalled.
 	Evidence Evidence
 
-	workers sync.WaitGroup
+	jobs sync.WaitGroup
 	// changed makes the supervisor take a turn.
 	changed bell
 	loaded  atomic.Pointer[loaded]
@@ -58,7 +60,7 @@ func (a *Agent) withSettings(step func(*settings.Settings)) {
 // job runs step in a goroutine of its own, whenever the bell has rung.
 func (a *Agent) job(ctx context.Context, step func(*settings.Settings)) bell {
 	b := make(bell, 1)
-	a.workers.Go(func() {
+	a.jobs.Go(func() {
 		for {
 			select {
 			case <-ctx.Done():
@@ -69,6 +71,22 @@ func (a *Agent) job(ctx context.Context, step func(*settings.Settings)) bell {
 		}
 	})
 	return b
+}
+
+// finish waits for the members, and then for the jobs and last, unless one of those hangs on a disk.
+func (a *Agent) finish(last func()) {
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		a.jobs.Wait()
+		last()
+	}()
+	a.loops.running.Wait()
+	select {
+	case <-done:
+	case <-time.After(endPatience):
+		a.Log.Warn("ending without a read or write that hangs; check the root disk with 'dmesg'")
+	}
 }
 
 // Run converges every cluster, and keeps it so until ctx ends. A wait or a refusal does not end it.
@@ -83,16 +101,17 @@ func (a *Agent) Run(ctx context.Context) (err error) {
 	}
 	defer func() { err = errors.Join(err, held.Unlock()) }()
 
-	remember := a.rememberer()
-	defer a.withSettings(remember) // A short run may end before the job has had its turn.
 	ctx, cancel := context.WithCancel(ctx)
+	remember := a.rememberer()
 	serveMetrics, closeMetrics := a.metricsServer(ctx)
-	defer closeMetrics()
-	defer a.workers.Wait()
+	defer a.finish(func() {
+		closeMetrics()
+		a.withSettings(remember) // A short run may end before the job has had its turn.
+	})
 	defer cancel()
 	a.loops.server, a.changed = peers.NewServer(), make(bell, 1)
 	unusable := make(chan error, 1)
-	a.workers.Go(func() { unusable <- a.followSettings(ctx, stamp) })
+	a.jobs.Go(func() { unusable <- a.followSettings(ctx, stamp) })
 	var cloud cloud
 	var signal signal
 	var once once

@@ -3,16 +3,16 @@ package node
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
+	"log/slog"
 	"sync/atomic"
 	"time"
 
 	"github.com/etcdboot/etcdboot/agent/internal/config"
 	"github.com/etcdboot/etcdboot/agent/internal/config/userdata"
+	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/node/settings"
 	"github.com/etcdboot/etcdboot/agent/internal/provider"
-	"github.com/etcdboot/etcdboot/agent/internal/record"
 )
 
 // signalTimeout bounds a signal that somebody is waiting on: an operator, or the exit of `run`.
@@ -20,6 +20,17 @@ const signalTimeout = 2 * time.Minute
 
 // Evidence saves what explains a failure, where it outlives the machine.
 type Evidence func(ctx context.Context, s settings.Settings, reason string) error
+
+func (e Evidence) save(ctx context.Context, s settings.Settings, reason string, log *slog.Logger) {
+	if e == nil {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, provider.EvidenceTimeout)
+	defer cancel()
+	if err := e(ctx, s, reason); err != nil {
+		log.Error("the bundle was not uploaded; run 'etcdboot bundle' before this instance goes", "error", err)
+	}
+}
 
 // signal is the job that tells the platform how the boot went.
 type signal struct {
@@ -34,10 +45,10 @@ func (j *signal) start(ctx context.Context, a *Agent, s settings.Settings) {
 	listener, err := a.Providers.Listener(a.Root, s.Config, s.Identity, a.Log)
 	if j.started = err == nil; j.started {
 		j.pending.Store(true)
-		a.workers.Go(func() {
+		a.jobs.Go(func() {
 			defer a.changed.ring()
 			defer j.pending.Store(false)
-			if err := a.watch(ctx, listener, a.Settings, a.progress); err != nil && ctx.Err() == nil {
+			if err := a.watch(ctx, listener, a.Settings, a.readiness); err != nil && ctx.Err() == nil {
 				a.Log.Error("the outcome was not signalled; run 'etcdboot signal'", "error", err)
 			}
 		})
@@ -45,38 +56,11 @@ func (j *signal) start(ctx context.Context, a *Agent, s settings.Settings) {
 }
 
 // watch fails if the outcome was not delivered.
-func (a *Agent) watch(ctx context.Context, l provider.Listener, s func() settings.Settings, progress func() provider.Readiness) error {
-	err := l.Watch(ctx, progress, func(ctx context.Context) error {
-		if a.Evidence == nil {
-			return nil
-		}
+func (a *Agent) watch(ctx context.Context, l provider.Listener, s func() settings.Settings, progress func() decide.Readiness) error {
+	return l.Watch(ctx, progress, func() {
 		p := progress()
-		return a.Evidence(ctx, s(), cmp.Or(p.Fatal, p.Reason))
+		a.Evidence.save(ctx, s(), cmp.Or(p.Fatal, p.Reason), a.Log)
 	})
-	if errors.Is(err, provider.ErrSignalledFailure) {
-		return nil
-	}
-	return err
-}
-
-// progress is that of the member that has come least far.
-func (a *Agent) progress() provider.Readiness {
-	messages, waiting := a.Messages()
-	if waiting != nil {
-		return provider.Readiness{Reason: waiting.Error()}
-	}
-	p := provider.Readiness{Prepared: len(messages) > 0, Voting: len(messages) > 0}
-	for _, m := range messages {
-		s := m.Status
-		p.Voting = p.Voting && s.Phase == record.Voting && !s.Settling
-		p.Prepared = p.Prepared && (s.Phase == record.Voting || s.Phase == record.Prepared)
-		if s.Fatal != "" {
-			p.Fatal = m.Cluster + ": " + s.Fatal
-		} else if s.Phase != record.Voting || s.Settling {
-			p.Reason = m.Cluster + ": " + cmp.Or(s.Failure, s.Reason)
-		}
-	}
-	return p
 }
 
 // SignalBroken reports a configuration on which Run could not even start, which would otherwise leave the listener to its time-out.
@@ -92,8 +76,8 @@ func (a *Agent) SignalBroken(ctx context.Context, problem error) {
 	if held, err := lock(ctx, a.Root); err != nil || held.Unlock() != nil {
 		return
 	}
-	broken := provider.Readiness{Fatal: fmt.Sprint("the configuration cannot work: ", problem)}
-	if err := a.watch(ctx, listener, func() settings.Settings { return s }, func() provider.Readiness { return broken }); err != nil {
+	broken := decide.Readiness{Fatal: fmt.Sprint("the configuration cannot work: ", problem)}
+	if err := a.watch(ctx, listener, func() settings.Settings { return s }, func() decide.Readiness { return broken }); err != nil {
 		a.Log.Error("the failure was not signalled; run 'etcdboot signal failure'", "error", err)
 	}
 }
@@ -108,11 +92,7 @@ func Signal(ctx context.Context, o Options, success bool, evidence Evidence) err
 		return BadConfig{err}
 	}
 	if !success {
-		upload, cancel := context.WithTimeout(ctx, provider.EvidenceTimeout)
-		defer cancel()
-		if err := evidence(upload, s, "an operator signalled failure"); err != nil {
-			o.Log.Warn("the bundle was not uploaded", "error", err)
-		}
+		evidence.save(ctx, s, "an operator signalled failure", o.Log)
 	}
 	return listener.Tell(ctx, success)
 }

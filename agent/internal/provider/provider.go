@@ -4,12 +4,12 @@ package provider
 
 import (
 	"context"
-	"errors"
 	"log/slog"
 	"slices"
 	"time"
 
 	"github.com/etcdboot/etcdboot/agent/internal/config"
+	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
 )
 
@@ -93,25 +93,10 @@ type Signaler interface {
 type Listener interface {
 	// Watch tells the outcome, once in each boot. Before a failure it calls evidence, which should save whatever
 	// must outlive the machine. It returns when the outcome is delivered, nobody is waiting for it, or ctx ends.
-	Watch(ctx context.Context, progress func() Readiness, evidence func(context.Context) error) error
+	Watch(ctx context.Context, progress func() decide.Readiness, evidence func()) error
 	// Tell sends an operator's verdict, whatever was or was not sent before.
 	Tell(ctx context.Context, success bool) error
 }
-
-// Readiness is how far this node has come, taken over all its clusters.
-type Readiness struct {
-	// Prepared means that only peers are missing: the volume, certificates and etcd all work.
-	Prepared bool
-	// Voting means that the member votes and has caught up.
-	Voting bool
-	// Fatal, if set, says why waiting cannot help.
-	Fatal string
-	// Reason says what the node is waiting for.
-	Reason string
-}
-
-// ErrSignalledFailure wraps the reason for which Watch reported failure.
-var ErrSignalledFailure = errors.New("signalled failure")
 
 // EvidenceTimeout keeps a dead store from holding back the failure signal.
 const EvidenceTimeout = 30 * time.Second

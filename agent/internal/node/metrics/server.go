@@ -1,14 +1,13 @@
 package metrics
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
 	"log"
 	"net"
 	"net/http"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -30,48 +29,31 @@ func Handler(state func() State) http.Handler {
 	// The default registry holds the built-in etcd's metrics, which mean nothing in this process.
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collector(state))
+	// Callers are not authenticated, so they get no reasons, which name paths and addresses.
 	ready := func(w http.ResponseWriter, _ *http.Request) {
-		code, body := readiness(state())
+		messages, verdict := state().Messages, "ok\n"
 		w.Header().Set("Content-Type", "text/plain; charset=utf-8")
-		w.WriteHeader(code)
-		_, _ = io.WriteString(w, body)
+		if !decide.ReadinessOf(messages).Serving {
+			verdict = "not ready; run 'etcdboot status'\n"
+			w.WriteHeader(http.StatusServiceUnavailable)
+		}
+		for _, m := range messages {
+			_, _ = fmt.Fprintf(w, "%s: %s\n", m.Cluster, cmp.Or(m.Status.Phase, record.Waiting))
+		}
+		_, _ = io.WriteString(w, verdict)
 	}
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError, DisableCompression: true}))
 	mux.HandleFunc("GET /readyz", ready)
 	mux.HandleFunc("GET /healthz", ready)
 	mux.HandleFunc("GET /livez", func(w http.ResponseWriter, _ *http.Request) {
-		if slices.ContainsFunc(state().Messages, func(m decide.Message) bool { return m.Status.Stuck }) {
+		if decide.ReadinessOf(state().Messages).Stuck {
 			http.Error(w, "stuck; run 'etcdboot status'", http.StatusServiceUnavailable)
 			return
 		}
 		_, _ = io.WriteString(w, "ok\n")
 	})
 	return mux
-}
-
-// readiness passes if the node is a member somewhere, and votes wherever it is one.
-// Callers are not authenticated, so they get no reasons, which name paths and addresses.
-func readiness(state State) (code int, body string) {
-	var b strings.Builder
-	members, voting := 0, 0
-	for _, m := range state.Messages {
-		phase := m.Status.Phase
-		switch phase {
-		case record.Idle:
-			members--
-		case record.Voting:
-			voting++
-		case "":
-			phase = record.Waiting
-		}
-		members++
-		fmt.Fprintf(&b, "%s: %s\n", m.Cluster, phase)
-	}
-	if members == 0 || voting < members {
-		return http.StatusServiceUnavailable, b.String() + "not ready; run 'etcdboot status'\n"
-	}
-	return http.StatusOK, b.String() + "ok\n"
 }
 
 // Server serves a handler at an address that may change. It is for one goroutine.

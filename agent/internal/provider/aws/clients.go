@@ -81,20 +81,16 @@ func (s *session) metadata(ctx context.Context, path string) (string, error) {
 		return "", err
 	}
 	text, err := getMetadata(ctx, s.imds, path)
-	if isNotFound(err) {
-		return "", fmt.Errorf("%s: %w", path, errNoMetadata)
-	} else if err != nil {
+	if err != nil {
 		return "", fmt.Errorf("read %s from instance metadata: %w", path, err)
 	}
 	return text, nil
 }
 
-var errNoMetadata = errors.New("instance metadata has no such entry")
-
 // targetState is where Auto Scaling is taking this instance, or "" if it says nothing.
 func (s *session) targetState(ctx context.Context) (string, error) {
 	state, err := s.metadata(ctx, "autoscaling/target-lifecycle-state")
-	if errors.Is(err, errNoMetadata) {
+	if isNotFound(err) {
 		return "", nil
 	}
 	return state, err

@@ -15,31 +15,27 @@ import (
 
 var errWrongTarget = errors.New("the signal was refused")
 
-// identify fills in the instance's ID if metadata was unreadable when the agent started.
-func (s *signaller) identify(ctx context.Context) (err error) {
+// connect sets up the SDK, and fills in the instance's ID if metadata was unreadable when the agent started.
+func (s *signaller) connect(ctx context.Context) (err error) {
 	if s.id.InstanceID == "" {
-		s.id.InstanceID, err = s.session.metadata(ctx, "instance-id")
+		if s.id.InstanceID, err = s.session.metadata(ctx, "instance-id"); err != nil {
+			return err
+		}
 	}
+	s.sdk, err = s.session.in(ctx, cmp.Or(s.config.Region, s.id.Region))
 	return err
 }
 
-func (s *signaller) api(ctx context.Context) (sdk.Config, error) {
-	return s.session.in(ctx, cmp.Or(s.config.Region, s.id.Region))
-}
-
 // target returns the stack and resource, reading the instance's tags again if they were late.
-func (s *signaller) target(ctx context.Context) (cfg sdk.Config, stack, resource string, err error) {
-	if cfg, err = s.api(ctx); err != nil {
-		return cfg, "", "", err
-	}
+func (s *signaller) target(ctx context.Context) (stack, resource string, err error) {
 	if s.id.Tags[tagResource] == "" && (s.config.Signal.Stack == "" || s.config.Signal.Resource == "") {
-		tags, err := describeTags(ctx, cfg, s.id.InstanceID)
+		tags, err := describeTags(ctx, s.sdk, s.id.InstanceID)
 		if err != nil {
-			return cfg, "", "", failed("ec2:DescribeTags", err)
+			return "", "", failed("ec2:DescribeTags", err)
 		}
 		s.id.Tags = tags
 	}
-	return cfg, cmp.Or(s.config.Signal.Stack, s.id.Tags[tagStackID], s.id.Tags[tagStack]), cmp.Or(s.config.Signal.Resource, s.id.Tags[tagResource]), nil
+	return cmp.Or(s.config.Signal.Stack, s.id.Tags[tagStackID], s.id.Tags[tagStack]), cmp.Or(s.config.Signal.Resource, s.id.Tags[tagResource]), nil
 }
 
 // ownResourceDiffers reports whether the configuration names something other than what launched this instance.
@@ -58,7 +54,7 @@ func (s *signaller) retarget() bool {
 
 // stackIsBeingCreated is true while later members may be waiting for this one's signal.
 func (s *signaller) stackIsBeingCreated(ctx context.Context) (bool, error) {
-	cfg, stack, _, err := s.target(ctx)
+	stack, _, err := s.target(ctx)
 	if err != nil {
 		return false, err
 	}
@@ -68,7 +64,7 @@ func (s *signaller) stackIsBeingCreated(ctx context.Context) (bool, error) {
 		}
 		return false, nil
 	}
-	out, err := cloudformation.NewFromConfig(cfg).DescribeStacks(ctx, &cloudformation.DescribeStacksInput{StackName: &stack})
+	out, err := cloudformation.NewFromConfig(s.sdk).DescribeStacks(ctx, &cloudformation.DescribeStacksInput{StackName: &stack})
 	if err != nil {
 		return false, failed("cloudformation:DescribeStacks", err)
 	}
@@ -78,7 +74,7 @@ func (s *signaller) stackIsBeingCreated(ctx context.Context) (bool, error) {
 var errNoStackTags = fmt.Errorf("this instance lacks the tags %s and %s; set aws.signal.stack and aws.signal.resource", tagStack, tagResource)
 
 func (s *signaller) signalStack(ctx context.Context, success bool) error {
-	cfg, stack, resource, err := s.target(ctx)
+	stack, resource, err := s.target(ctx)
 	if err != nil {
 		return err
 	}
@@ -89,7 +85,7 @@ func (s *signaller) signalStack(ctx context.Context, success bool) error {
 	if success {
 		status = stacktypes.ResourceSignalStatusSuccess
 	}
-	_, err = cloudformation.NewFromConfig(cfg).SignalResource(ctx, &cloudformation.SignalResourceInput{
+	_, err = cloudformation.NewFromConfig(s.sdk).SignalResource(ctx, &cloudformation.SignalResourceInput{
 		StackName: &stack, LogicalResourceId: &resource, UniqueId: &s.id.InstanceID, Status: status,
 	})
 	switch code, message := apiError(err); {
@@ -112,11 +108,7 @@ func (s *signaller) signalStack(ctx context.Context, success bool) error {
 // completeHook looks at the instance's state first, because "no active
 // lifecycle action" means finished, expired or not yet started.
 func (s *signaller) completeHook(ctx context.Context, success bool) error {
-	cfg, err := s.api(ctx)
-	if err != nil {
-		return err
-	}
-	api := autoscaling.NewFromConfig(cfg)
+	api := autoscaling.NewFromConfig(s.sdk)
 	out, err := api.DescribeAutoScalingInstances(ctx, &autoscaling.DescribeAutoScalingInstancesInput{InstanceIds: []string{s.id.InstanceID}})
 	if err != nil {
 		return failed("autoscaling:DescribeAutoScalingInstances", err)

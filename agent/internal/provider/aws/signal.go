@@ -9,10 +9,11 @@ import (
 	"os"
 	"time"
 
-	"github.com/cenkalti/backoff/v5"
+	sdk "github.com/aws/aws-sdk-go-v2/aws"
 	"golang.org/x/sys/unix"
 
 	"github.com/etcdboot/etcdboot/agent/internal/config"
+	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
 	"github.com/etcdboot/etcdboot/agent/internal/provider"
 )
@@ -42,7 +43,7 @@ func (Provider) Presume(r config.Remnant, id provider.Identity) {
 }
 
 func (s *signaller) Tell(ctx context.Context, success bool) error {
-	if err := s.try(ctx, s.identify); err != nil {
+	if err := s.try(ctx, s.connect); err != nil {
 		return err
 	}
 	s.state = signalState{Format: signalFormat, Instance: s.id.InstanceID}
@@ -51,6 +52,7 @@ func (s *signaller) Tell(ctx context.Context, success bool) error {
 
 type signaller struct {
 	session *session
+	sdk     sdk.Config
 	root    hostfs.Root
 	config  section
 	id      provider.Identity
@@ -71,8 +73,8 @@ type signalState struct {
 	Reason  string `json:"reason,omitempty"`
 }
 
-func (s *signaller) Watch(ctx context.Context, progress func() provider.Readiness, evidence func(context.Context) error) error {
-	if err := s.persist(ctx, s.identify); err != nil {
+func (s *signaller) Watch(ctx context.Context, progress func() decide.Readiness, evidence func()) error {
+	if err := s.persist(ctx, s.connect); err != nil {
 		return err
 	}
 	if data, err := os.ReadFile(s.root.Path(signalPath)); err != nil || json.Unmarshal(data, &s.state) != nil || s.state.Instance != s.id.InstanceID {
@@ -101,18 +103,11 @@ func (s *signaller) Watch(ctx context.Context, progress func() provider.Readines
 	s.state.Reason = failure
 	s.save()
 	s.log.Error("signalling failure", "reason", failure)
-	upload, cancel := context.WithTimeout(ctx, provider.EvidenceTimeout)
-	defer cancel()
-	if err := evidence(upload); err != nil {
-		s.log.Error("the bundle was not uploaded; run 'etcdboot bundle' before this instance goes", "error", err)
-	}
+	evidence()
 	if err = s.deliver(ctx, false); errors.Is(err, errWrongTarget) && s.retarget() {
-		err = s.deliver(ctx, false)
+		return s.deliver(ctx, false)
 	}
-	if err != nil {
-		return err
-	}
-	return fmt.Errorf("%w: %s", provider.ErrSignalledFailure, failure)
+	return err
 }
 
 // leaveWarmPool lets the instance into a warm pool, and waits until it is called out.
@@ -137,7 +132,7 @@ func (s *signaller) leaveWarmPool(ctx context.Context) error {
 }
 
 // await returns the reason for failure, or "" for success.
-func (s *signaller) await(ctx context.Context, progress func() provider.Readiness) (failure string, err error) {
+func (s *signaller) await(ctx context.Context, progress func() decide.Readiness) (failure string, err error) {
 	pace := newPace(time.Second, 15*time.Second)
 	var creating, known bool
 	var nextAsk time.Time
@@ -193,15 +188,11 @@ func (s *signaller) deliver(ctx context.Context, success bool) error {
 func (s *signaller) persist(ctx context.Context, step func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(ctx, deliveryTimeout)
 	defer cancel()
-	var last error
-	// Retry's own error would be that of the context, and not the reason.
-	_, _ = backoff.Retry(ctx, func() (_ struct{}, retry error) {
-		if last = s.try(ctx, step); !errors.Is(last, errWrongTarget) {
-			retry = last
+	for pace := newPace(500*time.Millisecond, 15*time.Second); ; {
+		if err := s.try(ctx, step); err == nil || errors.Is(err, errWrongTarget) || !sleep(ctx, pace.NextBackOff()) {
+			return err
 		}
-		return struct{}{}, retry
-	}, backoff.WithBackOff(newPace(500*time.Millisecond, 15*time.Second)))
-	return last
+	}
 }
 
 func (s *signaller) try(ctx context.Context, step func(context.Context) error) error {

@@ -2,7 +2,6 @@ package aws
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"sync/atomic"
@@ -10,6 +9,7 @@ import (
 	"time"
 
 	"github.com/etcdboot/etcdboot/agent/internal/config"
+	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
 	"github.com/etcdboot/etcdboot/agent/internal/provider"
 	"github.com/etcdboot/etcdboot/agent/internal/provider/aws/awsfake"
@@ -25,13 +25,14 @@ var (
 // watch is a running Signal.
 type watch struct {
 	*host
-	progress atomic.Pointer[provider.Readiness]
+	progress atomic.Pointer[decide.Readiness]
 	looks    atomic.Int64
 	// evidence is how many signals had been sent when it was saved, plus one.
 	evidence atomic.Int64
 	stop     context.CancelFunc
 	done     chan struct{}
 	err      error
+	state    signalState
 }
 
 func stackIn(t *testing.T, status string, waiting ...string) *awsfake.Cloud {
@@ -40,23 +41,21 @@ func stackIn(t *testing.T, status string, waiting ...string) *awsfake.Cloud {
 	return cloud
 }
 
-func (h *host) signal(c listeners, p provider.Readiness) *watch {
+func (h *host) signal(c listeners, p decide.Readiness) *watch {
 	w := &watch{host: h, done: make(chan struct{})}
 	w.progress.Store(&p)
 	s := &signaller{session: h.session(), root: h.root, config: section{Signal: c}, id: h.id, log: h.logger()}
-	progress := func() provider.Readiness {
+	progress := func() decide.Readiness {
 		w.looks.Add(1)
 		return *w.progress.Load()
 	}
-	evidence := func(context.Context) error {
-		w.evidence.Store(int64(len(h.Signals())) + 1)
-		return errors.New("the store is down too")
-	}
+	evidence := func() { w.evidence.Store(int64(len(h.Signals())) + 1) }
 	ctx, stop := context.WithTimeout(h.t.Context(), time.Minute)
 	w.stop = stop
 	go func() {
 		defer close(w.done)
 		w.err = s.Watch(ctx, progress, evidence)
+		w.state = s.state
 	}()
 	h.t.Cleanup(func() { <-w.done })
 	return w
@@ -85,16 +84,15 @@ func (w *watch) holdsBack() {
 
 func (w *watch) failsWith(words ...string) {
 	w.t.Helper()
-	err := w.wait()
-	check(w.t, equal(errors.Is(err, provider.ErrSignalledFailure), true))
-	check(w.t, mentions(err.Error(), words...), equal(w.sent(), "[GroupA FAILURE]"), equal(w.evidence.Load(), 1))
+	check(w.t, w.wait())
+	check(w.t, equal(w.state.Outcome, "failure"), mentions(w.state.Reason, words...), equal(w.sent(), "[GroupA FAILURE]"), equal(w.evidence.Load(), 1))
 }
 
 func TestAtCreationPreparedIsSuccess(t *testing.T) {
 	t.Parallel()
-	w := launch(t, stackIn(t, "CREATE_IN_PROGRESS", "GroupA"), inHook).signal(toBoth, provider.Readiness{Reason: "attaching"})
+	w := launch(t, stackIn(t, "CREATE_IN_PROGRESS", "GroupA"), inHook).signal(toBoth, decide.Readiness{Reason: "attaching"})
 	w.holdsBack()
-	w.progress.Store(&provider.Readiness{Prepared: true})
+	w.progress.Store(&decide.Readiness{Prepared: true})
 	check(t, w.wait(), equal(w.sent(), "[GroupA SUCCESS]"), equal(w.HookResult(), "CONTINUE"), equal(w.evidence.Load(), 0))
 }
 
@@ -106,16 +104,16 @@ func TestOtherwiseOnlyVotingIsSuccess(t *testing.T) {
 			cloud.SetStack("etcd", "CREATE_IN_PROGRESS", "GroupA")
 			cloud.Break(awsfake.Fault{Action: "cloudformation:DescribeStacks", Code: "AccessDenied"})
 		}
-		w := launch(t, cloud, inHook).signal(toBoth, provider.Readiness{Prepared: true})
+		w := launch(t, cloud, inHook).signal(toBoth, decide.Readiness{Prepared: true})
 		w.holdsBack()
-		w.progress.Store(&provider.Readiness{Prepared: true, Voting: true})
+		w.progress.Store(&decide.Readiness{Prepared: true, Voting: true})
 		check(t, w.wait(), equal(w.sent(), "[GroupA SUCCESS]"), equal(w.HookResult(), "CONTINUE"))
 	}
 }
 
 func TestWhatCannotWorkFailsAtOnceAfterTheEvidence(t *testing.T) {
 	t.Parallel()
-	w := launch(t, stackIn(t, "CREATE_IN_PROGRESS", "GroupA"), inHook).signal(toBoth, provider.Readiness{Prepared: true, Fatal: "no such image"})
+	w := launch(t, stackIn(t, "CREATE_IN_PROGRESS", "GroupA"), inHook).signal(toBoth, decide.Readiness{Prepared: true, Fatal: "no such image"})
 	w.failsWith("no such image")
 	check(t, equal(w.HookResult(), "ABANDON"))
 }
@@ -123,14 +121,14 @@ func TestWhatCannotWorkFailsAtOnceAfterTheEvidence(t *testing.T) {
 func TestRestartsOfTheAgentDoNotPutOffTheDeadline(t *testing.T) {
 	t.Parallel()
 	h := launch(t, stackIn(t, "UPDATE_IN_PROGRESS", "GroupA"), inStack)
-	w := h.signal(toStack, provider.Readiness{Reason: "held by i-old"})
+	w := h.signal(toStack, decide.Readiness{Reason: "held by i-old"})
 	w.holdsBack()
 	w.stop()
 	check(t, equal(w.wait(), context.Canceled), equal(h.sent(), "[]"))
 
 	short := toStack
 	short.Deadline = 3 * progressEvery
-	w = h.signal(short, provider.Readiness{Reason: "held by i-old"})
+	w = h.signal(short, decide.Readiness{Reason: "held by i-old"})
 	w.failsWith("aws.signal.deadline", "held by i-old")
 	check(t, equal(w.looks.Load(), 1))
 }
@@ -139,14 +137,14 @@ func TestARebootFindsNobodyWaitingAndThatIsNoError(t *testing.T) {
 	t.Parallel()
 	cloud := stackIn(t, "CREATE_IN_PROGRESS", "GroupA")
 	h := launch(t, cloud, inHook)
-	check(t, h.signal(toBoth, provider.Readiness{Voting: true}).wait())
+	check(t, h.signal(toBoth, decide.Readiness{Voting: true}).wait())
 	calls := len(cloud.Calls(""))
-	check(t, h.signal(toBoth, provider.Readiness{Fatal: "later trouble"}).wait(), equal(len(cloud.Calls("")), calls))
+	check(t, h.signal(toBoth, decide.Readiness{Fatal: "later trouble"}).wait(), equal(len(cloud.Calls("")), calls))
 
 	for _, status := range []string{"CREATE_COMPLETE", "UPDATE_IN_PROGRESS"} {
 		cloud.SetStack("etcd", status, "GroupB")
 		check(t, os.RemoveAll(h.root.Path(hostfs.RunDir)))
-		check(t, h.signal(toBoth, provider.Readiness{Voting: true}).wait(), equal(h.sent(), "[GroupA SUCCESS]"))
+		check(t, h.signal(toBoth, decide.Readiness{Voting: true}).wait(), equal(h.sent(), "[GroupA SUCCESS]"))
 	}
 }
 
@@ -154,7 +152,7 @@ func TestASignalToTheWrongResourceFailsTheRightOne(t *testing.T) {
 	t.Parallel()
 	wrong := toStack
 	wrong.Resource = "Typo"
-	launch(t, stackIn(t, "UPDATE_IN_PROGRESS", "GroupA"), inStack).signal(wrong, provider.Readiness{Voting: true}).failsWith("Typo does not exist", "aws.signal.resource")
+	launch(t, stackIn(t, "UPDATE_IN_PROGRESS", "GroupA"), inStack).signal(wrong, decide.Readiness{Voting: true}).failsWith("Typo does not exist", "aws.signal.resource")
 }
 
 func TestASignalOutlastsLateTagsThrottlingAndLostAnswers(t *testing.T) {
@@ -164,7 +162,7 @@ func TestASignalOutlastsLateTagsThrottlingAndLostAnswers(t *testing.T) {
 	cloud.Break(awsfake.Fault{Action: "cloudformation:SignalResource", Applied: true, Times: 1})
 	h := launch(t, cloud, inStack)
 	h.id = provider.Identity{}
-	check(t, h.signal(toStack, provider.Readiness{Prepared: true}).wait(), equal(h.sent(), "[GroupA SUCCESS]"))
+	check(t, h.signal(toStack, decide.Readiness{Prepared: true}).wait(), equal(h.sent(), "[GroupA SUCCESS]"))
 }
 
 func TestAHookThatHasNotStartedIsWaitedFor(t *testing.T) {
@@ -172,7 +170,7 @@ func TestAHookThatHasNotStartedIsWaitedFor(t *testing.T) {
 	cloud := stackIn(t, "UPDATE_IN_PROGRESS", "GroupA")
 	h := launch(t, cloud, inHook)
 	h.SetLifecycle("Pending", "InService")
-	w := h.signal(toBoth, provider.Readiness{Voting: true})
+	w := h.signal(toBoth, decide.Readiness{Voting: true})
 	eventually(t, func() error { return equal(len(cloud.Calls("autoscaling:CompleteLifecycleAction")) > 0, true) })
 	h.SetLifecycle("Pending:Wait", "InService")
 	check(t, w.wait(), equal(h.HookResult(), "CONTINUE"), equal(len(cloud.Calls("cloudformation:SignalResource")), 1))
@@ -182,13 +180,13 @@ func TestAWarmPoolInstanceIsLetInAndJudgedOnlyWhenItLeaves(t *testing.T) {
 	t.Parallel()
 	h := launch(t, stackIn(t, "UPDATE_IN_PROGRESS", "GroupA"), inHook)
 	h.SetLifecycle("Warmed:Pending:Wait", "Warmed:Running")
-	w := h.signal(toBoth, provider.Readiness{Reason: "warm"})
+	w := h.signal(toBoth, decide.Readiness{Reason: "warm"})
 	eventually(t, func() error { return equal(h.HookResult(), "CONTINUE") })
 	check(t, equal(h.sent(), "[]"), equal(w.looks.Load(), 0))
 
 	h.SetLifecycle("Pending:Wait", "InService")
 	w.holdsBack()
-	w.progress.Store(&provider.Readiness{Voting: true})
+	w.progress.Store(&decide.Readiness{Voting: true})
 	check(t, w.wait(), equal(h.sent(), "[GroupA SUCCESS]"), equal(h.HookResult(), "CONTINUE"))
 }
 

@@ -16,6 +16,7 @@ import (
 
 	"github.com/etcdboot/etcdboot/agent/internal/config"
 	"github.com/etcdboot/etcdboot/agent/internal/config/userdata"
+	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
 	"github.com/etcdboot/etcdboot/agent/internal/provider"
 	"github.com/etcdboot/etcdboot/agent/internal/provider/aws/awsfake"
@@ -67,7 +68,7 @@ func TestThePolicyAllowsExactlyTheCallsThatAreMade(t *testing.T) {
 	sectionOf(cfg).Signal = toBoth
 	listener, listenerErr := registry.Listener(h.root, cfg, h.id, h.logger())
 	check(t, err, listenerErr)
-	check(t, listener.Watch(ctx, func() provider.Readiness { return provider.Readiness{Prepared: true} }, nil))
+	check(t, listener.Watch(ctx, func() decide.Readiness { return decide.Readiness{Prepared: true} }, nil))
 
 	bucket, err := registry.OpenStore(h.root, "", config.Backup{Store: "s3://bucket"})
 	check(t, err, bucket.Put(ctx, "main/object", strings.NewReader("data")))
