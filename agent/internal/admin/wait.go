@@ -55,9 +55,9 @@ func withTimeout(ctx context.Context, timeout time.Duration) (context.Context, c
 	return context.WithTimeout(ctx, timeout)
 }
 
-// awaitNode waits until no member lacks anything, or one gives an error. A node with another role is done at once.
-func awaitNode(ctx context.Context, o node.Options, timeout time.Duration, lacks func(member.View) (string, error)) error {
-	return Await(ctx, timeout, func(ctx context.Context) (first error) {
+// awaitNode waits until no member lacks anything, or one gives a backoff.Permanent error. A node with another role is done at once.
+func awaitNode(ctx context.Context, o node.Options, timeout time.Duration, lacks func(member.View) error) error {
+	return Await(ctx, timeout, func(ctx context.Context) error {
 		opened, err := node.Open(ctx, o)
 		if errors.Is(err, node.ErrOtherRole) {
 			return nil
@@ -66,13 +66,11 @@ func awaitNode(ctx context.Context, o node.Options, timeout time.Duration, lacks
 		}
 		defer opened.Close()
 		for _, v := range Observe(ctx, opened.Members) {
-			if lack, err := lacks(v); err != nil {
-				return backoff.Permanent(err)
-			} else if lack != "" && first == nil {
-				first = errors.New(v.Cluster.Name + ": " + lack)
+			if lack := lacks(v); lack != nil {
+				err = errors.Join(err, fmt.Errorf("%s: %w", v.Cluster.Name, lack))
 			}
 		}
-		return first
+		return err
 	})
 }
 
@@ -80,11 +78,11 @@ func planLine(v member.View) string { return fmt.Sprintf("%s: %s", v.Plan.Action
 
 // AwaitVoting returns once this node votes in each of its clusters.
 func AwaitVoting(ctx context.Context, o node.Options, timeout time.Duration) error {
-	return awaitNode(ctx, o, timeout, func(v member.View) (string, error) {
+	return awaitNode(ctx, o, timeout, func(v member.View) error {
 		if v.Voting() {
-			return "", nil
+			return nil
 		}
-		return planLine(v), nil
+		return errors.New(planLine(v))
 	})
 }
 
@@ -93,15 +91,15 @@ var ErrNotNew = errors.New("not new")
 
 // CheckNew gives nil or ErrNotNew once the disks can be seen, and any other error if they cannot.
 func CheckNew(ctx context.Context, o node.Options, timeout time.Duration) error {
-	return awaitNode(ctx, o, timeout, func(v member.View) (string, error) {
+	return awaitNode(ctx, o, timeout, func(v member.View) error {
 		switch answer, err := v.IsNew(); {
 		case answer == decide.No:
-			return "", fmt.Errorf("%w: etcd of cluster %s has run on this node", ErrNotNew, v.Cluster.Name)
+			return backoff.Permanent(fmt.Errorf("%w: etcd of cluster %s has run on this node", ErrNotNew, v.Cluster.Name))
 		case answer == decide.Yes || err != nil:
-			return "", err
+			return backoff.Permanent(err)
 		case v.Facts.Self.Disk == decide.Blank:
-			return v.Cluster.Volume.MountPoint + " is not mounted; start the agent with 'systemctl start etcdboot'", nil
+			return fmt.Errorf("%s is not mounted; start the agent with 'systemctl start etcdboot'", v.Cluster.Volume.MountPoint)
 		}
-		return planLine(v), nil
+		return errors.New(planLine(v))
 	})
 }

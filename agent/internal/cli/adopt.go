@@ -41,7 +41,7 @@ other members hold quorum. If it is interrupted, run it again.`,
 			case o.Timeout <= 0:
 				return usageError{errors.New("--timeout must be positive, such as 5m")}
 			}
-			o.Options, o.Platform, o.Fetch = g.options(), g.providers.Detect(g.root, nil), g.providers.Fetch(g.root, &config.Config{Platform: config.PlatformAuto})
+			o.Options = g.options()
 			run := adopt.Run
 			if revert {
 				run = adopt.Revert

@@ -11,17 +11,12 @@ import (
 	"github.com/etcdboot/etcdboot/agent/internal/admin"
 	"github.com/etcdboot/etcdboot/agent/internal/config"
 	"github.com/etcdboot/etcdboot/agent/internal/node"
-	"github.com/etcdboot/etcdboot/agent/internal/pki"
 	"github.com/etcdboot/etcdboot/units"
 )
 
 // Options are those of `etcdboot adopt`.
 type Options struct {
 	node.Options
-	// Fetch reads a CA that a drop-in has moved to a URL.
-	Fetch pki.Fetch
-	// Platform is the one that was detected.
-	Platform config.Platform
 	// From is one of Tools. A revert may leave it out.
 	From Tool
 	// Binary or Image replaces the etcd that the old tool ran.
@@ -106,19 +101,18 @@ func takeOver(ctx context.Context, o Options, j *journal) (result Result, err er
 	if err := j.enter(o.Root, adopted); err != nil {
 		return result, err
 	}
-	if !startsAgent {
+	switch {
+	case !startsAgent:
 		result.Next = "Start 'etcdboot run' now, and wait until 'etcdboot status' is healthy before you adopt the next node."
-		return result, nil
-	}
-	if j.External {
+	case j.External:
 		result.Next = "The agent runs beside kubeadm's etcd. Check it with 'etcdboot status'."
-		return result, nil
+	default:
+		o.Log.Info("waiting for etcd to serve again")
+		if err := admin.Await(ctx, o.Timeout, func(ctx context.Context) error { return each(ctx, members, adoptee.checkServes) }); err != nil {
+			return result, fmt.Errorf("%w; see 'etcdboot plan', or go back with 'etcdboot adopt --revert'", err)
+		}
+		result.Next = "This node serves again. Adopt the next one."
 	}
-	o.Log.Info("waiting for etcd to serve again")
-	if err := admin.Await(ctx, o.Timeout, func(ctx context.Context) error { return each(ctx, members, adoptee.checkServes) }); err != nil {
-		return result, fmt.Errorf("%w; see 'etcdboot plan', or go back with 'etcdboot adopt --revert'", err)
-	}
-	result.Next = "This node serves again. Adopt the next one."
 	return result, nil
 }
 

@@ -64,7 +64,7 @@ func (h *host) name(name, address string) {
 func (h *host) start(old adopttest.Etcd) (stop func()) {
 	cmd := exec.Command(need.Etcd(h.t, version), append(old.Args(string(h.Root)), "--heartbeat-interval=20", "--election-timeout=200")...)
 	ca := old.Flags["trusted-ca-file"]
-	l := local{root: h.Root, place: place{DataDir: old.Flags["data-dir"], ClientURL: fmt.Sprintf("https://127.0.0.1:%d", h.ClientPort)},
+	l := adoptee{root: h.Root, place: place{DataDir: old.Flags["data-dir"], ClientURL: fmt.Sprintf("https://127.0.0.1:%d", h.ClientPort)},
 		pki: pki.New(h.Root, config.PKI{CACert: ca, Dir: "/absent", Server: config.KeyPair{Cert: old.Flags["cert-file"], Key: old.Flags["key-file"]}}, nil)}
 	storetest.Serve(h.t, cmd, l.checkServes)
 	return func() {
@@ -81,8 +81,8 @@ func (h *host) must(err error) {
 }
 
 func (h *host) options(from Tool) Options {
-	n := node.Options{Root: h.Root, Log: slog.New(slog.DiscardHandler), Runtimes: runtime.List{config.RuntimeProcess: process.New}}
-	return Options{Options: n, Platform: providertest.All.Detect(h.Root, nil), From: from, AllowDowntime: true, DryRun: true, Timeout: time.Second}
+	n := node.Options{Root: h.Root, Providers: providertest.All, Log: slog.New(slog.DiscardHandler), Runtimes: runtime.List{config.RuntimeProcess: process.New}}
+	return Options{Options: n, From: from, AllowDowntime: true, DryRun: true, Timeout: time.Second}
 }
 
 // files lists everything outside etcd's own directories.

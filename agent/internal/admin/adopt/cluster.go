@@ -15,6 +15,7 @@ import (
 	"go.etcd.io/etcd/server/v3/storage/schema"
 
 	"github.com/etcdboot/etcdboot/agent/internal/admin"
+	"github.com/etcdboot/etcdboot/agent/internal/config"
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/etcd"
 	"github.com/etcdboot/etcdboot/agent/internal/etcd/client"
@@ -34,11 +35,13 @@ type place struct {
 	Version etcd.Version `json:"version"`
 }
 
-// local talks to this node's member of one cluster, and to its peers.
-type local struct {
+// adoptee talks to this node's member of one cluster, and to its peers.
+type adoptee struct {
 	place
 	root hostfs.Root
 	pki  *pki.Manager
+	// cluster is what the agent will run it on, once that is known.
+	cluster config.Cluster
 }
 
 func dial(ctx context.Context, address string) (net.Conn, error) {
@@ -55,21 +58,21 @@ func probe(ctx context.Context, c *client.Client, url string) (decide.Probe, err
 	return c.Probe(ctx, addressOf(url))
 }
 
-func (l local) database() string { return l.root.Path(l.DataDir, "member", "snap", "db") }
+func (a adoptee) database() string { return a.root.Path(a.DataDir, "member", "snap", "db") }
 
-func (l local) checkStopped(context.Context) error {
-	running, err := hostfs.IsLocked(l.database())
+func (a adoptee) checkStopped(context.Context) error {
+	running, err := hostfs.IsLocked(a.database())
 	if running {
-		return fmt.Errorf("etcd still runs on %s", l.DataDir)
+		return fmt.Errorf("etcd still runs on %s", a.DataDir)
 	}
 	return err
 }
 
-func (l local) checkServes(ctx context.Context) error {
-	c := client.NewClient(l.pki.ClientTLS, dial)
+func (a adoptee) checkServes(ctx context.Context) error {
+	c := client.NewClient(a.pki.ClientTLS, dial)
 	defer c.Close()
-	if p, err := probe(ctx, c, l.ClientURL); p.Members == nil {
-		return fmt.Errorf("%s does not serve: %w", l.Member, cmp.Or(err, errors.New("it answers no linearizable read")))
+	if p, err := probe(ctx, c, a.ClientURL); p.Members == nil {
+		return fmt.Errorf("%s does not serve: %w", a.Member, cmp.Or(err, errors.New("it answers no linearizable read")))
 	}
 	return nil
 }
@@ -82,25 +85,25 @@ type view struct {
 	version etcd.Version
 }
 
-func (l local) view(ctx context.Context) (view, error) {
-	if running, err := hostfs.IsLocked(l.database()); err != nil {
+func (a adoptee) view(ctx context.Context) (view, error) {
+	if running, err := hostfs.IsLocked(a.database()); err != nil {
 		return view{}, err
 	} else if running {
-		v, err := l.viewFromEtcd(ctx)
+		v, err := a.viewFromEtcd(ctx)
 		if err == nil {
 			return v, nil
 		}
 		// An etcd that is stopping closes its ports before its database.
-		if admin.Await(ctx, 2*time.Second, l.checkStopped) != nil {
-			return view{}, fmt.Errorf("etcd is running but does not answer at %s: %w; repair it, or stop it and run this again", l.ClientURL, err)
+		if admin.Await(ctx, 2*time.Second, a.checkStopped) != nil {
+			return view{}, fmt.Errorf("etcd is running but does not answer at %s: %w; repair it, or stop it and run this again", a.ClientURL, err)
 		}
 	}
-	return l.viewFromDisk()
+	return a.viewFromDisk()
 }
 
 // viewFromEtcd reads what a probe leaves out: the list of a member with no quorum, and every URL in it.
-func (l local) viewFromEtcd(ctx context.Context) (view, error) {
-	conn, err := client.NewClient(l.pki.ClientTLS, dial).Dial(addressOf(l.ClientURL))
+func (a adoptee) viewFromEtcd(ctx context.Context) (view, error) {
+	conn, err := client.NewClient(a.pki.ClientTLS, dial).Dial(addressOf(a.ClientURL))
 	if err != nil {
 		return view{}, err
 	}
@@ -113,8 +116,8 @@ func (l local) viewFromEtcd(ctx context.Context) (view, error) {
 	return view{list.GetMembers(), true, version}, cmp.Or(statusErr, listErr, err)
 }
 
-func (l local) viewFromDisk() (v view, err error) {
-	db, err := bolt.Open(l.database(), 0, &bolt.Options{ReadOnly: true, Timeout: requestTimeout})
+func (a adoptee) viewFromDisk() (v view, err error) {
+	db, err := bolt.Open(a.database(), 0, &bolt.Options{ReadOnly: true, Timeout: requestTimeout})
 	if err != nil {
 		return view{}, fmt.Errorf("read the member list: %w", err)
 	}

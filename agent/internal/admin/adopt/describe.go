@@ -32,7 +32,7 @@ func describe(ctx context.Context, o Options, m *oldMember) (c config.Cluster, p
 		return c, p, err
 	}
 	p = place{Cluster: m.cluster, Member: m.name(), DataDir: c.DataDir, ClientURL: c.ClientURL(peer.host)}
-	v, err := local{p, o.Root, pki.New(o.Root, config.PKI{
+	v, err := adoptee{place: p, root: o.Root, pki: pki.New(o.Root, config.PKI{
 		CACert: c.PKI.CACert, CAKey: c.PKI.CAKey, Client: cmp.Or(c.PKI.Client, c.PKI.Server), Dir: path.Join(hostfs.StateDir, m.cluster, "pki"),
 	}, nil)}.view(ctx)
 	if err != nil {
@@ -47,7 +47,7 @@ func describe(ctx context.Context, o Options, m *oldMember) (c config.Cluster, p
 	if c.Etcd, err = describeEtcd(o, m, p.Version); err != nil {
 		return c, p, err
 	}
-	if err := describeVolume(ctx, o.Root, o.Platform, m, &c); err != nil {
+	if err := describeVolume(ctx, o.Root, o.Providers.Detect(o.Root, nil), m, &c); err != nil {
 		return c, p, err
 	}
 	describeListeners(m, &c, peer.host, p.ClientURL)

@@ -13,12 +13,6 @@ import (
 	"github.com/etcdboot/etcdboot/agent/internal/pki"
 )
 
-// adoptee is a member with the settings that the agent will run it on.
-type adoptee struct {
-	local
-	cluster config.Cluster
-}
-
 // adoptees lays the drop-ins over the journal's configuration, as the agent will.
 func (j *journal) adoptees(o Options) ([]adoptee, error) {
 	layers := []config.Layer{{Name: o.configPath, Data: []byte(j.Configuration)}}
@@ -51,7 +45,7 @@ func (j *journal) adopteesOf(o Options, c *config.Config) (all []adoptee, err er
 		}
 		// Others' certificates are the agent's to renew, once it is in charge.
 		cluster.PKI.Clients = nil
-		all = append(all, adoptee{local{p, o.Root, pki.New(o.Root, cluster.PKI, o.Fetch)}, cluster})
+		all = append(all, adoptee{p, o.Root, pki.New(o.Root, cluster.PKI, o.Providers.Fetch(o.Root, &config.Config{Platform: config.PlatformAuto})), cluster})
 	}
 	return all, nil
 }
