@@ -45,7 +45,7 @@ func finishHelp(root *cobra.Command) {
 // completeFromConfig reads the files only: a key press must not wait for metadata.
 func completeFromConfig(namesOf func(config.Cluster) []string) cobra.CompletionFunc {
 	return func(cmd *cobra.Command, _ []string, _ string) (names []string, _ cobra.ShellCompDirective) {
-		if cfg, err := config.Load(hostfs.Root(cmd.Flag("root").Value.String()), cmd.Flag("config").Value.String(), nil); err == nil {
+		if cfg, err := config.Load(hostfs.Root(cmd.Flag("root").Value.String()), cmd.Flag("config").Value.String()); err == nil {
 			for _, c := range cfg.Clusters {
 				names = append(names, namesOf(c)...)
 			}

@@ -92,7 +92,7 @@ func printChanged(cmd *cobra.Command, changed []string) error {
 func checkImage(cmd *cobra.Command, g *globals) error {
 	var clusters []config.Cluster
 	// An image often holds only part of a configuration, which names no further places.
-	if c, err := config.Load(g.root, g.configFile, nil); err == nil {
+	if c, err := config.Load(g.root, g.configFile); err == nil {
 		clusters = c.Clusters
 	} else if g.configFile != "" {
 		return usageError{err}

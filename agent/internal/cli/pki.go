@@ -29,7 +29,7 @@ func configuredClusters(ctx context.Context, g *globals, orDefault bool) (cluste
 	s, err := g.options().Load(ctx)
 	if err == nil {
 		clusters, err = s.Config.Select(g.cluster)
-	} else if orDefault && len(s.Documents) == 0 && g.configFile == "" {
+	} else if orDefault && len(s.Layers) == 0 && g.configFile == "" {
 		if _, readErr := config.ReadFiles(g.root, ""); readErr == nil {
 			return []config.Cluster{{PKI: caInDirectory(pki.DefaultCADir)}}, nil, nil
 		}

@@ -4,12 +4,12 @@ import (
 	"cmp"
 	"fmt"
 	"io"
-	"os"
 
 	"github.com/spf13/cobra"
 
 	"github.com/etcdboot/etcdboot/agent/internal/config"
 	"github.com/etcdboot/etcdboot/agent/internal/config/userdata"
+	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
 )
 
 func validateCommand(g *globals) *cobra.Command {
@@ -63,12 +63,7 @@ func readLayers(cmd *cobra.Command, g *globals, args []string) (layers []config.
 }
 
 func readUserData(file string) ([]config.Layer, error) {
-	f, err := os.Open(file)
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = f.Close() }()
-	data, err := io.ReadAll(io.LimitReader(f, userdata.MaxSize+1))
+	data, err := hostfs.ReadAtMost(file, userdata.MaxSize+1)
 	if err != nil {
 		return nil, err
 	}

@@ -44,12 +44,7 @@ func (d *decoder) require(key, suggestion string) {
 
 // good reports whether all these keys were understood, or left out.
 func (d *decoder) good(keys ...string) bool {
-	for _, key := range keys {
-		if d.bad[key] {
-			return false
-		}
-	}
-	return true
+	return !slices.ContainsFunc(keys, func(key string) bool { return d.bad[key] })
 }
 
 func checkCluster(d *decoder, key string, c Cluster) {

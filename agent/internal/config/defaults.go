@@ -7,7 +7,6 @@ import (
 	"os"
 	"path"
 	"slices"
-	"time"
 
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
 )
@@ -39,13 +38,8 @@ func (f *file) fillDefaults(root hostfs.Root) {
 	f.assignMetricsPorts()
 }
 
+// withDefaults fills in the defaults that follow from other keys, or from the host.
 func (c Cluster) withDefaults(runtime Runtime) Cluster {
-	c.Ports.Client = cmp.Or(c.Ports.Client, 2379)
-	c.Ports.Peer = cmp.Or(c.Ports.Peer, 2380)
-	c.Ports.Agent = cmp.Or(c.Ports.Agent, 2378)
-	c.Recovery = cmp.Or(c.Recovery, RecoveryManual)
-	c.Membership = cmp.Or(c.Membership, MembershipManaged)
-	c.ReplaceAfter = cmp.Or(c.ReplaceAfter, 20*time.Second)
 	if c.Volume != nil && c.Volume.MountPoint != "" {
 		c.DataDir = cmp.Or(c.DataDir, path.Join(c.Volume.MountPoint, "data"))
 	}

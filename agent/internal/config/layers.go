@@ -3,7 +3,6 @@ package config
 import (
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path"
@@ -61,7 +60,7 @@ func ReadFiles(root hostfs.Root, file string) ([]Layer, error) {
 	var layers []Layer
 	room := MaxSize
 	for i, name := range append([]string{main}, dropIns...) {
-		data, err := readAtMost(name, room+1)
+		data, err := hostfs.ReadAtMost(name, room+1)
 		if i == 0 && file == "" && errors.Is(err, fs.ErrNotExist) {
 			continue
 		} else if err != nil {
@@ -75,15 +74,6 @@ func ReadFiles(root hostfs.Root, file string) ([]Layer, error) {
 	return layers, nil
 }
 
-func readAtMost(name string, limit int) ([]byte, error) {
-	f, err := os.Open(name)
-	if err != nil {
-		return nil, err
-	}
-	data, err := io.ReadAll(io.LimitReader(f, int64(limit)))
-	return data, errors.Join(err, f.Close())
-}
-
 func unreadable(name string, err error) Problems {
 	var pathErr *fs.PathError
 	if errors.As(err, &pathErr) {
@@ -93,11 +83,11 @@ func unreadable(name string, err error) Problems {
 	if errors.Is(err, fs.ErrPermission) {
 		suggestion = "run this as root"
 	}
-	return Problems{{Position: Position{File: name}, Message: "cannot be read: " + err.Error(), Suggestion: suggestion}}
+	return ProblemIn(name, "cannot be read: "+err.Error(), suggestion)
 }
 
 func tooLarge(name string) Problems {
-	return Problems{{Position: Position{File: name}, Message: "the configuration is larger than 1 MiB", Suggestion: "check that this is the right file"}}
+	return ProblemIn(name, "the configuration is larger than 1 MiB", "check that this is the right file")
 }
 
 // UserDataLayers names the #etcdboot documents of user-data.

@@ -4,23 +4,21 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
-	"net"
 	"slices"
-	"strconv"
 	"strings"
 	"unicode"
 
+	"github.com/etcdboot/etcdboot/agent/internal/etcd"
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
 )
 
-// Load reads the file, the drop-ins beside it and the #etcdboot documents of
-// user-data. The error is Problems.
-func Load(root hostfs.Root, file string, userData [][]byte) (*Config, error) {
+// Load reads the file and the drop-ins beside it. The error is Problems.
+func Load(root hostfs.Root, file string) (*Config, error) {
 	layers, err := ReadFiles(root, file)
 	if err != nil {
 		return nil, err
 	}
-	return Build(root, append(layers, UserDataLayers(userData)...))
+	return Build(root, layers)
 }
 
 // Parse reads a configuration that is one whole document. The error is Problems.
@@ -31,11 +29,7 @@ func Parse(root hostfs.Root, name string, data []byte) (*Config, error) {
 // Build makes a configuration of layers, of which the later win. The error is Problems.
 func Build(root hostfs.Root, layers []Layer) (*Config, error) {
 	if len(layers) == 0 {
-		return nil, Problems{{
-			Position:   Position{File: root.Path(DefaultFile)},
-			Message:    "no such file, and no #etcdboot document in user-data",
-			Suggestion: "write one of them, or name a file with --config",
-		}}
+		return nil, ProblemIn(root.Path(DefaultFile), "no such file, and no #etcdboot document in user-data", "write one of them, or name a file with --config")
 	}
 	f, d := decode(layers)
 	if f == nil {
@@ -101,8 +95,8 @@ type Remnant struct {
 	Understood func(key string) bool
 }
 
-// Salvage reads documents with their mistakes left out. Bad syntax costs the top-level key that it is under.
-func Salvage(documents [][]byte) Remnant {
+// Salvage reads layers with their mistakes left out. Bad syntax costs the top-level key that it is under.
+func Salvage(written []Layer) Remnant {
 	var layers []Layer
 	take := func(data []byte) bool {
 		top := newDecoder().combine([]Layer{{Data: data}})
@@ -111,7 +105,8 @@ func Salvage(documents [][]byte) Remnant {
 		}
 		return top != nil
 	}
-	for _, document := range documents {
+	for _, layer := range written {
+		document := layer.Data
 		if take(document) {
 			continue
 		}
@@ -162,14 +157,11 @@ func (c Cluster) Member(name string) (Member, bool) {
 }
 
 // PeerURL is where the member at this address serves its peers.
-func (c Cluster) PeerURL(address string) string { return httpsURL(address, c.Ports.Peer) }
-
-// ClientURL is where the member at this address serves clients.
-func (c Cluster) ClientURL(address string) string { return httpsURL(address, c.Ports.Client) }
-
-func httpsURL(address string, port uint16) string {
-	return "https://" + net.JoinHostPort(address, strconv.Itoa(int(port)))
+func (c Cluster) PeerURL(address string) string {
+	return "https://" + etcd.HostPort(address, c.Ports.Peer)
 }
 
-// ValidMemberName reports whether a name from outside the configuration is safe as a member's.
-func ValidMemberName(name string) bool { return memberName.accepts(name) }
+// ClientURL is where the member at this address serves clients.
+func (c Cluster) ClientURL(address string) string {
+	return "https://" + etcd.HostPort(address, c.Ports.Client)
+}

@@ -163,7 +163,7 @@ func TestLayers(t *testing.T) {
 		"/etc/etcdboot/config.d/.#30.yaml":   "junk",
 		"/etc/etcdboot/config.d/40.yaml":     "# nothing yet\n",
 	})
-	c, err := Load(root, "", [][]byte{[]byte("#etcdboot\nclusters: [{name: main, recovery: manual}]")})
+	c, err := withUserData(t, root, "#etcdboot\nclusters: [{name: main, recovery: manual}]")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -174,24 +174,33 @@ func TestLayers(t *testing.T) {
 		t.Errorf("got %+v", c.Clusters)
 	}
 
-	_, err = Load(root, "", [][]byte{[]byte("#etcdboot\nclusters:\n- name: main\n  recovery: never")})
+	_, err = withUserData(t, root, "#etcdboot\nclusters:\n- name: main\n  recovery: never")
 	if got := problemsOf(t, err); len(got) != 1 || got[0].Position != (Position{"user-data", 4}) {
 		t.Errorf("a problem is not placed in its own layer: %v", err)
 	}
 }
 
+func withUserData(t *testing.T, root hostfs.Root, document string) (*Config, error) {
+	t.Helper()
+	layers, err := ReadFiles(root, "")
+	if err != nil {
+		t.Fatal(err)
+	}
+	return Build(root, append(layers, UserDataLayers([][]byte{[]byte(document)})...))
+}
+
 func TestFindingTheFile(t *testing.T) {
 	root := rootWith(t, map[string]string{"/srv/etcdboot-test.yaml": minimal, "/srv/config.d/a.yaml": "platform: none"})
 	for _, file := range []string{"/srv/etcdboot-test.yaml", filepath.Join(string(root), "srv/etcdboot-test.yaml")} {
-		if c, err := Load(root, file, nil); err != nil || c.Platform != PlatformNone {
+		if c, err := Load(root, file); err != nil || c.Platform != PlatformNone {
 			t.Errorf("%s: got %+v, %v", file, c, err)
 		}
 	}
-	if _, err := Load(root, "", [][]byte{[]byte(minimal)}); err != nil {
+	if _, err := withUserData(t, root, minimal); err != nil {
 		t.Errorf("user-data alone: %v", err)
 	}
 	for file, want := range map[string]string{"": "no #etcdboot document", "/srv/typo.yaml": "no such file", string(root): "is a directory"} {
-		_, err := Load(root, file, nil)
+		_, err := Load(root, file)
 		if got := problemsOf(t, err).Error(); !strings.Contains(got, want) {
 			t.Errorf("%q: got %s, want %s", file, got, want)
 		}

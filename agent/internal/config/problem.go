@@ -6,9 +6,10 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"unicode"
 
 	"github.com/agnivade/levenshtein"
+
+	"github.com/etcdboot/etcdboot/agent/internal/text"
 )
 
 // Position is a place in a layer. Line is 0 for the layer as a whole.
@@ -34,15 +35,20 @@ type Problem struct {
 }
 
 func (p Problem) String() string {
-	text := p.Position.String() + ": "
+	where := p.Position.String()
 	if p.Key != "" {
-		text += p.Key + ": "
+		where += ": " + p.Key
 	}
-	return printable(text + p.Message + "; " + p.Suggestion)
+	return text.Plain(where + ": " + p.Message + "; " + p.Suggestion)
 }
 
 // Problems is the error for an invalid configuration, in the order of its lines.
 type Problems []Problem
+
+// ProblemIn is the error for a layer as a whole.
+func ProblemIn(layer, message, suggestion string) Problems {
+	return Problems{{Position{File: layer}, "", message, suggestion}}
+}
 
 // maxShown keeps a file that is no configuration at all from flooding the log.
 const maxShown = 100
@@ -81,15 +87,6 @@ func quote(text string) string {
 		return strconv.Quote(text[:limit]) + "..."
 	}
 	return strconv.Quote(text)
-}
-
-func printable(text string) string {
-	return strings.Map(func(r rune) rune {
-		if unicode.IsPrint(r) {
-			return r
-		}
-		return '?'
-	}, text)
 }
 
 // nearest finds the candidate that word is probably a slip for.

@@ -153,7 +153,7 @@ func TestLimits(t *testing.T) {
 			t.Errorf("%s: got %s, want %s", name, got, test.want)
 		}
 	}
-	if _, err := Load(bare, "/dev/zero", nil); !strings.Contains(problemsOf(t, err).Error(), "larger than 1 MiB") {
+	if _, err := Load(bare, "/dev/zero"); !strings.Contains(problemsOf(t, err).Error(), "larger than 1 MiB") {
 		t.Errorf("an endless file: got %v", err)
 	}
 }

@@ -17,8 +17,8 @@ type shape struct {
 	schema *schema
 }
 
-// field is one key of an object.
-type field struct {
+// Field is one key of an object, with its rule and its line in the schema.
+type Field struct {
 	name, doc string
 	shape     shape
 }
@@ -111,7 +111,7 @@ func value[T comparable](into *T, r rule[T]) shape {
 }
 
 // object skips keys with no value, which is how a layer unsets one.
-func object(fields ...field) shape {
+func object(fields ...Field) shape {
 	s := &schema{Type: []string{"object"}, Properties: map[string]*schema{}, Others: nothing()}
 	var names []string
 	for _, f := range fields {
@@ -129,14 +129,14 @@ func object(fields ...field) shape {
 	}, s}
 }
 
-func (d *decoder) unknownKey(n *yaml.Node, written, parent string, fields []field, names []string) {
+func (d *decoder) unknownKey(n *yaml.Node, written, parent string, fields []Field, names []string) {
 	suggestion := suggestOneOf(written, names)
 	if meant, ok := nearest(written, names); ok {
 		// The key that was meant is not missing as well.
 		if key := subkey(parent, meant); !d.has(key) {
 			d.given[key], d.bad[key] = d.at(n), true
 		}
-	} else if i := slices.IndexFunc(fields, func(f field) bool { return f.shape.schema.holds(written) }); i >= 0 {
+	} else if i := slices.IndexFunc(fields, func(f Field) bool { return f.shape.schema.holds(written) }); i >= 0 {
 		suggestion = fmt.Sprintf("it belongs under %q", names[i])
 	}
 	d.reportAt(n, parent, "unknown key "+quote(written), suggestion)

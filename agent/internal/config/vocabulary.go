@@ -75,29 +75,26 @@ func SectionOf[T any, P interface {
 	return new(T)
 }
 
-// Field is one key of a section, with its rule and its line in the schema.
-type Field = field
-
 // Object is a key that holds others.
-func Object(name, doc string, fields ...Field) Field { return field{name, doc, object(fields...)} }
+func Object(name, doc string, fields ...Field) Field { return Field{name, doc, object(fields...)} }
 
 // Word is a key that holds a name or an ID.
-func Word(name, doc string, into *string) Field { return field{name, doc, value(into, word)} }
+func Word(name, doc string, into *string) Field { return Field{name, doc, value(into, word)} }
 
 // URL is a key that holds an HTTP address.
-func URL(name, doc string, into *string) Field { return field{name, doc, value(into, httpURL)} }
+func URL(name, doc string, into *string) Field { return Field{name, doc, value(into, httpURL)} }
 
 // Bool is a key that holds true or false.
-func Bool(name, doc string, into *bool) Field { return field{name, doc, value(into, boolean)} }
+func Bool(name, doc string, into *bool) Field { return Field{name, doc, value(into, boolean)} }
 
 // Duration is a key that holds a length of time.
 func Duration(name, doc string, into *time.Duration) Field {
-	return field{name, doc, value(into, duration(time.Millisecond))}
+	return Field{name, doc, value(into, duration(time.Millisecond))}
 }
 
 // Tags is a key that selects resources.
 func Tags(name, doc string, into *map[string]string) Field {
-	return field{name, doc, table(into, someText, anyText)}
+	return Field{name, doc, table(into, someText, anyText)}
 }
 
 // plainConfig is a Config that is encoded without its sections.

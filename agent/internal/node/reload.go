@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
@@ -108,12 +109,10 @@ func (a *Agent) checkChoice(cfg *config.Config) error {
 
 // launched reports whether any cluster may ever have run on this machine.
 func launched(root hostfs.Root, cfg *config.Config) bool {
-	for _, c := range cfg.Clusters {
-		if ran, err := observe.HasRun(root, c); ran || err != nil {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(cfg.Clusters, func(c config.Cluster) bool {
+		ran, err := observe.HasRun(root, c)
+		return ran || err != nil
+	})
 }
 
 // rememberer returns the job that stores the last good configuration.

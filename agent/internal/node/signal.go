@@ -102,13 +102,13 @@ func (o Options) listener(ctx context.Context, s *settings.Settings) (provider.L
 	if s.Config != nil {
 		return o.Providers.Listener(o.Root, s.Config, s.Identity, o.Log)
 	}
-	remnant := config.Salvage(s.Documents)
+	remnant := config.Salvage(s.Layers)
 	// Files too broken to name a platform kept metadata from being read. It is asked only where somebody may be waiting.
 	if _, signals := o.Providers.Named(o.Providers.Detect(o.Root, remnant.Source())).(provider.Signaler); signals && s.Identity.Platform == "" && remnant.Platform != "" {
 		metadata, _ := o.Providers.Read(ctx, o.Root, remnant.Source())
 		documents, _ := userdata.Documents(metadata.UserData)
-		s.Identity, s.Documents = metadata.Identity, append(s.Documents, documents...)
-		remnant = config.Salvage(s.Documents)
+		s.Identity, s.Layers = metadata.Identity, append(s.Layers, config.UserDataLayers(documents)...)
+		remnant = config.Salvage(s.Layers)
 	}
 	if p, signals := o.Providers.Named(s.Identity.Platform).(provider.Signaler); signals && s.Identity.Role() != provider.RoleOther {
 		p.Presume(remnant, s.Identity)

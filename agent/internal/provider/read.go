@@ -31,11 +31,7 @@ func Text(root hostfs.Root, hostPath string) string {
 
 // ReadFile reads a host path, as ReadBounded does.
 func ReadFile(root hostfs.Root, hostPath string) ([]byte, error) {
-	f, err := os.Open(root.Path(hostPath))
-	if err != nil {
-		return nil, err
-	}
-	return ReadBounded(f)
+	return hostfs.ReadAtMost(root.Path(hostPath), userdata.MaxSize+1)
 }
 
 // ReadBounded stops one byte past the limit on user-data, so that its reader sees the excess.

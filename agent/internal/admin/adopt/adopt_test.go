@@ -261,7 +261,7 @@ func TestWhatCannotBeAdoptedInPlaceIsRefusedBeforeAnythingChanges(t *testing.T) 
 
 	_, err := Run(t.Context(), o)
 	h.must(err)
-	c, err := config.Load(h.Root, "", nil)
+	c, err := config.Load(h.Root, "")
 	h.must(err)
 	p := c.Clusters[0].PKI
 	wantEqual(t, fmt.Sprint(p.ExtraSANs, p.Clients),
@@ -295,7 +295,7 @@ func TestARevertWaitsWhileItsOwnAgentHasATurn(t *testing.T) {
 	_, err := Run(t.Context(), o)
 	h.must(err)
 
-	c, err := config.Load(h.Root, "", nil)
+	c, err := config.Load(h.Root, "")
 	h.must(err)
 	lock := flock.New(h.Root.Path(hostfs.RunDir, "lock"))
 	h.must(lock.Lock())

@@ -81,7 +81,7 @@ func (j *journal) currentAdoptees(o Options) ([]adoptee, error) {
 	if j.External {
 		return nil, nil
 	}
-	if c, err := config.Load(o.Root, j.ConfigFile, nil); err == nil {
+	if c, err := config.Load(o.Root, j.ConfigFile); err == nil {
 		return j.adopteesOf(o, c)
 	}
 	return j.adoptees(o)

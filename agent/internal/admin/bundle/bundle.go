@@ -46,7 +46,7 @@ func Of(o node.Options, s settings.Settings, reason string) (Source, []config.Cl
 		Command: []string{"/proc/self/exe", "--root=" + o.Root.Path("/"), "--config=" + o.ConfigFile, "--member=" + o.Member, "--cluster=" + o.Cluster},
 	}
 	if s.Config == nil {
-		return source, config.Salvage(s.Documents).Clusters
+		return source, config.Salvage(s.Layers).Clusters
 	}
 	if prepared, err := o.Claimed(s); err == nil {
 		source.Config = prepared.Config

@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/etcdboot/etcdboot/agent/internal/config"
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/etcd"
 	"github.com/etcdboot/etcdboot/agent/internal/record"
@@ -107,7 +106,7 @@ func (l Look) addAgent(m *Member) {
 // Label is the member's name, or its peer URL until it has one. etcd takes any name, so
 // an odd one is quoted, and cannot pass for a sentence or add to a suggested command.
 func (m Member) Label() string {
-	if config.ValidMemberName(m.Name) {
+	if record.ValidMemberName(m.Name) {
 		return m.Name
 	}
 	return text.ShellWord(cmp.Or(m.Name, m.PeerURL))

@@ -11,23 +11,28 @@ import (
 	"github.com/etcdboot/etcdboot/agent/internal/record"
 )
 
+// ReadAtMost is os.ReadFile for a file that may be huge, or endless.
+func ReadAtMost(path string, limit int) ([]byte, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = f.Close() }()
+	return io.ReadAll(io.LimitReader(f, int64(limit)))
+}
+
 // MaxJSON is far above any record of nine members.
 const MaxJSON = 1 << 20
 
 // ReadJSON returns the document at path, and whether there is one. It is zero on an error: see record.Decode.
 func ReadJSON[T any](path string, newestFormat int) (doc T, found bool, err error) {
-	f, err := os.Open(path)
+	data, err := ReadAtMost(path, MaxJSON)
 	if errors.Is(err, fs.ErrNotExist) {
 		return doc, false, nil
 	} else if err != nil {
 		return doc, false, err
 	}
-	defer func() { _ = f.Close() }()
-	data, err := io.ReadAll(io.LimitReader(f, MaxJSON))
-	if err == nil {
-		doc, err = record.Decode[T](data, newestFormat)
-	}
-	if err != nil {
+	if doc, err = record.Decode[T](data, newestFormat); err != nil {
 		return doc, false, fmt.Errorf("cannot read %s: %w", path, err)
 	}
 	return doc, true, nil

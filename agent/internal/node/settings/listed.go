@@ -22,7 +22,7 @@ func keepMembers(root hostfs.Root, last, now *config.Config) (kept []string, err
 	}
 	kept, refusal := decide.Relist(before, listings(now))
 	if refusal.Exists() {
-		return nil, config.Problems{{Position: config.Position{File: "clusters"}, Message: refusal.Reason, Suggestion: refusal.Next}}
+		return nil, config.ProblemIn("clusters", refusal.Reason, refusal.Next)
 	}
 	for _, c := range last.Clusters {
 		if slices.Contains(kept, c.Name) {

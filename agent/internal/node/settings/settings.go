@@ -35,8 +35,8 @@ type Settings struct {
 	ConfigErr error
 	// Dropped are the clusters in Config that are no longer configured, and of which this machine is still a member.
 	Dropped []string
-	// Documents are the layers as they were read, in order, valid or not.
-	Documents [][]byte
+	// Layers are as they were read, in order, valid or not.
+	Layers []config.Layer
 
 	// good is what Remember stores: these settings, or those that they fall back on.
 	good *lastGood
@@ -73,7 +73,7 @@ func load(ctx context.Context, providers provider.Registry, root hostfs.Root, fi
 		source = last.Source
 	} else if source.Platform() == "" {
 		// The files do not say clearly where metadata is, and nothing is asked on a guess.
-		return Settings{Identity: provider.Identity{TagsErr: configErr}, Documents: documents(layers)}, configErr
+		return Settings{Identity: provider.Identity{TagsErr: configErr}, Layers: layers}, configErr
 	}
 
 	metadata, metadataErr := read(ctx, providers, root, source, last)
@@ -85,7 +85,7 @@ func load(ctx context.Context, providers provider.Registry, root hostfs.Root, fi
 		good.UserData, userDataErr = unpack(metadata.UserData)
 	}
 	layers = append(layers, config.UserDataLayers(good.UserData)...)
-	s := Settings{Identity: metadata.Identity, MetadataErr: metadataErr, Documents: documents(layers)}
+	s := Settings{Identity: metadata.Identity, MetadataErr: metadataErr, Layers: layers}
 	faultyFiles := configErr != nil
 	if configErr = cmp.Or(readErr, userDataErr); configErr == nil {
 		good.Config, configErr = config.Build(root, layers)
@@ -122,18 +122,10 @@ func read(ctx context.Context, providers provider.Registry, root hostfs.Root, so
 	return metadata, err
 }
 
-func documents(layers []config.Layer) (all [][]byte) {
-	for _, layer := range layers {
-		all = append(all, layer.Data)
-	}
-	return all
-}
-
 func unpack(raw []byte) ([][]byte, error) {
 	found, err := userdata.Documents(raw)
 	if err != nil {
-		return nil, config.Problems{{Position: config.Position{File: "user-data"}, Message: err.Error(),
-			Suggestion: "correct it, or set 'platform: none' in " + config.DefaultFile}}
+		return nil, config.ProblemIn("user-data", err.Error(), "correct it, or set 'platform: none' in "+config.DefaultFile)
 	}
 	return found, nil
 }

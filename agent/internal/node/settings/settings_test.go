@@ -173,8 +173,8 @@ func TestWithNoLastGood(t *testing.T) {
 			if errors.As(err, &config.Problems{}) != test.wantProblems || errors.Is(err, ErrMetadata) != test.wantWait || s.Identity.Role() != wantRole {
 				t.Errorf("got %+v, %v", s, err)
 			}
-			if test.file != "" && string(s.Documents[0]) != test.file {
-				t.Errorf("got documents %q", s.Documents)
+			if test.file != "" && string(s.Layers[0].Data) != test.file {
+				t.Errorf("got documents %q", s.Layers)
 			}
 		})
 	}

@@ -55,13 +55,12 @@ func (s *signaller) retarget() bool {
 // stackIsBeingCreated is true while later members may be waiting for this one's signal.
 func (s *signaller) stackIsBeingCreated(ctx context.Context) (bool, error) {
 	stack, _, err := s.target(ctx)
-	if err != nil {
+	switch {
+	case err != nil:
 		return false, err
-	}
-	if stack == "" {
-		if s.config.Signal.CloudFormation {
-			return false, errNoStackTags
-		}
+	case stack == "" && s.config.Signal.CloudFormation:
+		return false, errNoStackTags
+	case stack == "":
 		return false, nil
 	}
 	out, err := cloudformation.NewFromConfig(s.sdk).DescribeStacks(ctx, &cloudformation.DescribeStacksInput{StackName: &stack})

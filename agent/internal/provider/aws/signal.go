@@ -2,11 +2,9 @@ package aws
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"log/slog"
-	"os"
 	"time"
 
 	sdk "github.com/aws/aws-sdk-go-v2/aws"
@@ -77,7 +75,8 @@ func (s *signaller) Watch(ctx context.Context, progress func() decide.Readiness,
 	if err := s.persist(ctx, s.connect); err != nil {
 		return err
 	}
-	if data, err := os.ReadFile(s.root.Path(signalPath)); err != nil || json.Unmarshal(data, &s.state) != nil || s.state.Instance != s.id.InstanceID {
+	saved, found, _ := hostfs.ReadJSON[signalState](s.root.Path(signalPath), signalFormat)
+	if s.state = saved; !found || saved.Instance != s.id.InstanceID {
 		s.state = signalState{Format: signalFormat, Instance: s.id.InstanceID, Started: sinceBoot()}
 	}
 	if s.state.Outcome != "" {
@@ -207,11 +206,7 @@ func (s *signaller) try(ctx context.Context, step func(context.Context) error) e
 }
 
 func (s *signaller) save() {
-	data, err := json.Marshal(s.state)
-	if err == nil {
-		_, err = hostfs.WriteFile(s.root.Path(signalPath), append(data, '\n'), 0o644)
-	}
-	if err != nil {
+	if _, err := hostfs.WriteJSON(s.root.Path(signalPath), s.state, 0o644); err != nil {
 		s.log.Warn("a restart of the agent will start the signal's deadline again", "error", err)
 	}
 }

@@ -210,7 +210,7 @@ func TestWhomToTellIsSalvagedFromABrokenConfiguration(t *testing.T) {
 		for _, text := range c.documents {
 			documents = append(documents, []byte(text))
 		}
-		r, store := config.Salvage(documents), "none"
+		r, store := config.Salvage(config.UserDataLayers(documents)), "none"
 		Provider{}.Presume(r, c.id)
 		for _, cluster := range r.Clusters {
 			store = cluster.Name + " " + cluster.Backup.Store

@@ -114,7 +114,7 @@ func TestTheTemplateConfiguresItsOwnResourcesAndRollsOneMemberAtATime(t *testing
 	template := readTemplate(t)
 	documents, err := userdata.Documents([]byte(template.UserData("Launch")))
 	check(t, err)
-	cfg, err := config.Load(hostfs.Root(t.TempDir()), "", documents)
+	cfg, err := config.Build(hostfs.Root(t.TempDir()), config.UserDataLayers(documents))
 	check(t, err)
 
 	previous := "BetweenMembers"

@@ -35,7 +35,7 @@ type choice struct {
 }
 
 // choose is pure. It fails if what the instance holds already cannot be made a whole member.
-func (q Request) choose(slots []slot, ignored []error) (c choice, err error) {
+func (q Request) choose(slots []slot, ignored []string) (c choice, err error) {
 	var held []string
 	for _, s := range slots {
 		if s.heldBy(q.Instance) {
@@ -65,9 +65,7 @@ func (q Request) choose(slots []slot, ignored []error) (c choice, err error) {
 	if len(c.free)+len(c.obstacles) == 0 {
 		c.obstacles = append(c.obstacles, fmt.Sprintf("nothing there is tagged for %s; compare '%s' with %s", cmp.Or(q.Member, "a member"), q.Words.List, q.Words.Selectors))
 	}
-	for _, err := range ignored {
-		c.obstacles = append(c.obstacles, err.Error())
-	}
+	c.obstacles = append(c.obstacles, ignored...)
 	return c, nil
 }
 

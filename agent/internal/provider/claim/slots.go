@@ -86,7 +86,7 @@ func memberTag(c config.Cluster, v Resource) string {
 }
 
 // slots groups a zone's resources by member. Ignored says which belong to none, and why.
-func (q Request) slots(inv Inventory) (slots []slot, ignored []error) {
+func (q Request) slots(inv Inventory) (slots []slot, ignored []string) {
 	byKey := map[string][]Part{}
 	for _, c := range q.Tagged() {
 		for _, v := range inv.Volumes[c.Name] {
@@ -94,7 +94,7 @@ func (q Request) slots(inv Inventory) (slots []slot, ignored []error) {
 				continue
 			}
 			if l, err := q.Label(c, v); err != nil {
-				ignored = append(ignored, err)
+				ignored = append(ignored, err.Error())
 			} else {
 				byKey[l.Key] = append(byKey[l.Key], Part{v, c.Name, l})
 			}
@@ -105,7 +105,7 @@ func (q Request) slots(inv Inventory) (slots []slot, ignored []error) {
 			continue
 		}
 		if key := q.InterfaceKey(nic); key == "" {
-			ignored = append(ignored, fmt.Errorf("interface %s has no member's address; give it the tag %s", nic.ID, provider.MemberTag))
+			ignored = append(ignored, fmt.Sprintf("interface %s has no member's address; give it the tag %s", nic.ID, provider.MemberTag))
 		} else {
 			byKey[key] = append(byKey[key], Part{Resource: nic, Label: Label{Key: key, Member: key}})
 		}
