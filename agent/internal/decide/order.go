@@ -97,7 +97,8 @@ func followOrder(f Facts) (Plan, bool) {
 	if r, ok := find(f.reports(), func(r Report) bool { return r.Record.Withdrawn.Token == held.Token }); ok {
 		return withdraw(f, r.Record.Withdrawn), true
 	}
-	if f.spent(held) || f.Self.Record.Superseded && len(f.liveQuorums()) > 0 {
+	// A quorum alone may be that of an earlier order. A promise drops the intent to join, so one on record was made once this order was spent.
+	if _, entering := f.QuorumOf(f.Self.Record.Joining.ClusterID); f.spent(held) || f.Self.Record.Superseded && entering {
 		if f.Self.Disk == Intact {
 			return superseded(f), true
 		}

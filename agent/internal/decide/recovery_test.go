@@ -79,6 +79,19 @@ func TestFollowingAnOrder(t *testing.T) {
 	})
 }
 
+func TestAPromiseOutlastsTheClusterOfAnEarlierOrder(t *testing.T) {
+	second := orderAmong(founder("a"), founder("b"), founder("c"))
+	second.Lineage = second.Lineage.Next(0)
+	told := func(r *Report) { r.Record.Superseded = true }
+	entering := func(r *Report) { r.Record.Joining = record.Joining{ClusterID: recoveredID, PeerURL: r.PeerURL} }
+	b, c := founder("b", promised(second, 9)), founder("c", promised(second, 9), told)
+	check(t, []decision{
+		{"its seed has yet to promise", among(c, founder("a", seed), b).and(quorumIn(recoveredID, "a")), "wait recovering:", "a has yet to stop"},
+		{"nobody says which order built it", among(c, silent("a"), b).and(quorumIn(recoveredID, "a")), "wait recovering:", "a is silent"},
+		{"a join that began after the promise goes on", among(c.but(entering), silent("a"), b).and(quorumIn(recoveredID, "a")), "rejoin superseded: add-learner", ""},
+	})
+}
+
 func TestALearnerKeepsTheLineageWhileTheSeedsAgentIsSilent(t *testing.T) {
 	for name, knows := range map[string]trait{
 		"from its order":        promised(orderAmong(founder("a"), founder("b")), 9),
