@@ -2,7 +2,6 @@ package model
 
 import (
 	"fmt"
-	"hash/maphash"
 	"maps"
 	"math/rand/v2"
 	"slices"
@@ -26,6 +25,8 @@ type Scenario struct {
 	Budget int
 	// InOrder has Explore strike with the first of the Faults, then with the second, and so on.
 	InOrder bool
+	// only, if set, has Explore strike with these very moves, in this order.
+	only []move
 	// Doctor changes the facts before Decide sees them, to show that the check can fail.
 	Doctor func(*decide.Facts)
 	// Tamper does the same to the plan.
@@ -66,9 +67,8 @@ type checker struct {
 	rules       map[decide.Rule]bool
 	decided     int
 
-	start  world
-	broken string
-	story  *[]string
+	start world
+	verdict
 }
 
 func newChecker(s Scenario) (*checker, error) {
@@ -127,171 +127,21 @@ func (c *checker) counterexample(path []move) error {
 	return e
 }
 
-// search is a breadth-first search in layers: all that can happen with no fault, then with
-// one, and so on. So the count of faults is no part of a state, and a story has the fewest.
-type search struct {
-	*checker
-	seed maphash.Seed
-	// seen numbers the states by their fingerprints.
-	seen    map[uint64]int32
-	origins []origin
-	// converges is set for a state from which moves other than faults lead to health.
-	converges []bool
-	edges     []edge
-	// queue holds the states not yet expanded; layer, those that the next fault strikes.
-	queue, layer []numbered
-	// spare holds expanded states that no fault will strike, whose memory is used again.
-	spare []*world
-}
-
-type origin struct {
-	parent int32
-	move   move
-}
-
-type edge struct{ from, to int32 }
-
-type numbered struct {
-	world  *world
-	number int32
-}
-
 // Explore tries every order of events in the scenario. The error is a *Counterexample.
 func Explore(scenario Scenario) (Result, error) {
 	c, err := newChecker(scenario)
 	if err != nil {
 		return Result{}, err
 	}
-	s := &search{checker: c, seed: maphash.MakeSeed(), seen: map[uint64]int32{}}
-	s.visit(&c.start, origin{parent: -1})
-	err = s.drain(c.Budget > 0)
-	for faults := 1; err == nil && faults <= c.Budget; faults++ {
+	c.seek = c.Seek
+	states, err := explore(c, &c.verdict, c.start, c.Budget, func(fault int) {
 		if c.InOrder {
-			c.Faults = scenario.Faults[faults-1 : faults]
+			c.Faults = scenario.Faults[fault-1 : fault]
+		} else if c.only != nil {
+			c.only = scenario.only[fault-1 : fault]
 		}
-		err = s.strikeLayer(faults < c.Budget)
-	}
-	return c.result(len(s.origins)), err
-}
-
-func (s *search) strikeLayer(keep bool) error {
-	layer := s.layer
-	s.layer = nil
-	var moves []move
-	for _, from := range layer {
-		moves = s.faults(from.world, moves[:0])
-		for _, m := range moves {
-			if _, err := s.follow(from, m); err != nil {
-				return err
-			}
-		}
-		// Draining now and then keeps the queue, and so the memory, small.
-		if len(s.queue) > 1<<14 {
-			if err := s.drain(keep); err != nil {
-				return err
-			}
-		}
-	}
-	return s.drain(keep)
-}
-
-func (s *search) visit(w *world, from origin) int32 {
-	key := maphash.Comparable(s.seed, *w)
-	number, ok := s.seen[key]
-	if !ok {
-		number = int32(len(s.origins))
-		s.seen[key] = number
-		s.origins, s.converges = append(s.origins, from), append(s.converges, false)
-		s.queue = append(s.queue, numbered{s.copyOf(w), number})
-	}
-	return number
-}
-
-func (s *search) copyOf(w *world) *world {
-	if len(s.spare) == 0 {
-		return new(*w)
-	}
-	kept := s.spare[len(s.spare)-1]
-	*kept, s.spare = *w, s.spare[:len(s.spare)-1]
-	return kept
-}
-
-func (s *search) follow(from numbered, m move) (int32, error) {
-	w := *from.world
-	possible := s.play(&w, m)
-	if s.broken != "" {
-		return from.number, s.fail(from.number, m)
-	}
-	if !possible || w == *from.world {
-		return from.number, nil
-	}
-	return s.visit(&w, origin{from.number, m}), nil
-}
-
-// drain follows all moves other than faults, and checks that each new state can reach health.
-func (s *search) drain(keep bool) error {
-	first := len(s.origins) - len(s.queue)
-	var moves []move
-	for len(s.queue) > 0 {
-		from := s.queue[0]
-		s.queue[0], s.queue = numbered{}, s.queue[1:]
-		if keep {
-			s.layer = append(s.layer, from)
-		}
-		moves, s.converges[from.number] = s.progress(from.world, moves[:0])
-		if s.broken != "" {
-			if err := s.fail(from.number); err != nil {
-				return err
-			}
-			continue
-		}
-		for _, m := range moves {
-			to, err := s.follow(from, m)
-			if err != nil {
-				return err
-			}
-			if to != from.number {
-				s.edges = append(s.edges, edge{from.number, to})
-			}
-		}
-		if !keep {
-			s.spare = append(s.spare, from.world)
-		}
-	}
-	for grew := true; grew; {
-		grew = false
-		for _, e := range slices.Backward(s.edges) {
-			if s.converges[e.to] && !s.converges[e.from] {
-				s.converges[e.from], grew = true, true
-			}
-		}
-	}
-	s.edges = s.edges[:0]
-	for number := len(s.converges) - 1; number >= first; number-- {
-		if !s.converges[number] {
-			s.breaks("convergence: the agents go round in circles")
-			return s.fail(int32(number))
-		}
-	}
-	return nil
-}
-
-// fail tells how a state was reached, and what came next, unless another law is sought.
-func (s *search) fail(number int32, next ...move) error {
-	if !strings.HasPrefix(s.broken, s.Seek) {
-		s.broken = ""
-		return nil
-	}
-	return s.counterexample(append(s.path(number), next...))
-}
-
-func (s *search) path(number int32) []move {
-	var path []move
-	for o := s.origins[number]; o.parent >= 0; o = s.origins[o.parent] {
-		path = append(path, o.move)
-	}
-	slices.Reverse(path)
-	return path
+	})
+	return c.result(states), err
 }
 
 // Sample plays one random schedule for each seed from first on. The error wraps a *Counterexample.

@@ -1,5 +1,6 @@
-// Package model checks the decision code against a small model of etcd, disks, a network
-// and a backup store. It runs decide.Classify and decide.Decide themselves, in every order
-// of events within a bound on faults, and tells a broken law as a story.
+// Package model checks the decision code against small models of all that lies round it, in every order
+// of events within a bound on faults, and tells a broken law as a story. There are two worlds.
+// A Scenario runs decide.Classify and decide.Membership on disks, a network and a backup store.
+// A Roll, in the files named roll*, runs decide.Interpret, Decide and Round through upgrades and pauses.
 // docs/model.md has the bounds and the gaps.
 package model

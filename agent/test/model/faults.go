@@ -55,6 +55,9 @@ const (
 	SeedFails
 	// ScaleOut boots the remaining machines. The others learn of them one by one.
 	ScaleOut
+	// Bloat makes a defragmentation due on every member, and Haste has the operator make the next change too early. They are only for rolls.
+	Bloat
+	Haste
 )
 
 // withoutPosition is the kind of StaleReport that is new but for the end of the WAL.
@@ -65,6 +68,7 @@ const ruined = 1
 
 // faults lists the faults that may strike now. Some turn out to be impossible when played.
 func (c *checker) faults(w *world, moves []move) []move {
+	moves = append(moves, c.only...)
 	for _, fault := range c.Faults {
 		if slices.Contains([]Fault{Blackout, MoveAll, ScaleOut, Snapshot, Drill, Neighbour}, fault) {
 			moves = append(moves, move{fault: fault})

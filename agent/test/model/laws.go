@@ -1,18 +1,10 @@
 package model
 
 import (
-	"fmt"
 	"slices"
 
 	"github.com/etcdboot/etcdboot/agent/internal/record"
 )
-
-// breaks notes the first law that the present move breaks.
-func (c *checker) breaks(format string, args ...any) {
-	if c.broken == "" {
-		c.broken = fmt.Sprintf(format, args...)
-	}
-}
 
 // checkServing is called when a cluster acknowledges writes.
 func (c *checker) checkServing(w *world, k clusterRef) {

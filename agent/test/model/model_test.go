@@ -41,6 +41,8 @@ var (
 	lostFounders = Scenario{Nodes: 3, Faults: []Fault{LoseOthers}, Budget: 1}
 	// A member that is only cut off is declared lost, and comes back.
 	wronglyLost = Scenario{Nodes: 3, Running: true, Faults: []Fault{Partition, Recover}, Budget: 2, InOrder: true}
+	// b is told to recover at any moment of the restore that a has ordered.
+	overlapping = Scenario{Nodes: 3, Running: true, only: []move{{fault: Recover, node: 0, arg: askRestore}, {fault: Recover, node: 1, arg: askRecover}}, Budget: 2}
 )
 
 var quickRuns = []run{
@@ -52,6 +54,7 @@ var quickRuns = []run{
 	{"3 blank, 1 unasked", Scenario{Nodes: 3, Faults: unasked, Budget: 1}},
 	{"3 blank, lost founders", lostFounders},
 	{"3 running, a wrong --lost", wronglyLost},
+	{"3 running, a recover during a restore", overlapping},
 	{"3 running, any 1", Scenario{Nodes: 3, Running: true, Store: true, Faults: all, Budget: 1}},
 	{"3 running, 2 losses or kills", Scenario{Nodes: 3, Running: true, Faults: []Fault{LoseMachine, Kill}, Budget: 2}},
 	{"3 running, auto, 2 losses", Scenario{Nodes: 3, Running: true, Store: true, AutoRecover: true, Faults: []Fault{LoseVolume}, Budget: 2}},
@@ -62,6 +65,7 @@ var quickRuns = []run{
 var deepRuns = []run{
 	{"2 running, 3 unasked", Scenario{Nodes: 2, Running: true, Faults: unasked, Budget: 3}},
 	{"2 running, DNS, any 2", Scenario{Nodes: 2, Running: true, DNS: true, AutoRecover: true, Faults: all, Budget: 2}},
+	{"3 running, any 2 recovers", Scenario{Nodes: 3, Running: true, Faults: []Fault{Recover}, Budget: 2}},
 	{"3 blank, any 1", Scenario{Nodes: 3, Faults: all, Budget: 1}},
 	{"3 blank, 2 losses or kills", Scenario{Nodes: 3, Faults: []Fault{LoseMachine, Kill}, Budget: 2}},
 	{"1 blank, auto, any 4", Scenario{Nodes: 1, Store: true, AutoRecover: true, Faults: all, Budget: 4}},

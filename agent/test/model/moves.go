@@ -1,8 +1,6 @@
 package model
 
 import (
-	"fmt"
-
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/record"
 )
@@ -27,6 +25,11 @@ const (
 	heal
 	reload
 	markStore
+	// These are only for rolls.
+	endTask
+	defragment
+	runEtcd
+	moveVersion
 	// The rest happen only when nothing else can.
 	passTime
 	takeSnapshot
@@ -247,11 +250,4 @@ func (c *checker) ask(w *world, i int, command uint8) bool {
 	}
 	c.tell("the operator runs 'etcdboot %s%s' on %s", req.Command, flags, name(i))
 	return true
-}
-
-// tell adds a line to the story, if one is being told.
-func (c *checker) tell(format string, args ...any) {
-	if c.story != nil {
-		*c.story = append(*c.story, fmt.Sprintf(format, args...))
-	}
 }
