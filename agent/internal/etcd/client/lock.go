@@ -5,8 +5,6 @@ import (
 	"encoding/json"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
-	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
-	"google.golang.org/grpc"
 
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/record"
@@ -26,23 +24,21 @@ type lockValue struct {
 
 // Unlock releases the lock if the member has it. etcd allows that under a NOSPACE alarm too.
 func (v Voters) Unlock(ctx context.Context, id record.ID) error {
-	return v.call(ctx, func(ctx context.Context, conn *grpc.ClientConn) error {
-		for _, key := range []string{guardKey, decide.LockKey} {
-			holder, _, err := readLock(ctx, conn, key)
-			if err == nil && holder == id {
-				_, err = pb.NewKVClient(conn).DeleteRange(ctx, &pb.DeleteRangeRequest{Key: []byte(key)})
-			}
-			if err != nil {
-				return err
-			}
+	for _, key := range []string{guardKey, decide.LockKey} {
+		holder, _, err := v.readLock(ctx, key)
+		if err == nil && holder == id {
+			_, err = pb.NewKVClient(v).DeleteRange(ctx, &pb.DeleteRangeRequest{Key: []byte(key)})
 		}
-		return nil
-	}, denied)
+		if err != nil {
+			return unless(err, denied...)
+		}
+	}
+	return nil
 }
 
 // readLock takes a value that it cannot read for nobody's.
-func readLock(ctx context.Context, conn *grpc.ClientConn, key string) (holder record.ID, revision int64, err error) {
-	response, err := pb.NewKVClient(conn).Range(ctx, &pb.RangeRequest{Key: []byte(key)})
+func (v Voters) readLock(ctx context.Context, key string) (holder record.ID, revision int64, err error) {
+	response, err := pb.NewKVClient(v).Range(ctx, &pb.RangeRequest{Key: []byte(key)})
 	if len(response.GetKvs()) == 0 {
 		return 0, 0, err
 	}
@@ -52,21 +48,14 @@ func readLock(ctx context.Context, conn *grpc.ClientConn, key string) (holder re
 }
 
 // putLock writes a lock unless it has changed since it was read at a revision.
-func putLock(ctx context.Context, conn *grpc.ClientConn, key string, revision int64, id record.ID, lease int64) (taken bool, err error) {
+func (v Voters) putLock(ctx context.Context, key string, revision int64, id record.ID, lease int64) (taken bool, err error) {
 	value, err := json.Marshal(lockValue{record.Format, id})
 	if err != nil {
 		return false, err
 	}
-	response, err := pb.NewKVClient(conn).Txn(ctx, &pb.TxnRequest{
+	response, err := pb.NewKVClient(v).Txn(ctx, &pb.TxnRequest{
 		Compare: []*pb.Compare{{Key: []byte(key), Target: pb.Compare_MOD, Result: pb.Compare_EQUAL, TargetUnion: &pb.Compare_ModRevision{ModRevision: revision}}},
 		Success: []*pb.RequestOp{{Request: &pb.RequestOp_RequestPut{RequestPut: &pb.PutRequest{Key: []byte(key), Value: value, Lease: lease}}}},
 	})
 	return response.GetSucceeded(), err
-}
-
-// overLimit reports whether a member's own flags turned a request down.
-func overLimit(err error) bool { return is(err, rpctypes.ErrTooManyOps, rpctypes.ErrRequestTooLarge) }
-
-func takesNoKey(err error) bool {
-	return is(err, rpctypes.ErrNoSpace, rpctypes.ErrCorrupt) || denied(err) || overLimit(err)
 }

@@ -5,7 +5,6 @@ import (
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
-	"google.golang.org/grpc"
 
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/etcd"
@@ -13,56 +12,38 @@ import (
 )
 
 // AuthEnabled reports whether etcd's own authentication is on. etcd 3.4 tells only by how it turns down an empty login.
-func (v Voters) AuthEnabled(ctx context.Context) (enabled bool, err error) {
-	err = v.call(ctx, func(ctx context.Context, conn *grpc.ClientConn) error {
-		_, err := pb.NewAuthClient(conn).Authenticate(ctx, &pb.AuthenticateRequest{})
-		if enabled = is(err, rpctypes.ErrAuthFailed); enabled || is(err, rpctypes.ErrAuthNotEnabled) {
-			return nil
-		}
-		return err
-	})
-	return enabled, err
+func (v Voters) AuthEnabled(ctx context.Context) (bool, error) {
+	_, err := pb.NewAuthClient(v).Authenticate(ctx, &pb.AuthenticateRequest{})
+	return is(err, rpctypes.ErrAuthFailed), unless(err, rpctypes.ErrAuthFailed, rpctypes.ErrAuthNotEnabled)
 }
 
 // EnableDowngrade has etcd validate a downgrade, and lower its cluster and storage versions.
 func (v Voters) EnableDowngrade(ctx context.Context, to etcd.Version) error {
-	return v.downgrade(ctx, &pb.DowngradeRequest{Action: pb.DowngradeRequest_ENABLE, Version: to.Series()}, rpctypes.ErrDowngradeInProcess)
+	_, err := pb.NewMaintenanceClient(v).Downgrade(ctx, &pb.DowngradeRequest{Action: pb.DowngradeRequest_ENABLE, Version: to.Series()})
+	return unless(err, rpctypes.ErrDowngradeInProcess)
 }
 
 // CancelDowngrade ends a downgrade, if there is one.
 func (v Voters) CancelDowngrade(ctx context.Context) error {
-	return v.downgrade(ctx, &pb.DowngradeRequest{Action: pb.DowngradeRequest_CANCEL}, rpctypes.ErrNoInflightDowngrade)
-}
-
-func (v Voters) downgrade(ctx context.Context, request *pb.DowngradeRequest, alreadySo error) error {
-	return v.call(ctx, func(ctx context.Context, conn *grpc.ClientConn) error {
-		if _, err := pb.NewMaintenanceClient(conn).Downgrade(ctx, request); !is(err, alreadySo) {
-			return err
-		}
-		return nil
-	})
+	_, err := pb.NewMaintenanceClient(v).Downgrade(ctx, &pb.DowngradeRequest{Action: pb.DowngradeRequest_CANCEL})
+	return unless(err, rpctypes.ErrNoInflightDowngrade)
 }
 
 // Alarms lists the cluster's alarms.
 func (v Voters) Alarms(ctx context.Context) (alarms []decide.Alarm, err error) {
-	err = v.call(ctx, func(ctx context.Context, conn *grpc.ClientConn) error {
-		response, err := pb.NewMaintenanceClient(conn).Alarm(ctx, &pb.AlarmRequest{Action: pb.AlarmRequest_GET})
-		for _, a := range response.GetAlarms() {
-			alarms = append(alarms, decide.Alarm{Member: record.ID(a.MemberID), Kind: decide.AlarmKind(a.Alarm.String())})
-		}
-		return err
-	})
+	response, err := pb.NewMaintenanceClient(v).Alarm(ctx, &pb.AlarmRequest{Action: pb.AlarmRequest_GET})
+	for _, a := range response.GetAlarms() {
+		alarms = append(alarms, decide.Alarm{Member: record.ID(a.MemberID), Kind: decide.AlarmKind(a.Alarm.String())})
+	}
 	return alarms, err
 }
 
 // Disarm clears one alarm.
 func (v Voters) Disarm(ctx context.Context, a decide.Alarm) error {
-	return v.call(ctx, func(ctx context.Context, conn *grpc.ClientConn) error {
-		_, err := pb.NewMaintenanceClient(conn).Alarm(ctx, &pb.AlarmRequest{
-			Action: pb.AlarmRequest_DEACTIVATE, MemberID: uint64(a.Member), Alarm: pb.AlarmType(pb.AlarmType_value[string(a.Kind)]),
-		})
-		return err
+	_, err := pb.NewMaintenanceClient(v).Alarm(ctx, &pb.AlarmRequest{
+		Action: pb.AlarmRequest_DEACTIVATE, MemberID: uint64(a.Member), Alarm: pb.AlarmType(pb.AlarmType_value[string(a.Kind)]),
 	})
+	return err
 }
 
 // Defragment rewrites one member's database. The member answers nobody meanwhile.

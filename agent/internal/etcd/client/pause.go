@@ -9,47 +9,36 @@ import (
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"golang.org/x/sync/errgroup"
-	"google.golang.org/grpc"
 
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/record"
 )
 
 // Holder reads which member the lock names, or 0.
-func (v Voters) Holder(ctx context.Context) (holder record.ID, err error) {
-	err = v.call(ctx, func(ctx context.Context, conn *grpc.ClientConn) (err error) {
-		holder, _, err = readLock(ctx, conn, decide.LockKey)
-		return err
-	}, takesNoKey)
-	return holder, err
+func (v Voters) Holder(ctx context.Context) (record.ID, error) {
+	holder, _, err := v.readLock(ctx, decide.LockKey)
+	return holder, unless(err, takesNoKey...)
 }
 
 // Pause takes the lock that decide.MayPause has allowed, and has the voters answer once more. It is the last thing
 // before a voter goes out of service. release ends all of the lock but the part that lasts, which Unlock does.
 func (v Voters) Pause(ctx context.Context, lock decide.Lock) (release func(), err error) {
-	var leaving record.ID
+	// A member may take its own guard again. That of a removal is nobody's.
+	owner := lock.Member
 	if lock.Reason == decide.Removing {
-		leaving = lock.Member
+		owner, v = 0, v.Except(lock.Member)
 	}
-	v = v.Except(leaving)
 	var lease int64
 	release = func() {
-		// If this fails, the lease ends by itself.
-		_ = v.call(context.WithoutCancel(ctx), func(ctx context.Context, conn *grpc.ClientConn) (err error) {
-			if lease != 0 {
-				_, err = pb.NewLeaseClient(conn).LeaseRevoke(ctx, &pb.LeaseRevokeRequest{ID: lease})
-			}
-			return err
-		})
-	}
-	var refusal error
-	err = v.call(ctx, func(ctx context.Context, conn *grpc.ClientConn) error { return v.take(ctx, conn, lock, &lease) }, func(err error) bool {
-		if takesNoKey(err) && !lock.ByWord {
-			refusal = fmt.Errorf("%w: %w; and not every member's agent answers", ErrNoWrites, plain(err))
+		if lease != 0 {
+			// If this fails, the lease ends by itself.
+			_, _ = pb.NewLeaseClient(v).LeaseRevoke(context.WithoutCancel(ctx), &pb.LeaseRevokeRequest{ID: lease})
 		}
-		return takesNoKey(err)
-	})
-	if err = errors.Join(err, refusal); err == nil {
+	}
+	err = v.take(ctx, lock, owner, &lease)
+	if is(err, takesNoKey...) && !lock.ByWord {
+		err = fmt.Errorf("%w: %w; and not every member's agent answers", ErrNoWrites, err)
+	} else if unless(err, takesNoKey...) == nil {
 		err = v.Confirm(ctx, lock.Quorum)
 	}
 	if err != nil {
@@ -59,15 +48,13 @@ func (v Voters) Pause(ctx context.Context, lock decide.Lock) (release func(), er
 	return release, nil
 }
 
-func (v Voters) take(ctx context.Context, conn *grpc.ClientConn, lock decide.Lock, lease *int64) error {
-	// A member may take its own guard again. That of a removal is nobody's.
-	owner := lock.Member
-	if lock.Reason == decide.Removing {
-		owner = 0
-	}
+func (v Voters) take(ctx context.Context, lock decide.Lock, owner record.ID, lease *int64) error {
+	// All of it has the time of one request, so that the lease outlasts it.
+	ctx, cancel := context.WithTimeout(ctx, changeTimeout)
+	defer cancel()
 	busy := errors.New("another member is being removed or paused")
-	guard, guardRevision, guardErr := readLock(ctx, conn, guardKey)
-	holder, revision, err := readLock(ctx, conn, decide.LockKey)
+	guard, guardRevision, guardErr := v.readLock(ctx, guardKey)
+	holder, revision, err := v.readLock(ctx, decide.LockKey)
 	if err = cmp.Or(guardErr, err); err != nil {
 		return err
 	}
@@ -77,26 +64,24 @@ func (v Voters) take(ctx context.Context, conn *grpc.ClientConn, lock decide.Loc
 	stays := holder != 0 && (holder == lock.Member || holder == lock.Passed)
 	if holder != 0 && !stays {
 		// The lock counts only in a listed member's name. A list from before the read might lack one that has just joined.
-		members := linearizableMembers(ctx, conn, v.probes[0].Version)
+		members := linearizableMembers(ctx, v, v.probes[0].Version)
 		if members == nil || slices.ContainsFunc(members, func(m record.Member) bool { return m.ID == holder }) {
 			return busy
 		}
 	}
-	if *lease == 0 {
-		granted, err := pb.NewLeaseClient(conn).LeaseGrant(ctx, &pb.LeaseGrantRequest{TTL: guardLease})
-		if err != nil {
-			return err
-		}
-		*lease = granted.ID
+	granted, err := pb.NewLeaseClient(v).LeaseGrant(ctx, &pb.LeaseGrantRequest{TTL: guardLease})
+	if err != nil {
+		return err
 	}
-	taken, err := putLock(ctx, conn, guardKey, guardRevision, owner, *lease)
+	*lease = granted.ID
+	taken, err := v.putLock(ctx, guardKey, guardRevision, owner, *lease)
 	switch {
 	case !taken:
 	case lock.Reason.Lasts():
 		// Written again, a key that a shorter pause has left loses its lease.
-		taken, err = putLock(ctx, conn, decide.LockKey, revision, lock.Member, 0)
+		taken, err = v.putLock(ctx, decide.LockKey, revision, lock.Member, 0)
 	case !stays:
-		taken, err = putLock(ctx, conn, decide.LockKey, revision, lock.Member, *lease)
+		taken, err = v.putLock(ctx, decide.LockKey, revision, lock.Member, *lease)
 	}
 	if err == nil && !taken {
 		return busy

@@ -41,7 +41,7 @@ func (c *Client) Probe(ctx context.Context, address string) (decide.Probe, error
 	return p, nil
 }
 
-func linearizableMembers(ctx context.Context, conn *grpc.ClientConn, version etcd.Version) []record.Member {
+func linearizableMembers(ctx context.Context, conn grpc.ClientConnInterface, version etcd.Version) []record.Member {
 	// Before 3.5 the list is local; after a linearizable read it is as good.
 	if version.Compare(etcd.Version{Major: 3, Minor: 5}) < 0 {
 		if _, err := tombstones(ctx, conn); err != nil {
@@ -52,20 +52,19 @@ func linearizableMembers(ctx context.Context, conn *grpc.ClientConn, version etc
 	if err != nil {
 		return nil
 	}
-	var members []record.Member
-	for _, m := range list.Members {
-		members = append(members, member(m.ID, m.Name, m.PeerURLs, m.IsLearner))
+	return membersOf(list.Members)
+}
+
+func membersOf(list []*pb.Member) (members []record.Member) {
+	for _, listed := range list {
+		m := record.Member{ID: record.ID(listed.GetID()), Name: listed.GetName(), Learner: listed.GetIsLearner()}
+		if urls := listed.GetPeerURLs(); len(urls) > 0 {
+			m.PeerURL = urls[0]
+		}
+		members = append(members, m)
 	}
 	record.SortMembers(members)
 	return members
-}
-
-func member(id uint64, name string, peerURLs []string, learner bool) record.Member {
-	m := record.Member{ID: record.ID(id), Name: name, Learner: learner}
-	if len(peerURLs) > 0 {
-		m.PeerURL = peerURLs[0]
-	}
-	return m
 }
 
 // plain strips gRPC's wrapping from etcd's own words.
