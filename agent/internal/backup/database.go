@@ -34,15 +34,10 @@ func newTrailerCheck() *trailerCheck { return &trailerCheck{hash: sha256.New()} 
 
 func (c *trailerCheck) Write(p []byte) (int, error) {
 	c.size += int64(len(p))
-	if body := len(p) - sha256.Size; body >= 0 {
-		c.hash.Write(c.tail)
-		c.hash.Write(p[:body])
-		c.tail = append(c.tail[:0], p[body:]...)
-	} else if c.tail = append(c.tail, p...); len(c.tail) > sha256.Size {
-		body := len(c.tail) - sha256.Size
-		c.hash.Write(c.tail[:body])
-		c.tail = c.tail[body:]
-	}
+	c.tail = append(c.tail, p...)
+	body := max(len(c.tail)-sha256.Size, 0)
+	c.hash.Write(c.tail[:body])
+	c.tail = append(c.tail[:0], c.tail[body:]...)
 	return len(p), nil
 }
 

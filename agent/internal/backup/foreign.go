@@ -8,8 +8,6 @@ import (
 	"slices"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/etcdboot/etcdboot/agent/internal/backup/store"
 	"github.com/etcdboot/etcdboot/agent/internal/etcd"
 )
@@ -75,31 +73,11 @@ func (r *Repository) scanForeign(ctx context.Context) (found []Snapshot, created
 	return found, created, nil
 }
 
-func (r *Repository) listForeign(ctx context.Context) ([]Snapshot, error) {
-	found, _, err := r.scanForeign(ctx)
-	if err != nil {
-		return nil, err
+// describeForeign returns a zero Snapshot for a backup that was never finished.
+func (r *Repository) describeForeign(ctx context.Context, s Snapshot) (Snapshot, error) {
+	if s.Tool != toolEtcdManager {
+		return s, nil
 	}
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(listWorkers)
-	for i, s := range found {
-		if s.Tool == toolEtcdManager {
-			group.Go(func() (err error) {
-				found[i], err = r.describeEtcdManager(ctx, s)
-				return err
-			})
-		}
-	}
-	if err := group.Wait(); err != nil {
-		return nil, err
-	}
-	found = slices.DeleteFunc(found, func(s Snapshot) bool { return s.Name == "" })
-	slices.SortFunc(found, bestFirst)
-	return found, nil
-}
-
-// describeEtcdManager returns a zero Snapshot for a backup that was never finished.
-func (r *Repository) describeEtcdManager(ctx context.Context, s Snapshot) (Snapshot, error) {
 	dir := path.Dir(s.key)
 	meta, err := readJSON[etcdManagerMeta](ctx, r.store, path.Join(dir, etcdManagerMetaFile))
 	if errors.Is(err, store.ErrNotFound) {

@@ -29,7 +29,10 @@ func (r *Repository) List(ctx context.Context) ([]Snapshot, error) {
 	if err != nil {
 		return nil, err
 	}
-	foreign, err := r.listForeign(ctx)
+	foreign, _, err := r.scanForeign(ctx)
+	if err == nil {
+		foreign, err = describeAll(ctx, foreign, r.describeForeign)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -64,76 +67,70 @@ func (r *Repository) listOwn(ctx context.Context) ([]Snapshot, []leftover, error
 		return nil, nil, err
 	}
 	entries = slices.DeleteFunc(entries, func(e store.Entry) bool { return e.IsDir || !ourObject.MatchString(e.Name) })
-	sizes := map[string]int64{}
-	var published []store.Entry
+	objects := map[string]store.Entry{}
 	for _, e := range entries {
-		sizes[path.Join(r.snapshotDir(), e.Name)] = e.Size
-		if e.Name == ourObject.FindStringSubmatch(e.Name)[1]+".json" {
+		objects[path.Join(r.snapshotDir(), e.Name)] = e
+	}
+	var published []store.Entry
+	var leftovers []leftover
+	for _, e := range entries {
+		name, taken := parseObject(e)
+		if metadata, isPublished := objects[r.metadataKey(name)]; !isPublished {
+			leftovers = append(leftovers, leftover{path.Join(r.snapshotDir(), e.Name), taken})
+		} else if e.Name == metadata.Name {
 			published = append(published, e)
 		}
 	}
-	snapshots, err := r.describeAll(ctx, published)
+	snapshots, err := describeAll(ctx, published, r.describe)
 	if err != nil {
 		return nil, nil, err
 	}
+	described := map[store.Entry]Snapshot{}
 	for i, s := range snapshots {
-		if size, present := sizes[s.key]; s.format == formatVersion && !present {
+		if s.format != 0 {
+			described[objects[r.metadataKey(s.Name)]] = s
+		}
+		if data, present := objects[s.key]; s.format == formatVersion && !present {
 			snapshots[i].Damage = "its data is missing"
-		} else if s.format == formatVersion && size != s.Size {
-			snapshots[i].Damage = fmt.Sprintf("its data has %d bytes instead of %d", size, s.Size)
+		} else if s.format == formatVersion && data.Size != s.Size {
+			snapshots[i].Damage = fmt.Sprintf("its data has %d bytes instead of %d", data.Size, s.Size)
 		}
 	}
-	slices.SortFunc(snapshots, bestFirst)
-
-	var leftovers []leftover
-	for _, e := range entries {
-		parts := ourObject.FindStringSubmatch(e.Name)
-		if _, isPublished := sizes[r.metadataKey(parts[1])]; !isPublished {
-			taken, _ := time.Parse(nameTime, parts[2])
-			leftovers = append(leftovers, leftover{path.Join(r.snapshotDir(), e.Name), taken})
-		}
-	}
+	r.described.Store(&described)
 	return snapshots, leftovers, nil
 }
 
-func (r *Repository) describeAll(ctx context.Context, published []store.Entry) ([]Snapshot, error) {
-	r.mu.Lock()
-	known := r.described
-	r.mu.Unlock()
+// parseObject says which snapshot one of our objects belongs to.
+func parseObject(e store.Entry) (name string, taken time.Time) {
+	parts := ourObject.FindStringSubmatch(e.Name)
+	taken, _ = time.Parse(nameTime, parts[2])
+	return parts[1], taken
+}
 
-	snapshots := make([]Snapshot, len(published))
+// describeAll describes several at once, best first, and leaves out those for which describe returns a zero Snapshot.
+func describeAll[T store.Entry | Snapshot](ctx context.Context, found []T, describe func(context.Context, T) (Snapshot, error)) ([]Snapshot, error) {
+	snapshots := make([]Snapshot, len(found))
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(listWorkers)
-	for i, entry := range published {
-		if s, ok := known[entry]; ok {
-			snapshots[i] = s
-			continue
-		}
+	for i, one := range found {
 		group.Go(func() (err error) {
-			snapshots[i], err = r.describe(ctx, entry)
+			snapshots[i], err = describe(ctx, one)
 			return err
 		})
 	}
 	if err := group.Wait(); err != nil {
 		return nil, err
 	}
-
-	described := map[store.Entry]Snapshot{}
-	for i, s := range snapshots {
-		if s.format != 0 {
-			described[published[i]] = s
-		}
-	}
-	r.mu.Lock()
-	r.described = described
-	r.mu.Unlock()
+	slices.SortFunc(snapshots, bestFirst)
 	return slices.DeleteFunc(snapshots, func(s Snapshot) bool { return s.Name == "" }), nil
 }
 
 // describe returns a zero Snapshot for one that was pruned since the listing.
 func (r *Repository) describe(ctx context.Context, entry store.Entry) (Snapshot, error) {
-	parts := ourObject.FindStringSubmatch(entry.Name)
-	name := parts[1]
+	if known := r.described.Load(); known != nil && (*known)[entry].Name != "" {
+		return (*known)[entry], nil
+	}
+	name, taken := parseObject(entry)
 	m, err := readJSON[metadata](ctx, r.store, r.metadataKey(name))
 	switch {
 	case errors.Is(err, store.ErrNotFound):
@@ -141,7 +138,6 @@ func (r *Repository) describe(ctx context.Context, entry store.Entry) (Snapshot,
 	case err != nil && !errors.Is(err, ErrDamaged):
 		return Snapshot{}, err
 	case m.Format <= formatVersion && (err != nil || m.Format < 1 || m.Name != name):
-		taken, _ := time.Parse(nameTime, parts[2])
 		return Snapshot{Name: name, Taken: taken, Damage: "its metadata is unreadable"}, nil
 	}
 	s := m.Snapshot

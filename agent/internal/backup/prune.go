@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/etcdboot/etcdboot/agent/internal/config"
+	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/host/crashpoint"
 )
 
@@ -71,30 +72,6 @@ func (r *Repository) delete(ctx context.Context, s Snapshot) error {
 	return r.store.Delete(ctx, r.dataKey(s.Name, s.Encrypted))
 }
 
-// retain picks from snapshots that are sorted best first. It counts only the hours, days and weeks
-// that have a snapshot and reads no clock, so neither an outage nor a wrong clock can empty the store.
 func retain(good []Snapshot, keep config.Retention) []Snapshot {
-	const day = 24 * time.Hour
-	tiers := []struct {
-		period time.Duration
-		count  int
-		seen   map[time.Time]bool
-	}{
-		{time.Hour, keep.Hourly, map[time.Time]bool{}},
-		{day, keep.Daily, map[time.Time]bool{}},
-		{7 * day, keep.Weekly, map[time.Time]bool{}}, // Truncate counts from a Monday
-	}
-	var kept []Snapshot
-	for i, s := range good {
-		wanted := i < keep.Last || i == 0
-		for _, tier := range tiers {
-			if period := s.Taken.UTC().Truncate(tier.period); !tier.seen[period] && len(tier.seen) < tier.count {
-				tier.seen[period], wanted = true, true
-			}
-		}
-		if wanted {
-			kept = append(kept, s)
-		}
-	}
-	return kept
+	return decide.Retain(good, func(s Snapshot) time.Time { return s.Taken }, decide.Retention(keep))
 }

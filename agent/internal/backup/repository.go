@@ -17,7 +17,7 @@ import (
 	"io"
 	"path"
 	"strings"
-	"sync"
+	"sync/atomic"
 	"time"
 
 	"filippo.io/age"
@@ -113,10 +113,9 @@ type Repository struct {
 	guard      room.Guard
 	hasRoom    func(dir string, size int64) bool
 
-	mu sync.Mutex
 	// described saves reading metadata again whose listing entry is unchanged.
-	described map[store.Entry]Snapshot
-	misfit    misfit
+	described atomic.Pointer[map[store.Entry]Snapshot]
+	misfit    atomic.Pointer[misfit]
 }
 
 // Open does no I/O. Beside are the machine's clusters, whose disk space no file of the repository may take.

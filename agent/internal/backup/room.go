@@ -32,18 +32,10 @@ func (r *Repository) checkRoom(size int64) (err error) {
 // leastSize is what a snapshot is known to need. Only trying shows how well one compresses,
 // but a retry every few seconds must not write all the way up to the limit again.
 func (r *Repository) leastSize(inUse int64) int64 {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if inUse < r.misfit.inUse {
-		return 1
+	if last := r.misfit.Load(); last != nil && inUse >= last.inUse {
+		return last.size
 	}
-	return max(r.misfit.size, 1)
-}
-
-func (r *Repository) noteMisfit(m misfit) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.misfit = m
+	return 1
 }
 
 func explainRoom(err error) error {

@@ -63,12 +63,12 @@ func (r *Repository) Save(ctx context.Context, client pb.MaintenanceClient, o Or
 	err = r.pack(ctx, client, status.DbSize, &s, r.limit(writer))
 	writer.CloseWithError(err)
 	if errors.Is(err, room.ErrNone) {
-		r.noteMisfit(misfit{s.Size + copyBuffer, status.DbSizeInUse})
+		r.misfit.Store(&misfit{s.Size + copyBuffer, status.DbSizeInUse})
 	}
 	if err = cmp.Or(err, <-stored); err != nil {
 		return Snapshot{}, explainRoom(err)
 	}
-	r.noteMisfit(misfit{})
+	r.misfit.Store(nil)
 	crashpoint.Pass("storing a snapshot's data")
 	if err := writeJSON(ctx, r.store, r.metadataKey(s.Name), metadata{formatVersion, s, s.sums}); err != nil {
 		return Snapshot{}, err

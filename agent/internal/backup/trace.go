@@ -11,6 +11,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/dustin/go-humanize/english"
+
 	"github.com/etcdboot/etcdboot/agent/internal/backup/store"
 	"github.com/etcdboot/etcdboot/agent/internal/host/crashpoint"
 )
@@ -70,12 +72,12 @@ func (r *Repository) Trace(ctx context.Context) (Trace, error) {
 		signs = append(signs, fmt.Sprintf("the marker of cluster %x", newest(origins).ClusterID))
 	}
 	if len(own) > 0 {
-		signs = append(signs, count(len(own), "snapshot"))
+		signs = append(signs, english.Plural(len(own), "snapshot", ""))
 	} else if len(leftovers) > 0 {
 		signs = append(signs, "an unfinished snapshot")
 	}
 	if len(foreign) > 0 {
-		signs = append(signs, count(len(foreign), foreign[0].Tool+" backup"))
+		signs = append(signs, english.Plural(len(foreign), foreign[0].Tool+" backup", ""))
 	} else if created {
 		signs = append(signs, "etcd-manager's "+etcdManagerCreated)
 	}
@@ -89,13 +91,6 @@ func newest(origins []Origin) Origin {
 	return slices.MaxFunc(origins, func(a, b Origin) int {
 		return cmp.Or(cmp.Compare(a.Generation, b.Generation), cmp.Compare(a.Floor, b.Floor))
 	})
-}
-
-func count(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", n, noun)
 }
 
 func (r *Repository) markers(ctx context.Context) ([]Origin, error) {

@@ -13,14 +13,12 @@ const DefaultImage = "registry.k8s.io/etcd"
 // ImageFor returns the full reference of version v in a repository, in that registry's own tag form.
 // A reference that has a tag or digest already is returned as it is; "" means DefaultImage.
 func ImageFor(image string, v Version) string {
-	if image == "" {
-		image = DefaultImage
-	}
+	image = cmp.Or(image, DefaultImage)
 	if _, tag := splitTag(image); tag != "" || strings.Contains(image, "@") {
 		return image
 	}
 	switch {
-	case builtByKubernetes(image):
+	case builtByKubernetes.MatchString(image):
 		return image + ":" + v.String() + "-0"
 	case strings.Contains(image, "bitnami"):
 		return image + ":" + v.String()
@@ -51,15 +49,7 @@ func ImageRelease(image, pin string) (Version, error) {
 }
 
 // builtByKubernetes recognises Kubernetes' registry, and the mirrors that keep its name in their path.
-func builtByKubernetes(image string) bool {
-	for part := range strings.SplitSeq(image, "/") {
-		switch part {
-		case "registry.k8s.io", "k8s.gcr.io", "google_containers", "google-containers":
-			return true
-		}
-	}
-	return false
-}
+var builtByKubernetes = regexp.MustCompile(`(^|/)(registry\.k8s\.io|k8s\.gcr\.io|google[_-]containers)(/|$)`)
 
 var versionTag = regexp.MustCompile(`^v?(\d+\.\d+\.\d+)($|[-_])`)
 

@@ -121,7 +121,7 @@ func (s BinaryCache) Keep(e record.Etcd, room int64) (record.Etcd, error) {
 	case info.Size() > room:
 		err = fmt.Errorf("the volume cannot spare %d MiB", info.Size()>>20)
 	default:
-		if err = copyProgram(source, target); err == nil && !s.Look(e.Binary).InPlace(e) {
+		if err = hostfs.CopyFile(source, target, 0o755); err == nil && s.checkInPlace(e) != nil {
 			err = errors.Join(s.checkInPlace(e), hostfs.Remove(target))
 		}
 	}
@@ -133,22 +133,12 @@ func (s BinaryCache) Keep(e record.Etcd, room int64) (record.Etcd, error) {
 
 // Unshare replaces a link by a copy.
 func (s BinaryCache) Unshare(e record.Etcd) error {
-	return copyProgram(s.Root.Path(s.copyPath(e)), s.Root.Path(s.copyPath(e)))
-}
-
-func copyProgram(source, target string) error {
-	f, err := os.Open(source)
-	if err != nil {
-		return err
-	}
-	return errors.Join(hostfs.WriteFrom(target, f, 0o755), f.Close())
+	return hostfs.CopyFile(s.Root.Path(s.copyPath(e)), s.Root.Path(s.copyPath(e)), 0o755)
 }
 
 // Prune deletes every copy, whole or partial, but those of the given etcds.
 func (s BinaryCache) Prune(kept ...record.Etcd) {
-	entries, _ := os.ReadDir(s.Root.Path(s.Dir, "bin"))
-	for _, entry := range entries {
-		file := path.Join(s.Dir, "bin", entry.Name())
+	for file := range s.Look().Stamps {
 		if !slices.ContainsFunc(kept, func(e record.Etcd) bool { return s.copyPath(e) == file }) {
 			_ = os.Remove(s.Root.Path(file))
 		}

@@ -47,9 +47,7 @@ func (d Dir) SetAside(now time.Time) (string, error) {
 // Quarantined lists what has been set aside, oldest first.
 func (d Dir) Quarantined() ([]Aside, error) {
 	entries, err := os.ReadDir(d.root.Path(d.quarantine()))
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
-	} else if err != nil {
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
 	var all []Aside
@@ -88,9 +86,7 @@ func diskUsage(dir string) (total int64, err error) {
 		if err != nil {
 			return err
 		}
-		if st, ok := info.Sys().(*syscall.Stat_t); ok {
-			total += st.Blocks * 512
-		}
+		total += info.Sys().(*syscall.Stat_t).Blocks * 512
 		return nil
 	})
 	return total, err

@@ -45,7 +45,7 @@ func (d Dir) SizeOfCopies() (int64, error) {
 	if err != nil {
 		return 0, err
 	}
-	database, _ := diskUsage(filepath.Join(d.member(), "snap", "db"))
+	database, _ := diskUsage(d.database())
 	return all + database, nil
 }
 

@@ -4,7 +4,6 @@ package process
 import (
 	"context"
 	"fmt"
-	"io"
 	"log/slog"
 	"slices"
 	"sync"
@@ -89,10 +88,7 @@ func (r *childRuntime) Start(ctx context.Context, spec etcd.Spec) error {
 		return err
 	}
 
-	tail := new(program.Tail)
-	cmd.Stdout = io.MultiWriter(tail, r.output)
-	cmd.Stderr = cmd.Stdout
-	child, err := program.Start(cmd)
+	child, err := program.Start(cmd, r.output)
 	if err != nil {
 		return fmt.Errorf("start %s: %w", program.Name(spec.Program), err)
 	}
@@ -101,19 +97,17 @@ func (r *childRuntime) Start(ctx context.Context, spec etcd.Spec) error {
 	r.current, r.state.Active = current, true
 	r.mu.Unlock()
 	r.log.Debug("started etcd", "pid", child.PID(), "log", LogPath(r.cluster))
-	go func() {
-		<-child.Done()
-		r.recordExit(current, tail.String())
-	}()
+	go r.recordExit(current)
 	return nil
 }
 
-func (r *childRuntime) recordExit(ended *run, output string) {
+func (r *childRuntime) recordExit(ended *run) {
+	<-ended.child.Done()
 	r.mu.Lock()
 	r.current, r.state.Active = nil, false
 	if !ended.stopping {
 		r.state.Exits++
-		r.state.LastOutput = fmt.Sprintf("%s (%s)", program.Complaint(output), ended.child.Outcome())
+		r.state.LastOutput = ended.child.Outcome()
 	}
 	r.mu.Unlock()
 	close(ended.ended)

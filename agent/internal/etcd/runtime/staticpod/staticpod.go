@@ -8,7 +8,6 @@ import (
 	"io/fs"
 	"log/slog"
 	"os"
-	"path"
 	"sync"
 
 	"sigs.k8s.io/yaml"
@@ -40,10 +39,7 @@ func New(root hostfs.Root, c config.Cluster, log *slog.Logger) runtime.Runtime {
 }
 
 // manifestPath does not follow a symbolic link in the manifest's own name, such as protokube leaves: the link is replaced.
-func (r *podRuntime) manifestPath() string {
-	dir, name := path.Split(r.cluster.Etcd.Manifest)
-	return path.Join(r.root.Path(dir), name)
-}
+func (r *podRuntime) manifestPath() string { return r.root.Entry(r.cluster.Etcd.Manifest) }
 
 func (r *podRuntime) Render(spec etcd.Spec) ([]runtime.File, error) {
 	data, _, err := r.render(spec)

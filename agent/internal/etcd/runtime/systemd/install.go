@@ -6,7 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path"
-	"path/filepath"
+	"slices"
 
 	"github.com/etcdboot/etcdboot/agent/internal/etcd"
 	"github.com/etcdboot/etcdboot/agent/internal/etcd/runtime"
@@ -21,7 +21,7 @@ var unitDirs = []string{"/etc/systemd/system", "/run/systemd/system", "/usr/loca
 // It goes under /run, so that it never shadows the one that a package installs later for longer than one boot.
 func missingTemplate(root hostfs.Root) []runtime.File {
 	for _, dir := range unitDirs {
-		if _, err := os.Lstat(filepath.Join(root.Path(dir), units.Etcd)); err == nil {
+		if _, err := os.Lstat(root.Entry(path.Join(dir, units.Etcd))); err == nil {
 			return nil
 		}
 	}
@@ -29,13 +29,11 @@ func missingTemplate(root hostfs.Root) []runtime.File {
 }
 
 // outdated returns the files that are missing or differ.
-func outdated(root hostfs.Root, files []runtime.File) (differing []runtime.File) {
-	for _, f := range files {
-		if old, err := os.ReadFile(root.Path(f.Path)); err != nil || !bytes.Equal(old, f.Data) {
-			differing = append(differing, f)
-		}
-	}
-	return differing
+func outdated(root hostfs.Root, files []runtime.File) []runtime.File {
+	return slices.DeleteFunc(files, func(f runtime.File) bool {
+		old, err := os.ReadFile(root.Path(f.Path))
+		return err == nil && bytes.Equal(old, f.Data)
+	})
 }
 
 // copyBuiltIn puts this program where the unit expects the built-in etcd.
@@ -47,12 +45,7 @@ func copyBuiltIn(root hostfs.Root, cluster string, p etcd.Program) error {
 	if p.Version != etcd.BuiltInVersion() {
 		return errors.New("this etcdboot has etcd " + etcd.BuiltInVersion().String() + " built in, expected " + p.Version.String() + "; set etcd.binary")
 	}
-	self, err := os.Open(program.Self)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = self.Close() }()
-	return hostfs.WriteFrom(target, self, 0o755)
+	return hostfs.CopyFile(program.Self, target, 0o755)
 }
 
 // pruneCopies removes the copies of this program, whole or partial, that the unit no longer runs.

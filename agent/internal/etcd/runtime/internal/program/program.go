@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"os"
 	"os/exec"
@@ -46,32 +47,32 @@ func Command(root hostfs.Root, p etcd.Program, args ...string) *exec.Cmd {
 		cmd.Args = append(cmd.Args, "etcd")
 	}
 	cmd.Args = append(cmd.Args, args...)
-	cmd.Dir = "/"
 	cmd.Env = []string{"PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"}
 	for _, name := range []string{"TZ", "GOGC", "GOMAXPROCS", "GOMEMLIMIT"} {
 		if value, ok := os.LookupEnv(name); ok {
 			cmd.Env = append(cmd.Env, name+"="+value)
 		}
 	}
-	// In a group of its own, it gets a terminal's Ctrl-C from the agent, in order, and not directly.
-	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL, Setpgid: true}
 	return cmd
 }
 
 // Child is a started command, which dies with the agent.
 type Child struct {
+	// Output is the end of what it has printed.
+	Output Tail
+
 	cmd  *exec.Cmd
 	done chan struct{}
-	err  error
 }
 
-// Start runs a command from Command, which itself is left unstarted.
-func Start(cmd *exec.Cmd) (*Child, error) {
+// Start runs a command from Command, which itself is left unstarted, and copies its output to logs.
+func Start(cmd *exec.Cmd, logs ...io.Writer) (*Child, error) {
 	return backoff.Retry(context.Background(), func() (*Child, error) {
-		child := &Child{done: make(chan struct{}), cmd: &exec.Cmd{
-			Path: cmd.Path, Args: cmd.Args, Env: cmd.Env, Dir: cmd.Dir,
-			Stdout: cmd.Stdout, Stderr: cmd.Stderr, SysProcAttr: cmd.SysProcAttr, WaitDelay: time.Second,
-		}}
+		child := &Child{done: make(chan struct{})}
+		output := io.MultiWriter(append([]io.Writer{&child.Output}, logs...)...)
+		child.cmd = &exec.Cmd{Path: cmd.Path, Args: cmd.Args, Env: cmd.Env, Dir: "/", Stdout: output, Stderr: output, WaitDelay: time.Second}
+		// In a group of its own, it gets a terminal's Ctrl-C from the agent, in order, and not directly.
+		child.cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL, Setpgid: true}
 		started := make(chan error)
 		go child.run(started)
 		// A binary that was just copied is busy for as long as another fork holds the descriptor that wrote it.
@@ -89,7 +90,7 @@ func (c *Child) run(started chan<- error) {
 	defer runtime.UnlockOSThread()
 	err := c.cmd.Start()
 	if started <- err; err == nil {
-		c.err = c.cmd.Wait()
+		_ = c.cmd.Wait() // ProcessState says how it ended
 		close(c.done)
 	}
 }
@@ -100,8 +101,10 @@ func (c *Child) PID() int { return c.cmd.Process.Pid }
 // Done is closed once the child has exited and its output has been written.
 func (c *Child) Done() <-chan struct{} { return c.done }
 
-// Outcome says how the child ended. It may be called once Done is closed.
-func (c *Child) Outcome() string { return c.cmd.ProcessState.String() }
+// Outcome says why and how the child ended. It may be called once Done is closed.
+func (c *Child) Outcome() string {
+	return fmt.Sprintf("%s (%s)", Complaint(c.Output.String()), c.cmd.ProcessState)
+}
 
 // Signal sends a signal, unless the child has exited.
 func (c *Child) Signal(signal syscall.Signal) { _ = c.cmd.Process.Signal(signal) }
@@ -180,10 +183,7 @@ func (b *Binaries) Resolve(ctx context.Context, p etcd.Program) (etcd.Version, e
 }
 
 func (b *Binaries) askVersion(ctx context.Context, p etcd.Program) (etcd.Version, error) {
-	var output Tail
-	cmd := Command(b.Root, p, "--version")
-	cmd.Stdout, cmd.Stderr = &output, &output
-	child, err := Start(cmd)
+	child, err := Start(Command(b.Root, p, "--version"))
 	if err != nil {
 		return etcd.Version{}, err
 	}
@@ -195,10 +195,10 @@ func (b *Binaries) askVersion(ctx context.Context, p etcd.Program) (etcd.Version
 		return etcd.Version{}, ctx.Err()
 	case <-child.Done():
 	}
-	if child.err != nil {
-		return etcd.Version{}, fmt.Errorf("%w: %s", child.err, Complaint(output.String()))
+	if !child.cmd.ProcessState.Success() {
+		return etcd.Version{}, errors.New(child.Outcome())
 	}
-	return ParseVersionOutput(output.String())
+	return ParseVersionOutput(child.Output.String())
 }
 
 var versionLine = regexp.MustCompile(`(?m)^etcd Version: (\S+)`)

@@ -138,10 +138,8 @@ func (b *Binaries) runTrial(ctx context.Context, spec etcd.Spec, flags []etcd.Fl
 		}
 	}()
 
-	var output Tail
 	cmd := Command(b.Root, spec.Program, etcd.Args(flags)...)
 	cmd.Env = append(cmd.Env, "NOTIFY_SOCKET="+address)
-	cmd.Stdout, cmd.Stderr = &output, &output
 	child, err := Start(cmd)
 	if err != nil {
 		return err
@@ -153,9 +151,9 @@ func (b *Binaries) runTrial(ctx context.Context, spec etcd.Spec, flags []etcd.Fl
 		defer cancel()
 		return exercise(ctx, spec)
 	case <-child.Done():
-		return fmt.Errorf("%s (%s)", Complaint(output.String()), child.Outcome())
+		return errors.New(child.Outcome())
 	case <-time.After(proofTimeout):
-		return fmt.Errorf("not ready after %s: %s", proofTimeout, Complaint(output.String()))
+		return fmt.Errorf("not ready after %s: %s", proofTimeout, Complaint(child.Output.String()))
 	case <-ctx.Done():
 		return ctx.Err()
 	}
