@@ -45,12 +45,7 @@ func Keep(ctx context.Context, root hostfs.Root, k config.Kubernetes, nodeName s
 	}
 	name := cmp.Or(k.NodeName, nodeName)
 	log = log.With("node", name)
-	configured, err := configuredMarks(k)
-	if err != nil {
-		log.Error("the Node is left alone; run 'etcdboot validate'", "error", err)
-		return
-	}
-	keeper := keeper{root: root, name: name, configured: configured, log: log}
+	keeper := keeper{root: root, name: name, configured: configuredMarks(k), log: log}
 	var reported string
 	delays := &backoff.ExponentialBackOff{InitialInterval: firstRetry, Multiplier: 2, MaxInterval: lastRetry}
 	_, _ = backoff.Retry(ctx, func() (struct{}, error) {

@@ -1,7 +1,6 @@
 package kube
 
 import (
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -31,19 +30,16 @@ type marks struct {
 	Taints      []corev1.Taint    `json:"taints,omitempty"`
 }
 
-// configuredMarks are those that the Node must always carry.
-func configuredMarks(k config.Kubernetes) (marks, error) {
+// configuredMarks are those that the Node must always carry. The configuration has checked the form of a taint.
+func configuredMarks(k config.Kubernetes) marks {
 	m := marks{Labels: map[string]string{roleLabel: ""}, Annotations: k.Annotations}
 	maps.Copy(m.Labels, k.Labels)
 	for _, text := range k.Taints {
 		pair, effect, _ := strings.Cut(text, ":")
 		key, value, _ := strings.Cut(pair, "=")
-		if key == "" || effect == "" {
-			return marks{}, fmt.Errorf("taint %q is not key[=value]:Effect", text)
-		}
 		m.Taints = append(m.Taints, corev1.Taint{Key: key, Value: value, Effect: corev1.TaintEffect(effect)})
 	}
-	return m, nil
+	return m
 }
 
 // controlPlaneMarks are those of n's marks that are worth remembering.
