@@ -32,16 +32,15 @@ linters:
             - net/netip$
             - net/url$
             - path$
+            - reflect$
             - regexp$
             - slices$
             - strconv$
             - strings$
-            - sync$
             - time$
             - unicode
             - github.com/coreos/go-semver/semver$
             - github.com/dustin/go-humanize$
-            - github.com/mitchellh/go-wordwrap$
             - go.etcd.io/etcd/api/v3/version$
             - github.com/etcdboot/etcdboot/agent/internal/etcd$
             - github.com/etcdboot/etcdboot/agent/internal/record$
@@ -53,6 +52,7 @@ linters:
             - "!**/agent/cmd/**"
             - "!**/agent/test/**"
             - "!**/agent/internal/provider/aws/**"
+            - "!**/providertest/*.go"
           deny:
             - pkg: github.com/etcdboot/etcdboot/agent/internal/provider/aws
               desc: &concrete only agent/cmd names a provider; use the interfaces of package provider
@@ -67,8 +67,9 @@ linters:
             - $all
             - "!$test"
             - "!**/agent/test/**"
-            # Only tests import this one.
+            # Only tests import these.
             - "!**/storetest/*.go"
+            - "!**/fixture/*.go"
           deny:
             - pkg: github.com/etcdboot/etcdboot/agent/test
               desc: the product does not depend on its tests

@@ -77,7 +77,7 @@ func Plan(ctx context.Context, o node.Options, opened node.Opened, openErr error
 }
 
 func planOf(root hostfs.Root, v member.View) ClusterPlan {
-	p := ClusterPlan{Name: v.Cluster.Name, Member: v.Facts.Self.Name, Plan: v.Plan, Change: v.Change}
+	p := ClusterPlan{Name: v.Cluster.Name, Member: v.Self.Name, Plan: v.Plan, Change: v.Change}
 	if own, ok := v.Messages[p.Member]; ok {
 		p.Agent = &AgentTrouble{own.Status.Failure, own.Status.Warnings}
 		// An intact member has nothing to do about a missing quorum, but its operator has.
@@ -89,7 +89,7 @@ func planOf(root hostfs.Root, v member.View) ClusterPlan {
 		return p
 	}
 	p.Facts = &v.Facts
-	if v.Facts.External || v.Spec.Program.Version.IsZero() {
+	if v.External || v.Spec.Program.Version.IsZero() {
 		return p
 	}
 	files, err := v.Runtime.Render(v.Spec)

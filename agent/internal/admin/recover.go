@@ -82,7 +82,7 @@ func (c RecoveryChoice) namedSource(ctx context.Context, root hostfs.Root, v mem
 		return record.Source{}, backup.Snapshot{}, cmp.Or(v.StoreErr, fmt.Errorf("there is no file %s, and no backup.store to look in", c.From))
 	}
 	s, err := verifyNamed(ctx, v.Store, c.From)
-	if taker := s.Origin.Cluster(); err == nil && !c.Unrelated && decide.KinshipOf(v.Facts, taker) == decide.Unrelated {
+	if taker := s.Cluster(); err == nil && !c.Unrelated && decide.KinshipOf(v.Facts, taker) == decide.Unrelated {
 		err = fmt.Errorf("snapshot %s is of cluster %s, which has no history in common with this one; to serve its keys here all the same, add --unrelated", s.Name, taker.ClusterID)
 	}
 	return record.Source{Snapshot: s.Name}, s, err
@@ -126,10 +126,10 @@ func (r Requester) Recover(ctx context.Context, m *member.Member, before member.
 		}
 	}
 	err = r.submit(ctx, m, before, request, func(now member.View) (ok bool, err error) {
-		if built, ok, err = decide.RecoveryOutcome(now.Facts, request.Token, before.Facts.Self.Record.Launch.ClusterID); err != nil {
+		if built, ok, err = decide.RecoveryOutcome(now.Facts, request.Token, before.Self.Record.Launch.ClusterID); err != nil {
 			_ = os.Remove(r.Root.Path(now.Dir.ImportPath(request.Token)))
 		}
-		return ok && now.Voting() && now.Facts.Self.Record.Launch.ClusterID == built.Launch.ClusterID, err
+		return ok && now.Voting() && now.Self.Record.Launch.ClusterID == built.Launch.ClusterID, err
 	})
 	return built, err
 }

@@ -36,7 +36,7 @@ func (r Requester) Leave(ctx context.Context, m *member.Member, target string) (
 	if err != nil {
 		return "", err
 	}
-	return cmp.Or(target, v.Facts.Self.Name), r.submit(ctx, m, v, record.Request{Command: record.Leave, Target: target}, nil)
+	return cmp.Or(target, v.Self.Name), r.submit(ctx, m, v, record.Request{Command: record.Leave, Target: target}, nil)
 }
 
 // Reclone has a member copied afresh. It returns the new ID, or 0 if the member does not vote yet.
@@ -77,7 +77,7 @@ func (r Requester) submit(ctx context.Context, m *member.Member, v member.View, 
 		now := m.Observe(ctx)
 		finished, err := done(now)
 		if !finished {
-			err = cmp.Or(err, decide.RequestStuck(now.Facts.Self.Name, now.Plan, now.Messages, request.Token, time.Since(request.Made)))
+			err = cmp.Or(err, decide.RequestStuck(now.Self.Name, now.Plan, now.Messages, request.Token, time.Since(request.Made)))
 		}
 		if finished || err != nil {
 			return backoff.Permanent(err)

@@ -101,7 +101,7 @@ func ownFirst(o node.Options, c config.Cluster, repository *backup.Repository, s
 			stored.Version = s.Version.Series()
 		}
 		if machine != nil && machine.Volume.Launched() && s.ClusterID != 0 {
-			stored.History = decide.Store{}.ClusterOf(machine.Volume).KinshipOf(s.Origin.Cluster())
+			stored.History = decide.Store{}.ClusterOf(machine.Volume).KinshipOf(s.Cluster())
 		}
 		if stored.History == decide.Branch || stored.History == decide.Unrelated {
 			others = append(others, stored)

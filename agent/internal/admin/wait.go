@@ -97,7 +97,7 @@ func CheckNew(ctx context.Context, o node.Options, timeout time.Duration) error 
 			return backoff.Permanent(fmt.Errorf("%w: etcd of cluster %s has run on this node", ErrNotNew, v.Cluster.Name))
 		case answer == decide.Yes || err != nil:
 			return backoff.Permanent(err)
-		case v.Facts.Self.Disk == decide.Blank:
+		case v.Self.Disk == decide.Blank:
 			return fmt.Errorf("%s is not mounted; start the agent with 'systemctl start etcdboot'", v.Cluster.Volume.MountPoint)
 		}
 		return errors.New(planLine(v))

@@ -22,7 +22,7 @@ func TestASnapshotThatStopsFittingHalfWayLeavesNothing(t *testing.T) {
 		must(t, err)
 	}
 	// A sparse file stands for a database that grows until the disk has no room for a second copy.
-	s.Repository.guard.Clusters = []config.Cluster{{DataDir: "/data", Etcd: config.Etcd{Flags: map[string]string{"quota-backend-bytes": "1000000"}}}}
+	s.guard.Clusters = []config.Cluster{{DataDir: "/data", Etcd: config.Etcd{Flags: map[string]string{"quota-backend-bytes": "1000000"}}}}
 	database := s.root.Path("/data/member/snap/db")
 	_, err := hostfs.WriteFile(database, nil, 0o600)
 	must(t, err)

@@ -75,7 +75,7 @@ func describeLeave(ctx context.Context, members []*member.Member, target string)
 		if err != nil {
 			return "", err
 		}
-		name := cmp.Or(target, v.Facts.Self.Name)
+		name := cmp.Or(target, v.Self.Name)
 		who, rest := "of which nothing is known", "unknown, because no cluster shows quorum"
 		if p, known := decide.PartingOf(v.Facts, name); known {
 			who, rest = describeLeaver(p.Member), describeTolerance(p)

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
-	"slices"
 	"strings"
 	"time"
 	"unicode"
@@ -13,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/etcdboot/etcdboot/agent/internal/config"
+	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/pki"
 )
 
@@ -78,17 +78,16 @@ func checkPKIRequest(r pki.Request) error {
 	return nil
 }
 
-// isForOutsider reports whether --host would by accident let another machine in at the peer ports:
-// the agents issue their own certificates, the members are listed, and it names none of them.
 func isForOutsider(r pki.Request, clusters []config.Cluster) bool {
-	mayBeMember := func(c config.Cluster) bool {
-		named := func(m config.Member) bool {
-			return slices.ContainsFunc(r.Hosts, func(host string) bool { return strings.EqualFold(strings.TrimSuffix(host, "."), m.Address) })
+	var all []decide.PeerCA
+	for _, c := range clusters {
+		ca := decide.PeerCA{AgentsIssue: c.PKI.Server.Cert == "" && c.PKI.Peer.Cert == "", SignsClients: c.PKI.PeerCACert == c.PKI.CACert}
+		for _, m := range c.Members {
+			ca.Addresses = append(ca.Addresses, m.Address)
 		}
-		preIssued := c.PKI.Server.Cert != "" || c.PKI.Peer.Cert != ""
-		return preIssued || c.PKI.PeerCACert != c.PKI.CACert || len(c.Members) == 0 || slices.ContainsFunc(c.Members, named)
+		all = append(all, ca)
 	}
-	return len(r.Hosts) > 0 && !r.Peer && len(clusters) > 0 && !slices.ContainsFunc(clusters, mayBeMember)
+	return !r.Peer && decide.LetsOutsiderIn(r.Hosts, all)
 }
 
 // issuingManager also returns the clusters that the certificate is for, unless the CA is given by its directory.

@@ -24,9 +24,9 @@ exits 0 whatever it plans.`,
   etcdboot plan --config ./new.yaml    # what would this configuration change?
   etcdboot plan --json | jq -r '.clusters[].action'`,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			opened, err := g.open(cmd.Context())
-			defer opened.Close()
-			plans, err := admin.Plan(cmd.Context(), g.options(), opened, err)
+			opened, openErr := g.open(cmd.Context())
+			plans, err := admin.Plan(cmd.Context(), g.options(), opened, openErr)
+			opened.Close()
 			if err != nil {
 				return err
 			}

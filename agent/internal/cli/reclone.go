@@ -26,9 +26,9 @@ unless the other members hold quorum, or the data came with the image.`,
 			if err != nil {
 				return err
 			} else if id == 0 {
-				return printf(cmd, "%s is being copied afresh; run 'etcdboot status'\n", v.Facts.Self.Name)
+				return printf(cmd, "%s is being copied afresh; run 'etcdboot status'\n", v.Self.Name)
 			}
-			return printf(cmd, "%s votes again, as member %s\n", v.Facts.Self.Name, id)
+			return printf(cmd, "%s votes again, as member %s\n", v.Self.Name, id)
 		}),
 	}
 	flags.register(cmd)

@@ -93,7 +93,7 @@ func describeRecovery(v member.View, plan admin.Recovery) string {
 	if len(plan.Survivors) > 1 || len(plan.Survivors) == 1 && plan.Fallback.Name != "" {
 		line("Fallback", "data that proves damaged is passed over for the next latest of these, and writes that only it had are lost")
 	}
-	if taker := s.Origin.Cluster(); decide.KinshipOf(v.Facts, taker) == decide.Branch {
+	if taker := s.Cluster(); decide.KinshipOf(v.Facts, taker) == decide.Branch {
 		line("Warning", "this snapshot is of another branch of the cluster's history, cluster "+taker.ClusterID.String())
 	}
 	for _, c := range plan.Branches {

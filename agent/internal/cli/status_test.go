@@ -41,21 +41,21 @@ func healthy(names ...string) (l status.Look) {
 		})
 		l.Messages[name] = decide.Message{Status: decide.Status{Phase: record.Voting, CertExpiry: now.Add(301 * 24 * time.Hour)}}
 	}
-	l.Facts.Quorums = []decide.Quorum{q}
-	l.Facts.Self = decide.Report{Name: names[0], PeerURL: q.Members[0].PeerURL, Disk: decide.Intact}
-	l.Facts.Self.Record.Launch = record.Launch{ClusterID: clusterID, MemberID: q.Members[0].ID}
+	l.Quorums = []decide.Quorum{q}
+	l.Self = decide.Report{Name: names[0], PeerURL: q.Members[0].PeerURL, Disk: decide.Intact}
+	l.Self.Record.Launch = record.Launch{ClusterID: clusterID, MemberID: q.Members[0].ID}
 	return l
 }
 
 func unlistLast(l *status.Look) {
-	l.Facts.Quorums[0].Members, l.Probes = l.Facts.Quorums[0].Members[:2], l.Probes[:2]
+	l.Quorums[0].Members, l.Probes = l.Quorums[0].Members[:2], l.Probes[:2]
 	delete(l.Messages, "c")
 }
 
 // compared has the first agent find so many members sound, and the rest odd.
 func compared(outcome decide.Agreement, sound int) func(*status.Look) {
 	return func(l *status.Look) {
-		members, message := l.Facts.Quorums[0].List(), l.Messages["a"]
+		members, message := l.Quorums[0].List(), l.Messages["a"]
 		message.Hashes = decide.Comparison{Outcome: outcome, At: now, Sound: members[:sound], Odd: members[sound:]}
 		l.Messages["a"] = message
 	}
@@ -85,20 +85,20 @@ func TestHealth(t *testing.T) {
 			l.Messages["a"].Hashes.Odd[0].ID++
 		}, true, "leader"},
 		"no agents":         {func(l *status.Look) { clear(l.Messages) }, true, "systemctl start etcdboot"},
-		"seen from outside": {func(l *status.Look) { l.Outsider, l.Facts.Self = true, decide.Report{} }, true, "leader"},
+		"seen from outside": {func(l *status.Look) { l.Outsider, l.Self = true, decide.Report{} }, true, "leader"},
 		"a mute agent":      {func(l *status.Look) { clear(l.Messages); l.AgentRuns = true }, true, "its agent runs here"},
 		"left on purpose":   {func(l *status.Look) { unlistLast(l); l.Left = []string{"c"} }, true, "c has left"},
 		"configured only":   {unlistLast, false, "'etcdboot leave c'"},
-		"silent":            {func(l *status.Look) { l.Facts.Quorums[0].Members[2].Answers, l.Probes = false, l.Probes[:2] }, false, "one more failure loses quorum"},
-		"cut off":           {func(l *status.Look) { l.Facts.Quorums[0].Members[2].Answers = false }, false, "cannot serve"},
+		"silent":            {func(l *status.Look) { l.Quorums[0].Members[2].Answers, l.Probes = false, l.Probes[:2] }, false, "one more failure loses quorum"},
+		"cut off":           {func(l *status.Look) { l.Quorums[0].Members[2].Answers = false }, false, "cannot serve"},
 		"paused": {func(l *status.Look) {
-			l.Facts.Quorums[0].Members[2].Answers, l.Messages["c"] = false, decide.Message{Turn: decide.Turn{Busy: decide.Defragmenting}}
+			l.Quorums[0].Members[2].Answers, l.Messages["c"] = false, decide.Message{Turn: decide.Turn{Busy: decide.Defragmenting}}
 		}, false, "c is defragmenting"},
-		"learner":             {func(l *status.Look) { l.Facts.Quorums[0].Members[2].Learner = true }, false, "is a learner"},
+		"learner":             {func(l *status.Look) { l.Quorums[0].Members[2].Learner = true }, false, "is a learner"},
 		"alarm":               {func(l *status.Look) { l.Probes[1].Errors = []string{"memberID:1  alarm:NOSPACE "} }, false, "alarm NOSPACE: the database"},
-		"no quorum":           {func(l *status.Look) { l.Facts.Quorums = nil }, false, "'etcdboot recover'"},
-		"two quorums":         {func(l *status.Look) { l.Facts.Quorums = append(l.Facts.Quorums, decide.Quorum{ClusterID: 7}) }, false, "several clusters"},
-		"name held elsewhere": {func(l *status.Look) { l.Facts.Self.Disk, l.Facts.Self.Record = decide.Blank, record.Volume{} }, false, "does not hold a member"},
+		"no quorum":           {func(l *status.Look) { l.Quorums = nil }, false, "'etcdboot recover'"},
+		"two quorums":         {func(l *status.Look) { l.Quorums = append(l.Quorums, decide.Quorum{ClusterID: 7}) }, false, "several clusters"},
+		"name held elsewhere": {func(l *status.Look) { l.Self.Disk, l.Self.Record = decide.Blank, record.Volume{} }, false, "does not hold a member"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			l := healthy("a", "b", "c")
@@ -116,7 +116,7 @@ func TestHealth(t *testing.T) {
 func TestWithoutACertificateNothingIsClaimedOfTheCluster(t *testing.T) {
 	for cause, next := range map[error]string{fs.ErrPermission: "run this as root", fs.ErrNotExist: "on another member"} {
 		l := healthy("a", "b", "c")
-		l.Facts.Quorums, l.Probes, l.Messages, l.NoCertificate = nil, nil, nil, cause
+		l.Quorums, l.Probes, l.Messages, l.NoCertificate = nil, nil, nil, cause
 		got := status.Of(l)
 		screen := renderCluster(got, now, false)
 		if got.Healthy || !strings.Contains(screen, "UNKNOWN") || !strings.Contains(screen, next) || strings.Contains(screen, "systemctl start") || strings.Contains(screen, "silent") {
@@ -150,7 +150,7 @@ func TestAPeersWordsStayText(t *testing.T) {
 	if l.Messages["b"], err = peers.Decode(strings.NewReader(string(wire)), "main"); err != nil {
 		t.Fatal(err)
 	}
-	l.Facts.Quorums[0].Members[2].Name, l.Probes[2].Errors = hostile, []string{"alarm:" + hostile}
+	l.Quorums[0].Members[2].Name, l.Probes[2].Errors = hostile, []string{"alarm:" + hostile}
 	screen := renderCluster(status.Of(l), now, false)
 	expectFit(t, screen)
 	if !strings.Contains(screen, "?[2J") || strings.Contains(screen, "\nCluster main") || strings.Count(screen, "\n") > 80 {

@@ -35,9 +35,9 @@ func renderCluster(c status.Cluster, now time.Time, paint painter) string {
 	case !c.Healthy:
 		verdict = paint.in(yellow, "NOT HEALTHY")
 	}
-	fmt.Fprintf(&s, "Cluster %s: %s", c.Name, verdict)
+	fmt.Fprintf(&s.Builder, "Cluster %s: %s", c.Name, verdict)
 	if c.Revision > 0 {
-		fmt.Fprintf(&s, " (%s, revision %d)", c.ID, c.Revision)
+		fmt.Fprintf(&s.Builder, " (%s, revision %d)", c.ID, c.Revision)
 	}
 	s.WriteString("\n")
 	if c.Unseen {

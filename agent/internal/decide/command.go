@@ -68,3 +68,19 @@ func (r Recovery) SnapshotToVerify(named record.Source) (name string, needed boo
 	name = cmp.Or(r.Source.Snapshot, r.Fallback.Name)
 	return name, name != "" && len(r.Survivors) == 0
 }
+
+// PeerCA is how a cluster's members come by their peer certificates, and where they are.
+type PeerCA struct {
+	AgentsIssue, SignsClients bool
+	Addresses                 []string
+}
+
+// LetsOutsiderIn reports whether a certificate for these hosts would by accident open the peer ports to a machine that is no member.
+func LetsOutsiderIn(hosts []string, clusters []PeerCA) bool {
+	mayBeMember := func(c PeerCA) bool {
+		return !c.AgentsIssue || !c.SignsClients || len(c.Addresses) == 0 || slices.ContainsFunc(hosts, func(host string) bool {
+			return slices.Contains(c.Addresses, strings.ToLower(strings.TrimSuffix(host, ".")))
+		})
+	}
+	return len(hosts) > 0 && len(clusters) > 0 && !slices.ContainsFunc(clusters, mayBeMember)
+}

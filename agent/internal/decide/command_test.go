@@ -112,3 +112,23 @@ func TestWhichSnapshotARecoveryVerifies(t *testing.T) {
 		}
 	}
 }
+
+func TestWhoseCertificateWouldLetAnOutsiderIn(t *testing.T) {
+	listed := []string{"a.example"}
+	for _, c := range []struct {
+		hosts []string
+		ca    PeerCA
+		want  bool
+	}{
+		{[]string{"other"}, PeerCA{true, true, listed}, true},
+		{[]string{"other", "A.example."}, PeerCA{true, true, listed}, false},
+		{nil, PeerCA{true, true, listed}, false},
+		{[]string{"other"}, PeerCA{false, true, listed}, false},
+		{[]string{"other"}, PeerCA{true, false, listed}, false},
+		{[]string{"other"}, PeerCA{true, true, nil}, false},
+	} {
+		if got := LetsOutsiderIn(c.hosts, []PeerCA{c.ca}); got != c.want {
+			t.Errorf("%+v: got %t", c, got)
+		}
+	}
+}

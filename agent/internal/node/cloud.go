@@ -36,7 +36,7 @@ func (c *cloud) asker(ctx context.Context, a *Agent) func(*settings.Settings) {
 		}
 		// A silent peer may have moved to another instance, and so to another address.
 		if a.loops.some(func(v member.View) bool {
-			return slices.ContainsFunc(v.Facts.Peers, func(p decide.Peer) bool { return p.Agent == nil && !p.FixedAddress })
+			return slices.ContainsFunc(v.Peers, func(p decide.Peer) bool { return p.Agent == nil && !p.FixedAddress })
 		}) {
 			refresh.ring()
 		}

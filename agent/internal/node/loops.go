@@ -140,7 +140,7 @@ func (a *Agent) endUnlisted(cfg *config.Config) {
 	var rest []running
 	for _, m := range a.loops.list() {
 		listed := slices.ContainsFunc(cfg.Clusters, func(c config.Cluster) bool { return c.Name == m.cluster })
-		if rec := m.View().Facts.Self.Record; !listed && (!rec.Launched() || rec.Left) {
+		if rec := m.View().Self.Record; !listed && (!rec.Launched() || rec.Left) {
 			m.end()
 		}
 		if m.ended.Err() == nil {

@@ -78,7 +78,7 @@ func (a *Agent) accept(s settings.Settings, loadErr error) error {
 	if err == nil {
 		err = a.checkChoice(s.Config)
 	}
-	hasRun := a.loops.some(func(v member.View) bool { return v.Facts.Self.Record.Launched() })
+	hasRun := a.loops.some(func(v member.View) bool { return v.Self.Record.Launched() })
 	switch {
 	case err != nil && running && (hasRun || !errors.Is(err, ErrOtherRole)):
 		a.Log.Error("keeping the configuration that the members run on", "error", err)

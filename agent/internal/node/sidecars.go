@@ -44,7 +44,7 @@ func (a *Agent) nodeKeeper(ctx context.Context) func(*settings.Settings) {
 			if v := m.View(); stop == nil && k.Kubeconfig != "" && v.Voting() {
 				ctx, cancel := context.WithCancel(ctx)
 				kept, stop = k, cancel
-				a.jobs.Go(func() { kube.Keep(ctx, a.Root, k, v.Facts.Self.Name, a.Log) })
+				a.jobs.Go(func() { kube.Keep(ctx, a.Root, k, v.Self.Name, a.Log) })
 			}
 		}
 	}

@@ -26,7 +26,7 @@ func (l Look) members() []Member {
 		members = append(members, m)
 	}
 	if !hasQuorum {
-		for _, last := range l.Facts.Self.Record.Members {
+		for _, last := range l.Self.Record.Members {
 			members = append(members, Member{Name: last.Name, ID: last.ID, PeerURL: last.PeerURL, Role: Unknown})
 		}
 	}
@@ -56,7 +56,7 @@ func (l Look) seats() (seats []record.Seat) {
 	for _, m := range l.Cluster.Members {
 		seats = append(seats, record.Seat{Name: m.Name, PeerURL: l.Cluster.PeerURL(m.Address)})
 	}
-	if self := l.Facts.Self; self.Name != "" && !l.Outsider {
+	if self := l.Self; self.Name != "" && !l.Outsider {
 		seats = append(seats, record.Seat{Name: self.Name, PeerURL: self.PeerURL})
 	}
 	return seats
@@ -95,10 +95,10 @@ func (l Look) addAgent(m *Member) {
 		return
 	}
 	m.Silence = "no answer"
-	if i := slices.IndexFunc(l.Facts.Peers, func(p decide.Peer) bool { return p.PeerURL == m.PeerURL }); i >= 0 {
-		m.Silence = cmp.Or(l.Facts.Peers[i].Silence, m.Silence)
+	if i := slices.IndexFunc(l.Peers, func(p decide.Peer) bool { return p.PeerURL == m.PeerURL }); i >= 0 {
+		m.Silence = cmp.Or(l.Peers[i].Silence, m.Silence)
 	}
-	if m.Name == l.Facts.Self.Name && m.Name != "" {
+	if m.Name == l.Self.Name && m.Name != "" {
 		m.CertExpiry = l.CertExpiry
 	}
 }

@@ -49,7 +49,7 @@ func (l Look) stuckProblem() Problem {
 }
 
 func (l Look) quorumProblem(c Cluster) Problem {
-	switch quorums := l.Facts.Quorums; {
+	switch quorums := l.Quorums; {
 	case len(quorums) > 1:
 		var sides []string
 		for _, q := range quorums {
@@ -70,7 +70,7 @@ func (l Look) quorumProblem(c Cluster) Problem {
 			"no etcd and no agent answers this node, so it sees no quorum",
 			"start the agents with 'systemctl start etcdboot'; if they run, check this node's network",
 		}
-	case l.Facts.Self.Disk == decide.Unavailable && !l.Outsider:
+	case l.Self.Disk == decide.Unavailable && !l.Outsider:
 		return Problem{"no cluster shows quorum to this node, which cannot read its own disk", "see what its agent says, below, and run 'etcdboot status' on another member"}
 	case c.ID == 0:
 		return Problem{"no cluster shows quorum, and this node has not been in one", "see what each agent waits for, below; a founding needs every member"}
@@ -137,7 +137,7 @@ func alarmProblem(alarm string) Problem {
 // ownProblem is about this machine, which the member of its name may not be running on.
 func (l Look) ownProblem(c Cluster) Problem {
 	q, _ := l.Quorum()
-	if _, listed := q.Member(l.Facts.Self.Record.Launch.MemberID); l.Outsider || listed && l.Facts.Self.Disk == decide.Intact {
+	if _, listed := q.Member(l.Self.Record.Launch.MemberID); l.Outsider || listed && l.Self.Disk == decide.Intact {
 		return Problem{}
 	}
 	stuck := l.Plan.Action == decide.Wait || l.Plan.Action == decide.Refuse

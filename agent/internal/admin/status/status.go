@@ -157,7 +157,7 @@ func complete(ctx context.Context, v member.View, otherRole, agentRuns bool) Loo
 	_, err := v.PKI.ClientTLS()
 	look.NoCertificate = v.ExplainCertificates(err)
 	look.CertExpiry, _, _ = v.PKI.Expiry()
-	clusterID := v.Facts.Self.Record.Launch.ClusterID
+	clusterID := v.Self.Record.Launch.ClusterID
 	if q, ok := look.quorum(); ok {
 		clusterID = q.ClusterID
 		look.Left, _ = v.Etcd.Voters(q.ClusterID, v.Probes).Tombstones(ctx)
@@ -180,22 +180,22 @@ func complete(ctx context.Context, v member.View, otherRole, agentRuns bool) Loo
 
 // quorum is that of this member's cluster, or else any.
 func (l Look) quorum() (decide.Quorum, bool) {
-	if q, ok := l.Quorum(); ok || len(l.Facts.Quorums) == 0 {
+	if q, ok := l.Quorum(); ok || len(l.Quorums) == 0 {
 		return q, ok
 	}
-	return l.Facts.Quorums[0], true
+	return l.Quorums[0], true
 }
 
 // Of judges a look. It does no I/O.
 func Of(l Look) Cluster {
 	q, hasQuorum := l.quorum()
 	c := Cluster{
-		Name: l.Cluster.Name, ID: cmp.Or(q.ClusterID, l.Facts.Self.Record.Launch.ClusterID), Quorum: hasQuorum,
+		Name: l.Cluster.Name, ID: cmp.Or(q.ClusterID, l.Self.Record.Launch.ClusterID), Quorum: hasQuorum,
 		Backups: l.Cluster.Backup != nil, LastSnapshot: l.LastSnapshot,
 		Unseen: l.NoCertificate != nil && len(l.Probes) == 0 && len(l.Messages) == 0, AgentRuns: l.AgentRuns,
 	}
 	if !l.Outsider {
-		c.Self = l.Facts.Self.Name
+		c.Self = l.Self.Name
 	}
 	for _, p := range l.Probes {
 		if p.ClusterID == c.ID {
@@ -214,6 +214,6 @@ func Of(l Look) Cluster {
 		trouble := hashes.Trouble()
 		c.Problems = append(c.Problems, Problem{trouble.Reason, trouble.Next})
 	}
-	c.Healthy, c.Warnings = len(c.Problems) == 0, l.Facts.StoreWarnings()
+	c.Healthy, c.Warnings = len(c.Problems) == 0, l.StoreWarnings()
 	return c
 }

@@ -12,10 +12,9 @@ import (
 	"github.com/etcdboot/etcdboot/agent/internal/provider"
 )
 
-const (
-	platform     config.Platform = "aws"
-	sourceRegion                 = "AWSRegion"
-)
+const platform config.Platform = "aws"
+
+const sourceRegion = "AWSRegion"
 
 // Provider is the platform aws.
 type Provider struct{}
