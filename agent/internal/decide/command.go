@@ -79,7 +79,7 @@ type PeerCA struct {
 func LetsOutsiderIn(hosts []string, clusters []PeerCA) bool {
 	mayBeMember := func(c PeerCA) bool {
 		return !c.AgentsIssue || !c.SignsClients || len(c.Addresses) == 0 || slices.ContainsFunc(hosts, func(host string) bool {
-			return slices.Contains(c.Addresses, strings.ToLower(strings.TrimSuffix(host, ".")))
+			return slices.ContainsFunc(c.Addresses, func(address string) bool { return strings.EqualFold(strings.TrimSuffix(host, "."), address) })
 		})
 	}
 	return len(hosts) > 0 && len(clusters) > 0 && !slices.ContainsFunc(clusters, mayBeMember)
