@@ -75,3 +75,15 @@ func TestANewMemberTakesTheKeptEtcdWhileTheRollIsHalted(t *testing.T) {
 		}
 	}
 }
+
+func TestACommandDoesNotSpoilATrial(t *testing.T) {
+	for _, r := range []record.Request{{Command: record.Reclone}, {Command: record.Leave}, {Command: record.Leave, Target: "c"}} {
+		a := voting()
+		a.setFlag()
+		a.turnUntil(t, decide.Switching)
+		a.request(r)
+		if a.run(5 * time.Second); !slices.Contains(a.states, decide.Passed) || !slices.Contains(a.Taken, decide.RemoveMember) {
+			t.Errorf("%s %s: it went through %v, and says %s", r.Command, r.Target, a.states, a.says())
+		}
+	}
+}

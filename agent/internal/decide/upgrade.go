@@ -152,7 +152,8 @@ func (in *interpreter) judgeTrial() UpgradeState {
 		fault = fmt.Sprintf("etcd %s came up, where %s was expected", me.Version, trial.Etcd.Version)
 	case exits >= FailingExits:
 		fault = "the restarted etcd keeps exiting: " + in.Process.LastOutput
-	case in.Voting():
+	case in.Voting(), me.Members != nil && in.Request.Command != "":
+		// A command changes the plan, and waits for the trial's end.
 		if m.back = cmp.Or(m.back, in.Now); in.Began.Sub(m.back) >= trialSoak {
 			return Passed
 		}
