@@ -17,8 +17,8 @@ type Roll struct {
 	// Changes are made in order, each once the cluster has come to rest. They reach all nodes at once, or OneByOne at any moment.
 	Changes  []Setting
 	OneByOne bool
-	// Bloated makes a defragmentation due on every member with the first change.
-	Bloated bool
+	// With the first change, Bloated makes a defragmentation due on every member, and Leaving runs `leave` on the last.
+	Bloated, Leaving bool
 	// NoKeys is an etcd that takes no key from the agents, as under an alarm or with its own authentication.
 	NoKeys bool
 	// Up to Budget of the Faults strike, in any mix.

@@ -36,6 +36,7 @@ var exploredRolls = []rollRun{
 	{"2, a broken minor, corrected", Roll{Nodes: 2, Changes: []Setting{BrokenMinor, NewMinor}}},
 	{"2, broken flags, no keys, a kill", haltByWord},
 	{"2, new flags, a silent agent", byLockAlone},
+	{"3, defragmenting while one leaves", Roll{Nodes: 3, Changes: []Setting{Old}, Bloated: true, Leaving: true}},
 	{"3, new flags", threeRoll},
 	{"3, defragmenting, no keys", byWordAlone},
 }

@@ -76,8 +76,11 @@ func (c *roller) checkStart(w *rollWorld, i int, v *decide.View) {
 // checkNewMember is called when an agent has chosen the etcd of a new member.
 func (c *roller) checkNewMember(i int, t *turn) {
 	choice := t.round.View.Choice
+	q, _ := t.round.View.Quorum()
 	halted := slices.ContainsFunc(t.answers[:], func(a answer) bool {
-		return valueOf(a.message).Turn.Halted != "" && a.message.Report.Disk == decide.Intact
+		said := valueOf(a.message)
+		_, listed := q.Member(valueOf(said.Report).Record.Launch.MemberID)
+		return listed && said.Turn.Halted != ""
 	})
 	broken := programOf(etcd.Spec{Program: choice.NewMember.Program}, "").fate() == keepsExiting
 	if halted && broken && choice.State.Working.Version.Minor == choice.NewMember.Version.Minor {
@@ -113,10 +116,11 @@ func (c *roller) unfinished(w *rollWorld) string {
 		}
 		members++
 	}
-	switch {
+	// The lock counts only in a listed member's name.
+	switch _, held := w.listed(w.lock.holder); {
 	case members != len(*w.list):
 		return "the cluster lists a member that does not run"
-	case sound && (w.lock.exists || w.guard.exists):
+	case sound && (held || w.guard.exists):
 		return "the lock is not free"
 	case sound && (w.downgradeTo != 0 || w.version != settings[w.wanted].version.Minor):
 		return "the cluster's version is not the configured one"

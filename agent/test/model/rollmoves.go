@@ -9,9 +9,9 @@ import (
 )
 
 // waits are how long time passes once nothing else can happen. Each outlasts another of the agents' delays.
-var waits = [...]time.Duration{time.Second, 4 * time.Second, guardLease, time.Minute, 2 * time.Minute, 2 * time.Hour}
+var waits = [...]time.Duration{time.Second, 4 * time.Second, guardLease, time.Minute, 2 * time.Minute, 2 * time.Hour, 4 * time.Second}
 
-// outage is the number of waits that a fault may last in an exhaustive run. In a random one it is all but the last.
+// outage is the number of waits that a fault may last in an exhaustive run. In a random one it is all before the hours.
 const outage = 3
 
 // The operator's moves.
@@ -49,7 +49,7 @@ func (c *roller) progress(w *rollWorld, moves []move) (_ []move, converged bool)
 	}
 	quiet := len(moves) == 0
 	// What follows may take its time, but not for ever.
-	longest := uint8(len(waits) - 1)
+	longest := uint8(len(waits) - 2)
 	if c.exhaustive {
 		longest = outage
 	}
@@ -208,6 +208,9 @@ func (c *roller) change(w *rollWorld, which uint8) {
 			c.configure(w, i)
 		}
 		w.members[i].bloated = w.members[i].bloated || c.Bloated && w.made == 1
+	}
+	if c.Leaving && w.made == 1 {
+		c.command(w, c.Nodes-1, move{fault: Leave})
 	}
 }
 
