@@ -87,3 +87,14 @@ func TestACommandDoesNotSpoilATrial(t *testing.T) {
 		}
 	}
 }
+
+func TestAVoterThatMayOnlySeemDownIsRemovedThroughTheGate(t *testing.T) {
+	for busy, want := range map[decide.PauseReason]bool{"": true, decide.Defragmenting: false} {
+		a := voting()
+		a.Down, a.Turns["b"] = []string{"c"}, decide.Turn{Busy: busy}
+		a.request(record.Request{Command: record.Leave, Target: "c"})
+		if a.run(time.Second); slices.Contains(a.Taken, decide.RemoveMember) != want {
+			t.Errorf("while b is %q it took %v", busy, a.Taken)
+		}
+	}
+}

@@ -41,7 +41,10 @@ func (v *View) unlessPausing(verdict Verdict) Verdict {
 // pauseOf is the pause that a step of the plan for membership needs, if any.
 func (v *View) pauseOf(step Step) Pause {
 	q, _ := v.QuorumOf(step.ClusterID)
-	if m, _ := q.Member(step.Member.ID); step.Effect == RemoveMember && m.Answers && !m.Learner {
+	// Another's etcd is not asked while its agent says that it does not serve. It may have come back since, and be counted on.
+	r, held := v.holder(step.Member.ID)
+	mayServe := held && r.Running && r.Name != v.Self.Name
+	if m, listed := q.Member(step.Member.ID); step.Effect == RemoveMember && listed && (m.Answers || mayServe) && !m.Learner {
 		return Pause{Removing, m.ID}
 	}
 	return step.Lock.Pause
