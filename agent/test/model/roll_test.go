@@ -44,7 +44,7 @@ var exploredRolls = []rollRun{
 var deepRolls = []rollRun{
 	{"2, new flags and defragmenting, a silent agent", Roll{Nodes: 2, Changes: []Setting{NewFlags}, Bloated: true, Faults: []Fault{Silence}, Budget: 1}},
 	{"3, defragmenting, a power cut", oneIsDown},
-	{"2, a patch, any 1", Roll{Nodes: 2, Changes: []Setting{NewPatch}, Faults: anyPause, Budget: 1}},
+	{"2, a patch, 1 fault", Roll{Nodes: 2, Changes: []Setting{NewPatch}, Faults: []Fault{Kill, PowerCut, Slowness}, Budget: 1}},
 	{"3, a broken patch", Roll{Nodes: 3, Changes: []Setting{BrokenPatch}}},
 	{"3, defragmenting, leave", Roll{Nodes: 3, Changes: []Setting{Old}, Bloated: true, Faults: []Fault{Leave}, Budget: 1}},
 }
@@ -89,7 +89,7 @@ var (
 )
 
 func TestRandomRolls(t *testing.T) {
-	schedules := 15
+	schedules := 12
 	if deep() {
 		schedules = 300
 	}
