@@ -16,6 +16,9 @@ import (
 	"github.com/etcdboot/etcdboot/agent/internal/record"
 )
 
+// quietFor is how long a request may take before the command says what it waits for.
+const quietFor = 3 * time.Second
+
 // Requester has the agent change a member. Where no agent runs, this process stands in for it meanwhile.
 type Requester struct {
 	node.Options
@@ -69,10 +72,21 @@ func (r Requester) submit(ctx context.Context, m *member.Member, v member.View, 
 		defer r.Log.Warn("no agent is running on this node; start it, for example with 'systemctl start etcdboot'")
 		defer Background(ctx, &node.Agent{Options: r.Options}, func(err error) { r.Log.Error("cannot stand in for the agent", "error", err) })()
 	}
-	if err = errors.Join(awaitAnswer(ctx, v, request), release()); err != nil || r.NoWait || done == nil {
+	said := ""
+	say := func(now member.View) {
+		if state := planLine(now); state != said {
+			said = state
+			r.Log.Info("waiting", "for", state)
+		}
+	}
+	err = awaitAnswer(ctx, v, request, func() {
+		if time.Since(request.Made) > quietFor {
+			say(m.Observe(ctx))
+		}
+	})
+	if err = errors.Join(err, release()); err != nil || r.NoWait || done == nil {
 		return err
 	}
-	said := ""
 	return Await(ctx, 0, func(context.Context) error {
 		now := m.Observe(ctx)
 		finished, err := done(now)
@@ -82,15 +96,12 @@ func (r Requester) submit(ctx context.Context, m *member.Member, v member.View, 
 		if finished || err != nil {
 			return backoff.Permanent(err)
 		}
-		if state := planLine(now); state != said {
-			said = state
-			r.Log.Info("waiting", "for", state)
-		}
+		say(now)
 		return errors.New(said + "; the agent goes on")
 	})
 }
 
-func awaitAnswer(ctx context.Context, v member.View, request record.Request) error {
+func awaitAnswer(ctx context.Context, v member.View, request record.Request, pending func()) error {
 	err := Await(ctx, 0, func(context.Context) error {
 		answer, err := v.Dir.Request()
 		switch {
@@ -100,6 +111,7 @@ func awaitAnswer(ctx context.Context, v member.View, request record.Request) err
 		case answer.Refusal != "":
 			err = errors.New(answer.Refusal)
 		case !answer.Closed:
+			pending()
 			return errors.New("the agent has not finished the request; run 'etcdboot status'")
 		}
 		return backoff.Permanent(err)

@@ -87,6 +87,8 @@ type Quorum struct {
 	Members   []Member  `json:"members"`
 	// Left are the names with a tombstone in etcd.
 	Left []string `json:"left,omitempty"`
+	// Alarmed is true under an alarm, when etcd takes no tombstone.
+	Alarmed bool `json:"alarmed,omitempty"`
 }
 
 // Member is a listed member, and how it answered just now.

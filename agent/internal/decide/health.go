@@ -84,6 +84,8 @@ func (in *interpreter) exitWarning(silent bool) string {
 	me, _ := q.Member(in.MemberID())
 	exited := fmt.Sprintf("etcd has exited %d times since it last answered; it said: %s", in.exits(), in.Process.LastOutput)
 	switch h := in.m.health; {
+	case in.seen.Read[Need{Reading: ReadWritable}] != nil:
+		return "etcd does not answer, and its volume neither takes nor turns down a write; see 'dmesg' for a disk that hangs"
 	case in.exits() <= 0 && !silent:
 		return ""
 	case in.exits() <= 0 && me.Learner:

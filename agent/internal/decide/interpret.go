@@ -19,6 +19,9 @@ type Memory struct {
 	// warnings are by topic, so that each is withdrawn by whoever raised it.
 	warnings map[string]string
 	jobs     map[TaskKind]job
+	// busySince is when each running task was first seen, and taskTimeout how long one may take.
+	busySince   map[TaskKind]time.Time
+	taskTimeout time.Duration
 	// last is the last look that was complete.
 	last Facts
 
@@ -192,13 +195,16 @@ func (in *interpreter) runStages(stages ...func()) {
 
 // finish does what every look ends with, however far it has come.
 func (in *interpreter) finish() {
+	if in.Base.Rule == RuleNoDisk && len(in.Preparation) > 0 {
+		in.Base.Next = "none needed while the agent runs; else start it"
+	}
 	if in.disk.denied {
 		in.Base.Next = "run this as root: this user may not read the disk"
 	}
 	if !in.Complete() {
 		return
 	}
-	in.m.last = in.Facts
+	in.m.last, in.m.taskTimeout = in.Facts, max(in.m.taskTimeout, in.startTimeout())
 	in.m.warnErr("configuration", in.Config.Invalid)
 	if !in.busy(Defragment) {
 		in.m.claim = in.Turn.Claim

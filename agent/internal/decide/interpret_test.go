@@ -395,3 +395,57 @@ func TestPreparationThatNeverEndsDoesNotSpin(t *testing.T) {
 		t.Errorf("30 mounts took %s", took)
 	}
 }
+
+func TestOneOfTwoVotersLetsAJoinerInBeforeItPauses(t *testing.T) {
+	a := voting()
+	a.Removed = "c"
+	a.setFlag()
+	if a.run(time.Minute); slices.Contains(a.Taken, decide.StopEtcd) || !strings.Contains(a.says(), "c is on its way into the cluster") {
+		t.Errorf("it took %v, and says %s", a.Taken, a.says())
+	}
+	// The restart may be what the joiner lacks.
+	if a.run(2 * time.Minute); !slices.Contains(a.Taken, decide.StopEtcd) {
+		t.Errorf("it waits for ever: %s", a.says())
+	}
+}
+
+func TestAMemberThatWouldRejoinAtOnceIsNotRemoved(t *testing.T) {
+	a := voting()
+	a.Own = func(p *decide.Probe) { p.Errors = []string{"memberID:1 alarm:NOSPACE"} }
+	a.request(record.Request{Command: record.Leave, Target: "c"})
+	if a.turn(); !slices.Equal(a.Taken, []decide.Effect{decide.CloseRequest}) || !strings.Contains(a.says(), "run 'etcdboot leave' on c") {
+		t.Errorf("it took %v, and says %s", a.Taken, a.says())
+	}
+}
+
+func TestADiskThatHangsIsNamed(t *testing.T) {
+	a := voting()
+	a.Down, a.Unreadable[decide.ReadWritable] = []string{"a"}, errIO
+	if a.run(10 * time.Minute); !strings.Contains(a.says(), "'dmesg'") || strings.Contains(a.says(), "reclone") {
+		t.Errorf("of the volume it says %s", a.says())
+	}
+	a = voting()
+	a.Seen.Busy = []decide.TaskKind{decide.Mirror}
+	if a.run(30 * time.Second); len(a.message.Status.Warnings) > 0 {
+		t.Errorf("it warns early: %s", a.says())
+	}
+	if a.run(2 * time.Minute); !strings.Contains(a.says(), "the task mirror has not ended") {
+		t.Errorf("of a task it says %s", a.says())
+	}
+	if a.Seen.Busy = nil; len(a.turn().message.Status.Warnings) > 0 {
+		t.Errorf("it still says %s", a.says())
+	}
+}
+
+func TestADryRunShowsAChangeThatTheAgentHasYetToSee(t *testing.T) {
+	a := voting()
+	a.Agent = a.message
+	command := &agent{Machine: a.Machine, now: a.now, memory: decide.Memory{DryRun: true}}
+	if v, _ := command.look(); v.Change.Exists() {
+		t.Errorf("with nothing changed: %s", v.Change)
+	}
+	a.setFlag()
+	if v, _ := command.look(); v.Change.State != decide.Queued {
+		t.Errorf("with a new flag: %q", v.Change)
+	}
+}

@@ -19,6 +19,8 @@ type Message struct {
 	Status Status               `json:"status"`
 	// Hashes is this agent's last comparison of the voters' data.
 	Hashes Comparison `json:"hashes,omitzero"`
+	// Key is the digest of what etcd is configured to be started with.
+	Key string `json:"key,omitempty"`
 	// FailedProof lets `plan`, which starts no etcd, know of a new member's trial run that has failed.
 	FailedProof FailedProof `json:"failedProof,omitzero"`
 }

@@ -3,6 +3,7 @@ package decide
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/etcdboot/etcdboot/agent/internal/record"
 	"github.com/etcdboot/etcdboot/agent/internal/text"
@@ -47,6 +48,8 @@ type PauseFacts struct {
 	Turns []PeerTurn
 	// Holder is the member that LockKey names, or 0.
 	Holder record.ID
+	// Joining is a member that is on its way into the cluster, or "".
+	Joining string
 }
 
 // TurnsOf picks what the agents of the listed members say, but for that of self.
@@ -91,6 +94,10 @@ func MayPause(f PauseFacts, p Pause) (Lock, Verdict) {
 	if err := q.spares(p); err != nil {
 		return Lock{}, Verdict{Waiting, "stopping this member would cost the quorum: " + err.Error(), "run 'etcdboot status', and repair or replace what is down"}
 	}
+	if f.Joining != "" && p.Reason != Removing && q.CanStop(p.Member) != nil {
+		// With that one in, the pause may cost no outage.
+		return Lock{}, Verdict{State: Queued, Reason: f.Joining + " is on its way into the cluster, and goes first"}
+	}
 	holder, _ := q.Member(f.Holder)
 	switch t, answers := find(f.Turns, func(t PeerTurn) bool { return t.ID == f.Holder }); {
 	case !counts(f.Holder), t.Halted != "":
@@ -126,6 +133,7 @@ func QuorumsOf(probes []Probe) (quorums []Quorum) {
 		for _, member := range p.Members {
 			own, _ := find(probes, func(p Probe) bool { return p.MemberID == member.ID })
 			q.Members = append(q.Members, Member{Member: member, Answers: own.Answers()})
+			q.Alarmed = q.Alarmed || slices.ContainsFunc(own.Errors, func(e string) bool { return strings.Contains(e, "alarm:") })
 		}
 		quorums = append(quorums, q)
 	}

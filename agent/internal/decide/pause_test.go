@@ -51,7 +51,7 @@ func TestWhoseTurnStandsInTheWayOfAPause(t *testing.T) {
 		"a former member left it on": {nil, 9, free, free, free},
 	} {
 		for reason, want := range map[PauseReason]ChangeState{Restarting: c.restart, Adopting: c.restart, Defragmenting: c.defragment, Removing: c.remove} {
-			if _, verdict := MayPause(PauseFacts{q, c.turns, c.holder}, Pause{reason, 1}); verdict.State != want {
+			if _, verdict := MayPause(PauseFacts{Quorum: q, Turns: c.turns, Holder: c.holder}, Pause{reason, 1}); verdict.State != want {
 				t.Errorf("%s, %s: got %+v, want %q", name, reason, verdict, want)
 			}
 		}

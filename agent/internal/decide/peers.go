@@ -41,6 +41,8 @@ type peerMemory struct {
 	// local is etcd's own list, as it has been since then.
 	local      []record.Member
 	localSince time.Time
+	// joiningSince is when no member was last seen on its way into the cluster.
+	joiningSince time.Time
 	// offered is the last report, and told the one for which the peers were last woken. news has them woken regardless.
 	offered, told *Report
 	news          bool

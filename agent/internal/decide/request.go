@@ -57,6 +57,8 @@ func leave(f Facts) (Plan, error) {
 	switch {
 	case listed && self && f.aliveElsewhere(m):
 		return Plan{}, fmt.Errorf("%s is alive on another machine, at %s; run it there", name, m.PeerURL)
+	case listed && !self && q.Alarmed && f.hasAgent(name):
+		return Plan{}, fmt.Errorf("etcd takes no tombstone under its alarm, so %s would rejoin at once; run 'etcdboot leave' on %[1]s, or stop its agent first", name)
 	case listed:
 		if err := f.canSpare(q, m.ID); err != nil {
 			return Plan{}, err
@@ -71,6 +73,11 @@ func leave(f Facts) (Plan, error) {
 		return act(Restart, RuleRequest, "the operator asked for "+name+" to leave", append([]Step{tombstone}, steps...)...), nil
 	}
 	return leftOnPurpose(f).after(append(steps, tombstone)...), nil
+}
+
+func (f Facts) hasAgent(name string) bool {
+	_, answers := f.report(name)
+	return answers
 }
 
 func removal(q Quorum, m Member) []Step {

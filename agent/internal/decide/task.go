@@ -1,6 +1,8 @@
 package decide
 
 import (
+	"cmp"
+	"fmt"
 	"slices"
 	"time"
 
@@ -117,6 +119,7 @@ type job struct {
 
 // collect takes in the tasks that have ended.
 func (in *interpreter) collect() {
+	in.watchTasks()
 	for _, r := range in.seen.Results {
 		retry := firstRetry
 		if last := in.m.jobs[r.Kind]; last.Key == r.Key {
@@ -141,6 +144,18 @@ func (in *interpreter) collect() {
 			in.backedUp(r)
 		}
 	}
+}
+
+// watchTasks warns of work that goes on for longer than a start of etcd may take, which grows with the database.
+func (in *interpreter) watchTasks() {
+	since, warning := map[TaskKind]time.Time{}, ""
+	for _, kind := range in.seen.Busy {
+		if since[kind] = cmp.Or(in.m.busySince[kind], in.Now); in.since(since[kind]) > max(in.m.taskTimeout, trialTimeout) {
+			warning = fmt.Sprintf("the task %s has not ended since %s; see 'dmesg' for a disk or a mount that hangs", kind, since[kind].UTC().Format(time.RFC3339))
+		}
+	}
+	in.m.busySince = since
+	in.m.warn("tasks", warning)
 }
 
 func (in *interpreter) busy(kind TaskKind) bool { return slices.Contains(in.seen.Busy, kind) }

@@ -53,6 +53,9 @@ func (v *View) pauseOf(step Step) Pause {
 // takeTurn puts the one pause that the member wants most before the gate.
 func (in *interpreter) takeTurn() {
 	q, _ := in.Quorum()
+	if _, enters := in.entering(q); !enters || in.m.peers.joiningSince.IsZero() {
+		in.m.peers.joiningSince = in.Now
+	}
 	u := &in.Upgrade
 	step, pauses := find(in.Base.Steps, func(s Step) bool { return in.pauseOf(s).Reason != "" })
 	switch {
@@ -74,9 +77,17 @@ func (in *interpreter) takeTurn() {
 	in.describeChange(q)
 }
 
+// joining names a member that is entering the cluster, for as long as that may take. Later, a restart may be what it lacks.
+func (in *interpreter) joining(q Quorum) string {
+	if r, enters := in.entering(q); enters && in.since(in.m.peers.joiningSince) < in.startTimeout() {
+		return r.Name
+	}
+	return ""
+}
+
 // askGate has the gate judge a pause, and claims the turn for it if the member is ready to.
 func (in *interpreter) askGate(q Quorum, p Pause, ready bool) {
-	t, f := &in.Turn, PauseFacts{Quorum: q, Turns: TurnsOf(q, in.MemberID(), in.Messages)}
+	t, f := &in.Turn, PauseFacts{Quorum: q, Turns: TurnsOf(q, in.MemberID(), in.Messages), Joining: in.joining(q)}
 	if err := in.ask(Need{Reading: ReadLock, Of: q.ClusterID.String()}); err != nil {
 		t.Verdict = Verdict{Waiting, "the lock " + LockKey + " cannot be read: " + err.Error(), "run 'etcdboot status'; the agent keeps asking"}
 		return
@@ -193,6 +204,9 @@ const freshEnough = 300 * time.Millisecond
 func (v *View) gated(plan Plan) Plan {
 	steps := slices.Clone(plan.Steps)
 	for i, s := range steps {
+		if leader, _ := v.Probe(s.Member.ID); s.Effect == HandOver && leader.Leader != s.Member.ID {
+			steps[i].Routine = true
+		}
 		steps[i].Confirm = (s.Effect == Promote || s.Effect == RemoveMember) && v.Now.Sub(v.Began) >= freshEnough && v.pauseOf(s).Reason == ""
 	}
 	pause := slices.IndexFunc(steps, func(s Step) bool { return v.pauseOf(s).Reason != "" })

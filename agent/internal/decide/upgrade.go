@@ -109,8 +109,8 @@ func (in *interpreter) planUpgrade() {
 	managed := !in.External && in.Self.Disk == Intact
 	switch own, hasAgent := in.agent(); {
 	case !managed:
-	case hasAgent:
-		// Only the agent knows how a trial run went.
+	case hasAgent && (own.Key == in.Choice.key || own.Key == ""):
+		// Only the agent knows how a trial run of this configuration went.
 		in.Change = own.Status.Change
 		return
 	case in.onTrial():

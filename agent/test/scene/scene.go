@@ -32,6 +32,8 @@ type Machine struct {
 	Down   []string
 	Turns  map[string]decide.Turn
 	Leader string
+	// Removed is a member that the cluster no longer lists, and whose agent is joining again.
+	Removed string
 	// Agent is what the agent on this machine tells a command.
 	Agent decide.Message
 	// Own changes what the local etcd says of itself.
@@ -108,7 +110,7 @@ func (m *Machine) Read(need decide.Need, seen *decide.Seen) error {
 
 func (m *Machine) answers() (all []decide.Answered) {
 	up := func(name string) bool {
-		return !slices.Contains(m.Down, name) && (name != "a" || m.Seen.Process.Active)
+		return !slices.Contains(m.Down, name) && name != m.Removed && (name != "a" || m.Seen.Process.Active)
 	}
 	quorum := len(slices.DeleteFunc([]string{"a", "b", "c"}, up)) < 2
 	for _, seat := range Bootstrap.Seats {
@@ -123,7 +125,7 @@ func (m *Machine) answers() (all []decide.Answered) {
 				Version: etcd.BuiltInVersion(), Size: 1 << 20, SizeInUse: 1 << 20, Index: 100,
 			}
 			if quorum {
-				a.Probe.Leader, a.Probe.Members = Bootstrap.MemberID(m.Leader), Bootstrap.Members()
+				a.Probe.Leader, a.Probe.Members = Bootstrap.MemberID(m.Leader), slices.DeleteFunc(Bootstrap.Members(), func(listed record.Member) bool { return listed.Name == m.Removed })
 			}
 			if a.Self {
 				m.Own(a.Probe)

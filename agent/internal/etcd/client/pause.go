@@ -58,7 +58,9 @@ func (v Voters) take(ctx context.Context, lock decide.Lock, owner record.ID, lea
 	if err = cmp.Or(guardErr, err); err != nil {
 		return err
 	}
-	if guardRevision != 0 && (owner == 0 || guard != owner) {
+	if other, listed := lock.Quorum.Member(guard); listed && guard != lock.Member {
+		return fmt.Errorf("%w (%s)", busy, other.Label())
+	} else if guardRevision != 0 && guard != lock.Member {
 		return busy
 	}
 	stays := holder != 0 && (holder == lock.Member || holder == lock.Passed)

@@ -35,7 +35,11 @@ func (d Dir) database() string { return filepath.Join(d.member(), "snap", "db") 
 func (d Dir) StatDatabase() (fs.FileInfo, error) { return os.Stat(d.database()) }
 
 // ReadOnly reports whether the data's filesystem is known to take no writes. It leaves no file.
-func (d Dir) ReadOnly() bool {
+// With try it attempts a write, which hangs on a disk that does.
+func (d Dir) ReadOnly(try bool) bool {
+	if !try {
+		return errors.Is(unix.Access(d.member(), unix.W_OK), unix.EROFS)
+	}
 	// After an error ext4 may turn writes down and still not call itself read-only.
 	fd, err := unix.Open(d.member(), unix.O_TMPFILE|unix.O_WRONLY|unix.O_CLOEXEC, 0o600)
 	if err == nil {

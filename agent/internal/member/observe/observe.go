@@ -82,7 +82,7 @@ func (r Reading) Make(ctx context.Context) (err error) {
 	case decide.ReadSurroundings:
 		err = r.surroundings(ctx)
 	case decide.ReadWritable:
-		s.ReadOnly = r.Dir.ReadOnly()
+		s.ReadOnly = r.Dir.ReadOnly(!v.DryRun)
 	case decide.ReadDatabase:
 		s.Database, s.DatabaseInUse, err = r.Dir.InspectDatabase(v.Spec.Program.Version)
 	case decide.ReadClutter:

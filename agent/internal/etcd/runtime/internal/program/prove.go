@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"io/fs"
 	"net"
 	"os"
 	"path/filepath"
@@ -74,7 +75,12 @@ func newScratchDir(parent string) (string, error) {
 			_ = os.RemoveAll(filepath.Join(parent, entry.Name()))
 		}
 	}
-	return os.MkdirTemp(parent, prefix)
+	dir, err := os.MkdirTemp(parent, prefix)
+	if failed, ok := errors.AsType[*fs.PathError](err); ok {
+		// The name differs on every try, and would make one fault read like many.
+		failed.Path = parent
+	}
+	return dir, err
 }
 
 // reservePort binds a loopback port without listening. etcd can then listen there, and the kernel gives it to nobody else.
