@@ -10,7 +10,7 @@ import (
 // OriginOf is how the store knows the cluster of a record.
 func OriginOf(rec record.Volume) Origin {
 	l := rec.Lineage
-	origin := Origin{ClusterID: uint64(rec.Launch.ClusterID), Generation: l.Generation, Floor: l.Floor, Start: l.Start, Branches: l.Branches}
+	origin := Origin{ClusterID: uint64(rec.Launch.ClusterID), Generation: l.Generation, BaseRevision: l.BaseRevision, Start: l.Start, Branches: l.Branches}
 	for _, id := range l.Ancestors {
 		origin.Ancestors = append(origin.Ancestors, uint64(id))
 	}
@@ -22,7 +22,7 @@ func OriginOf(rec record.Volume) Origin {
 
 // Cluster is the one that wrote a marker or a snapshot.
 func (o Origin) Cluster() decide.StoredCluster {
-	lineage := record.Lineage{Generation: o.Generation, Floor: o.Floor, Branches: o.Branches, Start: o.Start}
+	lineage := record.Lineage{Generation: o.Generation, BaseRevision: o.BaseRevision, Branches: o.Branches, Start: o.Start}
 	for _, id := range o.Ancestors {
 		lineage.Ancestors = append(lineage.Ancestors, record.ID(id))
 	}

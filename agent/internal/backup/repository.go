@@ -46,10 +46,10 @@ type Origin struct {
 	ClusterID uint64 `json:"clusterID"`
 	// Generation rises with every recovery.
 	Generation int `json:"generation"`
-	// Floor is the revision that this generation began at.
-	Floor     int64       `json:"floor"`
-	Ancestors []uint64    `json:"ancestors,omitempty"`
-	Branches  []record.ID `json:"branches,omitempty"`
+	// BaseRevision is the revision that this generation began at.
+	BaseRevision int64       `json:"floor"`
+	Ancestors    []uint64    `json:"ancestors,omitempty"`
+	Branches     []record.ID `json:"branches,omitempty"`
 	// Start and PeerURLs tell a cluster from a copy of it. Either may be unknown.
 	Start    record.Start `json:"start,omitzero"`
 	PeerURLs []string     `json:"peerURLs,omitempty"`

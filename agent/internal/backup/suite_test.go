@@ -192,7 +192,7 @@ func traces(t *testing.T, s *site, etcd member) {
 	if trace := s.trace(); trace.Found {
 		t.Fatalf("a bundle or another cluster is a trace: %+v", trace)
 	}
-	recovered := Origin{ClusterID: 1<<63 + 2, Generation: 10, Floor: 1 << 40, Ancestors: []uint64{1}, PeerURLs: []string{"https://a:2380"}}
+	recovered := Origin{ClusterID: 1<<63 + 2, Generation: 10, BaseRevision: 1 << 40, Ancestors: []uint64{1}, PeerURLs: []string{"https://a:2380"}}
 	for _, o := range []Origin{recovered, {ClusterID: 1, Generation: 2}, recovered} {
 		must(t, s.Mark(t.Context(), o))
 	}

@@ -89,7 +89,7 @@ func (r *Repository) Trace(ctx context.Context) (Trace, error) {
 
 func newest(origins []Origin) Origin {
 	return slices.MaxFunc(origins, func(a, b Origin) int {
-		return cmp.Or(cmp.Compare(a.Generation, b.Generation), cmp.Compare(a.Floor, b.Floor))
+		return cmp.Or(cmp.Compare(a.Generation, b.Generation), cmp.Compare(a.BaseRevision, b.BaseRevision))
 	})
 }
 

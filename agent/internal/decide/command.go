@@ -11,8 +11,8 @@ import (
 	"github.com/etcdboot/etcdboot/agent/internal/record"
 )
 
-// failurePatience lets the failure of an earlier recovery give way to a new order.
-const failurePatience = 3 * time.Second
+// failureTimeout lets the failure of an earlier recovery give way to a new proposal.
+const failureTimeout = 3 * time.Second
 
 // MayRequest says why a command cannot ask anything of this member's agent now, or nil.
 func MayRequest(cluster string, f Facts, plan Plan) error {
@@ -34,7 +34,7 @@ func RequestStuck(self string, plan Plan, agents map[string]Message, token recor
 		case s.Action == Wait && s.Rule == RuleQuorumGone && strings.Contains(s.Reason, string(token)):
 			// Only the member that builds knows that no source is left.
 			return fmt.Errorf("%s; %s", s.Reason, s.Next)
-		case s.Action == Recover && s.Failure != "" && age > failurePatience:
+		case s.Action == Recover && s.Failure != "" && age > failureTimeout:
 			return fmt.Errorf("%s keeps trying, but %s", name, s.Failure)
 		}
 	}
@@ -45,7 +45,7 @@ func RequestStuck(self string, plan Plan, agents map[string]Message, token recor
 }
 
 // RecloneMayFound reports whether recloning every member that is like this one would found an empty cluster.
-func RecloneMayFound(f Facts) bool { return f.Self.Damage.Baked && len(f.Quorums) == 0 }
+func RecloneMayFound(f Facts) bool { return f.Self.Damage.FromImage && len(f.Quorums) == 0 }
 
 // RecloneOutcome reports whether a reclone has done all that it can, and the member's new ID if it has one.
 func RecloneOutcome(before, now Facts, voting bool) (id record.ID, done bool) {

@@ -57,11 +57,11 @@ func TestWhenARequestIsStuck(t *testing.T) {
 
 func TestWhenRecloneAndPurgeAreDangerous(t *testing.T) {
 	for _, c := range []struct {
-		baked          bool
+		fromImage      bool
 		quorums        int
 		reclone, purge bool
 	}{{true, 0, true, true}, {false, 0, false, true}, {true, 1, false, false}, {false, 1, false, false}} {
-		f := Facts{Self: Report{Damage: record.Damage{Baked: c.baked}}, Quorums: make([]Quorum, c.quorums)}
+		f := Facts{Self: Report{Damage: record.Damage{FromImage: c.fromImage}}, Quorums: make([]Quorum, c.quorums)}
 		if RecloneMayFound(f) != c.reclone || QuarantineMayBeAll(f) != c.purge {
 			t.Errorf("%+v does not hold", c)
 		}

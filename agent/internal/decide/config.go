@@ -63,11 +63,11 @@ func (c Config) clientURL(address string) string {
 	return "https://" + etcd.HostPort(address, c.Ports.Client)
 }
 
-func (c Config) seats() (all []record.Seat) {
+func (c Config) slots() (all []record.Slot) {
 	for _, m := range c.Members {
-		all = append(all, record.Seat{Name: m.Name, PeerURL: c.peerURL(m.Address)})
+		all = append(all, record.Slot{Name: m.Name, PeerURL: c.peerURL(m.Address)})
 	}
-	slices.SortFunc(all, func(a, b record.Seat) int { return cmp.Compare(a.Name, b.Name) })
+	slices.SortFunc(all, func(a, b record.Slot) int { return cmp.Compare(a.Name, b.Name) })
 	return all
 }
 

@@ -15,8 +15,8 @@ type Evidence struct {
 	// Here is this machine, and OwnVolume whether the data has a volume of its own.
 	Here      record.MachineID
 	OwnVolume bool
-	// Home is where the record is now.
-	Home record.Home
+	// Fingerprint is where the record is now.
+	Fingerprint record.Fingerprint
 	// WAL and Staged are the identities in etcd's WAL and in a staged one, or zero.
 	WAL, Staged record.Launch
 	// Damage is what is wrong with etcd's files. With it, WAL may be zero although files exist.
@@ -47,8 +47,8 @@ func Classify(e Evidence) Disk {
 		if !e.OwnVolume && e.Record != nil && e.Record.Disk == m.Volume.Disk {
 			if hasFiles {
 				return Disk{State: Foreign, Record: *e.Record, Damage: record.Damage{
-					Reason: fmt.Sprintf("the data of member %s was written by another machine; it probably came with the image", e.Record.Member),
-					Baked:  true,
+					Reason:    fmt.Sprintf("the data of member %s was written by another machine; it probably came with the image", e.Record.Member),
+					FromImage: true,
 				}}
 			}
 			e.Record = nil
@@ -70,7 +70,7 @@ func Classify(e Evidence) Disk {
 	}
 	rec := d.Record
 	switch {
-	case rec.Launched() && sameMember(e.Staged, rec.Launch) && !rec.Launch.Home.Differs(e.Staged.Home):
+	case rec.Launched() && sameMember(e.Staged, rec.Launch) && !rec.Launch.Fingerprint.Differs(e.Staged.Fingerprint):
 		d.State, d.Staged = Intact, true
 		return d
 	case sameMember(e.Staged, rec.Launch):
@@ -78,8 +78,8 @@ func Classify(e Evidence) Disk {
 	case !rec.Launched() && !hasFiles:
 		d.State = Blank
 		return d
-	case rec.Condemned.Reason != "":
-		d.Damage = rec.Condemned
+	case rec.Invalidated.Reason != "":
+		d.Damage = rec.Invalidated
 		d.Damage.Readable = d.Damage.Readable && sameMember(e.WAL, rec.Launch) && e.Damage.Reason == ""
 	case e.Damage.Reason != "":
 		d.Damage = e.Damage
@@ -90,7 +90,7 @@ func Classify(e Evidence) Disk {
 		d.Damage.Reason = fmt.Sprintf("the record names member %s of cluster %s, but the WAL holds member %s of cluster %s",
 			rec.Launch.MemberID, rec.Launch.ClusterID, e.WAL.MemberID, e.WAL.ClusterID)
 		return d
-	case rec.Launch.Home.Differs(e.WAL.Home):
+	case rec.Launch.Fingerprint.Differs(e.WAL.Fingerprint):
 		d.Damage = copied
 	default:
 		d.State = Intact
@@ -105,7 +105,7 @@ func (e Evidence) found(hasFiles bool) bool {
 	if e.Machine == nil || !e.Machine.Volume.Launched() {
 		return hasFiles || e.Staged.MemberID != 0
 	}
-	return Sight{Record: e.Record, Home: e.Home, WAL: e.WAL}.holds(e.Machine.Volume)
+	return Sight{Record: e.Record, Fingerprint: e.Fingerprint, WAL: e.WAL}.holds(e.Machine.Volume)
 }
 
 // identify returns the disk's record, or draws one up.
@@ -116,19 +116,19 @@ func (e Evidence) identify() Disk {
 	}
 	if e.Record != nil {
 		// An unlaunched record that is a copy, or older than the root disk's, could launch a founder twice.
-		outdated := e.Record.Home.Differs(e.Home) || former.Launched()
+		outdated := e.Record.Fingerprint.Differs(e.Fingerprint) || former.Launched()
 		if e.Record.Launched() || (!outdated && e.WAL.MemberID == 0) {
 			return Disk{Record: *e.Record}
 		}
 	}
 
 	rec := e.Blank
-	rec.Home = e.Home
+	rec.Fingerprint = e.Fingerprint
 	if e.WAL.MemberID == 0 || sameMember(e.WAL, former.Launch) {
 		// What the root disk remembers still holds; promises made by another disk do not bind this one.
 		rec.Launch, rec.Lineage, rec.Members, rec.Left = former.Launch, former.Lineage, former.Members, former.Left
 		if e.WAL.MemberID != 0 {
-			rec.Order, rec.Superseded, rec.SplitBrain, rec.Condemned = former.Order, former.Superseded, former.SplitBrain, former.Condemned
+			rec.Proposal, rec.Superseded, rec.SplitBrain, rec.Invalidated = former.Proposal, former.Superseded, former.SplitBrain, former.Invalidated
 		}
 	} else {
 		// Data with no record is adopted as what etcd's own files say it is.

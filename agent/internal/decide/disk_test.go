@@ -8,18 +8,18 @@ import (
 )
 
 func TestClassify(t *testing.T) {
-	here, elsewhere := record.Home{Serial: "vol-1"}, record.Home{Serial: "vol-2"}
-	unlaunched := blank("a", holding(charter)).Record
-	unlaunched.Home = here
+	here, elsewhere := record.Fingerprint{Serial: "vol-1"}, record.Fingerprint{Serial: "vol-2"}
+	unlaunched := blank("a", holding(bootstrap)).Record
+	unlaunched.Fingerprint = here
 	launched := founder("a").Record
-	launched.Home, launched.Launch.Home = here, here
-	condemned := launched
-	condemned.Condemned.Reason = "it was given up"
+	launched.Fingerprint, launched.Launch.Fingerprint = here, here
+	invalidated := launched
+	invalidated.Invalidated.Reason = "it was given up"
 	events := launched
 	events.Cluster = "events"
 	wal := launched.Launch
 	copiedWAL := wal
-	copiedWAL.Home = elsewhere
+	copiedWAL.Fingerprint = elsewhere
 	otherWAL := record.Launch{ClusterID: strangerID, MemberID: 7}
 	root := &record.Machine{Owner: record.MachineID{Machine: "this"}, Volume: launched}
 	image := &record.Machine{Owner: record.MachineID{Machine: "the builder"}, Volume: launched}
@@ -34,7 +34,7 @@ func TestClassify(t *testing.T) {
 		{"nothing at all", Evidence{}, "blank new", 0},
 		{"a charter", Evidence{Record: &unlaunched}, "blank", 0},
 		{"a staged WAL that was never recorded", Evidence{Record: &unlaunched, Staged: wal}, "blank", 0},
-		{"a copy of a charter", Evidence{Record: &unlaunched, Home: elsewhere}, "blank new", 0},
+		{"a copy of a charter", Evidence{Record: &unlaunched, Fingerprint: elsewhere}, "blank new", 0},
 		{"a record from before the launch", Evidence{Record: &unlaunched, Machine: root}, "lost new", wal.MemberID},
 		{"record and WAL agree", Evidence{Record: &launched, WAL: wal}, "intact", wal.MemberID},
 		{"staged beside the old data", Evidence{Record: &launched, Staged: wal, WAL: otherWAL}, "intact staged", wal.MemberID},
@@ -46,7 +46,7 @@ func TestClassify(t *testing.T) {
 		{"a damaged WAL", Evidence{Record: &launched, Damage: record.Damage{Reason: "bad checksum"}}, "lost", wal.MemberID},
 		{"damaged files with no record", Evidence{Damage: record.Damage{Reason: "bad checksum"}}, "lost new", 0},
 		{"a copy", Evidence{Record: &launched, WAL: copiedWAL}, "lost readable", wal.MemberID},
-		{"condemned data", Evidence{Record: &condemned, WAL: wal}, "lost", wal.MemberID},
+		{"condemned data", Evidence{Record: &invalidated, WAL: wal}, "lost", wal.MemberID},
 		{"another member's WAL", Evidence{Record: &launched, WAL: otherWAL}, "foreign", wal.MemberID},
 		{"another cluster's volume", Evidence{Record: &events, WAL: wal}, "foreign new", 0},
 		{"data baked into the image", Evidence{Record: &launched, WAL: wal, Machine: image}, "foreign", wal.MemberID},
@@ -56,8 +56,8 @@ func TestClassify(t *testing.T) {
 		t.Run(tc.name, func(t *testing.T) {
 			e := tc.evidence
 			e.Here, e.Blank = root.Owner, blank("a", newDisk).Record
-			if e.Home == (record.Home{}) {
-				e.Home = here
+			if e.Fingerprint == (record.Fingerprint{}) {
+				e.Fingerprint = here
 			}
 			d := Classify(e)
 			got := []string{string(d.State)}

@@ -87,12 +87,12 @@ func removeFormer(f Facts, q Quorum, former Member, action Action, rule Rule, wh
 }
 
 func installLearner(f Facts, q Quorum, learner Member) []Step {
-	rec := reborn(f.Self.Record)
+	rec := withoutMember(f.Self.Record)
 	rec.Launch = record.Launch{ClusterID: q.ClusterID, MemberID: learner.ID}
 	rec.Lineage = f.lineageOf(q.ClusterID)
 	// The agents that know the lineage may be silent just now; what this disk knows of it is kept.
-	if old := f.Self.Record; old.Order.Exists() {
-		rec.Lineage = rec.Lineage.Merge(old.Order.Lineage)
+	if old := f.Self.Record; old.Proposal.Exists() {
+		rec.Lineage = rec.Lineage.Merge(old.Proposal.Lineage)
 	} else if old.Superseded {
 		rec.Lineage = rec.Lineage.Merge(old.Lineage.Next(old.Launch.ClusterID))
 	}
@@ -103,9 +103,9 @@ func installLearner(f Facts, q Quorum, learner Member) []Step {
 	return launch(f, Step{Effect: StageLearner, Record: rec, Text: "write the first WAL of learner " + learner.ID.String()})
 }
 
-// reborn is a disk's record with all that concerned its former member dropped.
-func reborn(old record.Volume) record.Volume {
-	return record.Volume{Format: old.Format, Cluster: old.Cluster, Member: old.Member, Disk: old.Disk, Address: old.Address, Home: old.Home}
+// withoutMember is a disk's record with all that concerned its former member dropped.
+func withoutMember(old record.Volume) record.Volume {
+	return record.Volume{Format: old.Format, Cluster: old.Cluster, Member: old.Member, Disk: old.Disk, Address: old.Address, Fingerprint: old.Fingerprint}
 }
 
 // aliveElsewhere reports whether a listed member runs, or could run, somewhere other than under this agent.
@@ -125,12 +125,12 @@ func (f Facts) outnumbered(q Quorum) bool {
 			others++
 		}
 	}
-	return others >= len(q.Voters()) && !f.claimsThisSeat(q)
+	return others >= len(q.Voters()) && !f.claimsThisSlot(q)
 }
 
 // installObstacle is why no new member may be made on this machine now.
 func (f Facts) installObstacle() Obstacle {
-	configured := slices.ContainsFunc(f.Self.Seats, func(s record.Seat) bool { return s.Name == f.Self.Name })
+	configured := slices.ContainsFunc(f.Self.Slots, func(s record.Slot) bool { return s.Name == f.Self.Name })
 	switch {
 	case !configured:
 		return Obstacle{Reason: f.Self.Name + " is not among the configured members", Next: "add it to 'members' in the configuration of every node", Permanent: true}

@@ -42,12 +42,12 @@ type Report struct {
 	// Damage explains a disk that is neither blank nor intact.
 	Damage record.Damage `json:"damage,omitzero"`
 	Record record.Volume `json:"record"`
-	// Seats are the members in this agent's configuration, in the order of their names.
-	Seats []record.Seat `json:"seats"`
+	// Slots are the members in this agent's configuration, in the order of their names.
+	Slots []record.Slot `json:"seats"`
 	// Running is true while etcd is meant to run; Serving once it answers, too.
 	Running bool `json:"running"`
 	Serving bool `json:"serving"`
-	// Position is where the WAL ends. It is known only under an order, when it cannot move.
+	// Position is where the WAL ends. It is known only under a proposal, when it cannot move.
 	Position Position `json:"position,omitzero"`
 	// Dead are the members that have not answered for the grace period, while a quorum has.
 	Dead []record.ID `json:"dead,omitempty"`

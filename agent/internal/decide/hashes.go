@@ -205,7 +205,7 @@ var errInDoubt = errors.New("the data is in doubt")
 // SnapshotSource picks the member to take a snapshot of: this one, if it is sound.
 // A snapshot of damaged data would pass every check, and push the good ones out of the store.
 func (c Comparison) SnapshotSource(f Facts) (record.Member, error) {
-	sound := slices.DeleteFunc(slices.Clone(c.Sound), func(m record.Member) bool { return f.condemned(m.ID) })
+	sound := slices.DeleteFunc(slices.Clone(c.Sound), func(m record.Member) bool { return f.invalidated(m.ID) })
 	switch trouble := c.Trouble(); {
 	case c.Alarm:
 		return record.Member{}, fmt.Errorf("%w: etcd has raised a CORRUPT alarm; run 'etcdboot status'", errInDoubt)
@@ -220,9 +220,9 @@ func (c Comparison) SnapshotSource(f Facts) (record.Member, error) {
 	return cmp.Or(own, sound[0]), nil
 }
 
-// condemned reports whether a member's own agent has given its data up.
-func (f Facts) condemned(id record.ID) bool {
-	return slices.ContainsFunc(f.reports(), func(r Report) bool { return r.Record.Launch.MemberID == id && r.Record.Condemned.Reason != "" })
+// invalidated reports whether a member's own agent has given its data up.
+func (f Facts) invalidated(id record.ID) bool {
+	return slices.ContainsFunc(f.reports(), func(r Report) bool { return r.Record.Launch.MemberID == id && r.Record.Invalidated.Reason != "" })
 }
 
 // JoinObstacle is why no learner may be added now. A learner gets the leader's

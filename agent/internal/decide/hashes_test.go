@@ -71,7 +71,7 @@ func TestWhatFollowsFromTheHashes(t *testing.T) {
 		} else if err != nil {
 			source = "none"
 		}
-		o := got.JoinObstacle(charter.MemberID("a"))
+		o := got.JoinObstacle(bootstrap.MemberID("a"))
 		if got.Outcome != c.outcome || labels(got.Odd) != c.odd || source != c.source || o.Exists() == c.joins || o.Exists() && o.Next == "" {
 			t.Errorf("%s: got %s, odd %q, source %s, obstacle %+v; want %+v", c.hashes, got.Outcome, labels(got.Odd), source, o, c)
 		}
@@ -80,15 +80,15 @@ func TestWhatFollowsFromTheHashes(t *testing.T) {
 
 func TestNoComparisonIsNoAgreement(t *testing.T) {
 	for _, c := range []Comparison{{}, {Outcome: Pending}} {
-		if _, err := c.SnapshotSource(among(founder("a"))); err == nil || !c.JoinObstacle(charter.MemberID("a")).Exists() {
+		if _, err := c.SnapshotSource(among(founder("a"))); err == nil || !c.JoinObstacle(bootstrap.MemberID("a")).Exists() {
 			t.Errorf("%+v allows a snapshot or a learner", c)
 		}
 	}
 }
 
 func givenUp(r *Report) {
-	r.Record.Condemned = record.Damage{Reason: "its data differs"}
-	r.Disk, r.Damage = Lost, r.Record.Condemned
+	r.Record.Invalidated = record.Damage{Reason: "its data differs"}
+	r.Disk, r.Damage = Lost, r.Record.Invalidated
 }
 
 func TestACondemnedMemberIsNotSnapshottedEvenAlone(t *testing.T) {

@@ -60,9 +60,9 @@ func (in *interpreter) judgeHealth() {
 	}
 	if in.Self.Disk == Intact && !in.Staged && !in.External {
 		var damage record.Damage
-		if damage, in.CannotStart = Condemn(in.Facts, in.suspicion()); damage.Reason != "" {
+		if damage, in.CannotStart = Invalidate(in.Facts, in.suspicion()); damage.Reason != "" {
 			// The evidence may not outlive this agent or its peers, so the verdict is recorded.
-			in.Self.Disk, in.Self.Damage, in.Self.Record.Condemned, in.Unrecorded = Lost, damage, damage, true
+			in.Self.Disk, in.Self.Damage, in.Self.Record.Invalidated, in.Unrecorded = Lost, damage, damage, true
 			h.exitsWhenWell = in.Process.Exits
 		}
 	}
@@ -174,7 +174,7 @@ func finding(damage string, err error) Finding {
 func (in *interpreter) acknowledged() (index uint64) {
 	id := in.MemberID()
 	for _, message := range in.Messages {
-		index = max(index, message.Marks[id])
+		index = max(index, message.Acknowledged[id])
 	}
 	// The leader knows best, but asking costs a start some time. So it is asked only if no agent knows, or etcd fails.
 	if depth := in.disk.depth; !in.Self.Serving && (depth == Whole || depth == Tail && index == 0) && in.read(ReadLeader) == nil {

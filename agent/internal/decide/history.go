@@ -40,7 +40,7 @@ func (a Assessment) rememberedCluster(s Store) StoredCluster {
 	own := s.ClusterOf(a.latest.Record)
 	for _, c := range s.Clusters {
 		expected := func(r Report) bool {
-			return r.Record.Joining.ClusterID == c.ClusterID || r.Record.Order.Exists() && r.Record.Order.Token == c.Lineage.Start.Order
+			return r.Record.Joining.ClusterID == c.ClusterID || r.Record.Proposal.Exists() && r.Record.Proposal.Token == c.Lineage.Start.Proposal
 		}
 		if c.Lineage.Generation > own.Lineage.Generation && slices.ContainsFunc(a.present, expected) {
 			own = c
@@ -52,8 +52,8 @@ func (a Assessment) rememberedCluster(s Store) StoredCluster {
 // historyOfBlankDisks has only addresses to tell this cluster from a drill, or from another of its name.
 func historyOfBlankDisks(f Facts) (h history) {
 	var here []string
-	for _, seat := range f.Self.Seats {
-		here = append(here, seat.PeerURL)
+	for _, slot := range f.Self.Slots {
+		here = append(here, slot.PeerURL)
 	}
 	candidates := slices.DeleteFunc(slices.Clone(f.Store.Clusters), func(c StoredCluster) bool { return !sharesAddress(c.PeerURLs, here) })
 	ranHere := len(candidates) > 0

@@ -197,9 +197,9 @@ func (in *interpreter) identify() {
 	if in.readDisk(err == nil && id.Unsure == nil); !in.Complete() {
 		return
 	}
-	rec, shared, kept := in.disk.Record, len(naming.Local) > 1, in.keepsSeat()
+	rec, shared, kept := in.disk.Record, len(naming.Local) > 1, in.keepsSlot()
 	in.m.warn("seat", kept)
-	if in.disk.State != Foreign && rec.Member != "" && (rec.Launched() || len(rec.Charters) > 0) {
+	if in.disk.State != Foreign && rec.Member != "" && (rec.Launched() || len(rec.Bootstraps) > 0) {
 		// The disk is bound to the name in its record.
 		if naming.Volume = rec.Member; kept != "" {
 			naming.Local = nil
@@ -215,7 +215,7 @@ func (in *interpreter) identify() {
 	case err != nil:
 		in.cannotName(err, expected || in.disk.hasRun())
 	default:
-		in.takeSeat(kept == "", shared)
+		in.takeSlot(kept == "", shared)
 	}
 }
 
@@ -227,22 +227,22 @@ func (in *interpreter) cannotName(err error, expected bool) {
 	}
 }
 
-// keepsSeat says why an intact member does not follow 'members', or "".
-func (in *interpreter) keepsSeat() string {
+// keepsSlot says why an intact member does not follow 'members', or "".
+func (in *interpreter) keepsSlot() string {
 	rec := in.disk.Record
 	listed, _ := in.Config.member(rec.Member)
 	if in.disk.State != Intact || rec.Address == "" || rec.Address == listed.Address || in.External {
 		return ""
 	}
 	occupant, _ := find(in.Config.Members, func(m ConfiguredMember) bool { return m.Address == rec.Address })
-	return KeepsSeat(Seating{
+	return KeepsSlot(SlotFacts{
 		Member: rec.Member, Address: rec.Address, StillHere: in.lookUp(rec.Address).Answer,
 		Listed: listed.Address, ListedHere: in.seen.Addresses[listed.Address].Answer, Occupant: occupant.Name,
 	})
 }
 
-// takeSeat gives the named member its address.
-func (in *interpreter) takeSeat(asConfigured, shared bool) {
+// takeSlot gives the named member its address.
+func (in *interpreter) takeSlot(asConfigured, shared bool) {
 	d, name := &in.disk, in.Self.Name
 	member, configured := in.Config.member(name)
 	if configured = configured && asConfigured; !configured {
@@ -254,14 +254,14 @@ func (in *interpreter) takeSeat(asConfigured, shared bool) {
 	here := in.lookUp(member.Address)
 	in.Host = Host{member.Address, here.Own, shared, !configured && in.External}
 	in.AddressIsLocal, in.FixedAddress = here.Answer, IsFixed(member.Address)
-	in.Self.PeerURL, in.Self.Seats = in.Config.peerURL(member.Address), in.Config.seats()
+	in.Self.PeerURL, in.Self.Slots = in.Config.peerURL(member.Address), in.Config.slots()
 	if d.State != Unavailable && d.State != Foreign && (d.Record.Member != name || d.Record.Address != member.Address) {
 		d.Record.Member, d.Record.Address, d.Unrecorded = name, member.Address, true
 	}
 	in.Self.Disk, in.Self.Damage, in.Self.Record, in.Unrecorded, in.Staged = d.State, d.Damage, d.Record, d.Unrecorded, d.Staged
 	in.Self.Running = in.Process.Active && !in.External
 	in.m.place.running = in.Self.Running
-	if w := d.wal; d.Record.Order.Exists() && !in.Self.Running && d.depth == Whole {
+	if w := d.wal; d.Record.Proposal.Exists() && !in.Self.Running && d.depth == Whole {
 		in.Self.Position = Position{Known: true, Term: w.Term, Index: w.Index, Voters: w.Voters, Reconfiguring: w.Reconfiguring}
 	}
 	in.m.lookout.tell(&in.Self)

@@ -369,7 +369,7 @@ func TestNoMemberIsMadeWhileTheOthersCouldNotBeAsked(t *testing.T) {
 	a := rebooted()
 	a.Wipe()
 	a.Seen.Config.Members, a.Seen.PortOpen, a.Unreadable[decide.ReadPeers] = a.Seen.Config.Members[:1], true, errIO
-	if a.run(time.Minute); len(a.Seen.Records.Record.Charters) > 0 || !strings.Contains(a.says(), errIO.Error()) {
+	if a.run(time.Minute); len(a.Seen.Records.Record.Bootstraps) > 0 || !strings.Contains(a.says(), errIO.Error()) {
 		t.Errorf("it took %v, and says %s", a.Taken, a.says())
 	}
 }

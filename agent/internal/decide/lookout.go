@@ -57,7 +57,7 @@ func (in *interpreter) lookAround() {
 func (in *interpreter) findTrace() Obstacle {
 	err := in.read(ReadSurroundings)
 	s, l := in.seen.Surroundings, &in.m.lookout
-	s.Seats, s.File, s.Neighbours, s.Listened = in.Self.Seats, in.Config.stateFile("trace.txt"), in.Config.Neighbours, true
+	s.Slots, s.File, s.Neighbours, s.Listened = in.Self.Slots, in.Config.stateFile("trace.txt"), in.Config.Neighbours, true
 	if err != nil {
 		s.Unknown = "the disks cannot be searched for another etcd's data: " + err.Error()
 	}
@@ -71,7 +71,7 @@ func (in *interpreter) findTrace() Obstacle {
 	}
 	l.heard, l.hearErr = nil, nil
 	trace, remember := FindTrace(s)
-	if !trace.Exists() && !in.DryRun && Lone(s.Seats) {
+	if !trace.Exists() && !in.DryRun && Lone(s.Slots) {
 		s.Listened = in.listen()
 		trace, remember = FindTrace(s)
 	}

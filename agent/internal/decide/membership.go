@@ -44,7 +44,7 @@ func NoDisk(why record.Damage) Plan {
 func unrequested(f Facts) Plan {
 	self := f.Self
 	switch {
-	case self.Disk == Foreign && self.Damage.Baked:
+	case self.Disk == Foreign && self.Damage.FromImage:
 		return refuse(RuleForeignState, self.Damage.Reason,
 			"on a clone, run 'etcdboot reclone' to set this data aside and start blank; if this is the same machine under a new ID, keep the data by moving /var/lib/etcdboot/"+self.Record.Cluster+"/machine.json away",
 			stopIfRunning(f)...)
@@ -54,7 +54,7 @@ func unrequested(f Facts) Plan {
 	case self.Record.Left:
 		return leftOnPurpose(f)
 	}
-	plan, ordered := followOrder(f)
+	plan, ordered := followProposal(f)
 	switch {
 	case ordered:
 		return plan
@@ -62,7 +62,7 @@ func unrequested(f Facts) Plan {
 		return intact(f)
 	}
 	plan = withoutData(f)
-	return plan.after(slices.Concat(retire(f), stopCondemned(f, plan))...)
+	return plan.after(slices.Concat(retire(f), stopInvalidated(f, plan))...)
 }
 
 func leftOnPurpose(f Facts) Plan {
@@ -194,7 +194,7 @@ func superseded(f Facts) Plan {
 	_, oldHasQuorum := f.QuorumOf(old)
 	// Those that stop first take the quorum with them, so they tell the rest.
 	toldSo := slices.ContainsFunc(f.reports(), func(r Report) bool { return r.Record.SplitBrain && r.Record.Launch.ClusterID == old })
-	split := rec.SplitBrain || (!rec.Superseded && !rec.Order.Exists() && (oldHasQuorum || toldSo))
+	split := rec.SplitBrain || (!rec.Superseded && !rec.Proposal.Exists() && (oldHasQuorum || toldSo))
 
 	var steps []Step
 	if !rec.Superseded {
@@ -229,7 +229,7 @@ func (f Facts) superseded(clusterID record.ID) bool {
 // liveQuorums leaves out clusters that have been recovered from, or that this member promised to abandon.
 func (f Facts) liveQuorums() []Quorum {
 	return slices.DeleteFunc(slices.Clone(f.Quorums), func(q Quorum) bool {
-		return f.superseded(q.ClusterID) || slices.Contains(f.Self.Record.Order.Lineage.Ancestors, q.ClusterID)
+		return f.superseded(q.ClusterID) || slices.Contains(f.Self.Record.Proposal.Lineage.Ancestors, q.ClusterID)
 	})
 }
 
@@ -237,7 +237,7 @@ func (f Facts) liveQuorums() []Quorum {
 func (f Facts) onlyLiveQuorum() (Quorum, bool) {
 	live := f.liveQuorums()
 	if len(live) > 1 {
-		live = slices.DeleteFunc(live, func(q Quorum) bool { return !f.claimsThisSeat(q) })
+		live = slices.DeleteFunc(live, func(q Quorum) bool { return !f.claimsThisSlot(q) })
 	}
 	if len(live) != 1 {
 		return Quorum{}, false
@@ -247,7 +247,7 @@ func (f Facts) onlyLiveQuorum() (Quorum, bool) {
 
 // withoutData decides for a blank or lost disk.
 func withoutData(f Facts) Plan {
-	if plan, ok := launchUnderCharter(f); ok {
+	if plan, ok := launchFounder(f); ok {
 		return plan
 	}
 	state := "the disk is blank"

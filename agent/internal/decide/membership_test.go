@@ -94,7 +94,7 @@ func TestOneMemberOnTwoMachines(t *testing.T) {
 }
 
 func TestEnteringACluster(t *testing.T) {
-	oldA := charter.MemberID("a")
+	oldA := bootstrap.MemberID("a")
 	b, c := founder("b"), founder("c")
 	witnessB, witnessC := founder("b", seesDead(oldA)), founder("c", seesDead(oldA))
 	check(t, []decision{
@@ -121,8 +121,8 @@ func TestEnteringACluster(t *testing.T) {
 }
 
 func TestFounding(t *testing.T) {
-	held := holding(charter)
-	later := record.Charter{Token: "later", Seats: charter.Seats}
+	held := holding(bootstrap)
+	later := record.BootstrapProposal{Token: "later", Slots: bootstrap.Slots}
 	const launch = "found all-blank: stage-founder set-aside activate start-etcd"
 	allBlank := func() Facts { return among(blank("a"), blank("b"), blank("c")) }
 	check(t, []decision{
@@ -133,13 +133,13 @@ func TestFounding(t *testing.T) {
 		{"a majority does not launch", among(blank("a", held), blank("b", held), blank("c")), "found all-blank:", ""},
 		{"all launch", among(blank("a", held), blank("b", held), blank("c", held)), launch, "all 3 have stored"},
 		{"a launched peer is proof", among(blank("a", held), founder("b"), silent("c")), launch, "b has launched"},
-		{"a later charter is a promise", among(blank("a", holding(charter, later)), wiped("b"), silent("c")), "wait no-quorum:", "b has had one"},
+		{"a later charter is a promise", among(blank("a", holding(bootstrap, later)), wiped("b"), silent("c")), "wait no-quorum:", "b has had one"},
 		{"a disk that it does not name is no founder", among(blank("a", newDisk), founder("b"), silent("c")), "wait no-quorum:", "b has had one"},
 		{"a charter that lost one disk is replaced", among(blank("a", held), blank("b", held), blank("c", newDisk)), "found all-blank: save-record", ""},
 		{"one that lost two may have run", among(blank("a", held), blank("b", newDisk), blank("c", newDisk)), "wait no-quorum:", "may have launched"},
 
 		{"a silent member", among(blank("a"), blank("b"), silent("c")), "wait no-quorum:", "c is silent (it timed out)"},
-		{"a member with other members", allBlank().and(func(f *Facts) { f.Peers[0].Agent.Seats = seats("a", "b") }), "wait no-quorum:", "other members"},
+		{"a member with other members", allBlank().and(func(f *Facts) { f.Peers[0].Agent.Slots = slots("a", "b") }), "wait no-quorum:", "other members"},
 		{"an unreadable store", allBlank().and(storeUnknown), "wait no-quorum:", "403"},
 		{"a trace in the store", among(blank("a"), blank("b"), silent("c")).and(snapshots), "wait no-quorum:", "2 snapshots"},
 		{"an etcd without an agent", allBlank().and(func(f *Facts) { f.EtcdSeen = []string{url("c")} }), "wait no-quorum:", "an etcd answers"},
@@ -150,8 +150,8 @@ func TestFounding(t *testing.T) {
 
 func TestRecloneKeepsACopyFitForARecovery(t *testing.T) {
 	plan := Membership(among(founder("a", copyOfIt)).and(quorum("-a b c"), request(record.Request{Command: record.Reclone})))
-	if saved := plan.Steps[0].Record; !saved.Condemned.Readable {
-		t.Errorf("%s stores %+v", summary(plan), saved.Condemned)
+	if saved := plan.Steps[0].Record; !saved.Invalidated.Readable {
+		t.Errorf("%s stores %+v", summary(plan), saved.Invalidated)
 	}
 }
 
@@ -167,9 +167,9 @@ func TestRequests(t *testing.T) {
 		{"leave for another", among(founder("a"), b, silent("c")).and(quorum("a b -c"), dismiss("c")),
 			"restart request: put-tombstone hand-over remove-member close-request", ""},
 		{"leave by a founder that moved before it started", among(founder("a", moved, stopped), b, c).and(quorum("b c", unnamedFounder("a")), leave,
-			func(f *Facts) { f.Self.Seats[0].PeerURL = f.Self.PeerURL }),
+			func(f *Facts) { f.Self.Slots[0].PeerURL = f.Self.PeerURL }),
 			"refuse left: hand-over remove-member put-tombstone save-record close-request", ""},
-		{"reclone clears an image's data with no quorum", among(founder("a", foreign, baked, stopped), silent("b")).and(reclone),
+		{"reclone clears an image's data with no quorum", among(founder("a", foreign, fromImage, stopped), silent("b")).and(reclone),
 			"join request: set-aside save-record close-request", ""},
 		{"but no other foreign data", among(founder("a", foreign, stopped), silent("b")).and(reclone), "refuse foreign-state:", ""},
 		{"leave for nobody", among(founder("a"), b, c).and(quorum("a b c"), dismiss("z")), turnedDown, `no member named "z"`},

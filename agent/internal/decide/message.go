@@ -13,10 +13,10 @@ type Message struct {
 	Cluster  string `json:"cluster"`
 	// Report is nil until the agent has a durable record to speak from.
 	Report *Report `json:"report,omitempty"`
-	// Marks are raft indexes that members' WALs are known to have reached.
-	Marks  map[record.ID]uint64 `json:"marks,omitempty"`
-	Turn   Turn                 `json:"turn,omitzero"`
-	Status Status               `json:"status"`
+	// Acknowledged are raft indexes that members' WALs are known to have reached.
+	Acknowledged map[record.ID]uint64 `json:"marks,omitempty"`
+	Turn         Turn                 `json:"turn,omitzero"`
+	Status       Status               `json:"status"`
 	// Hashes is this agent's last comparison of the voters' data.
 	Hashes Comparison `json:"hashes,omitzero"`
 	// Key is the digest of what etcd is configured to be started with.

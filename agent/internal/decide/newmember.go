@@ -35,7 +35,7 @@ func (in *interpreter) chooseForNewMember() Obstacle {
 	}
 	c, kept := in.versionsOf(q), in.Choice.State.Working
 	c.Members = slices.DeleteFunc(c.Members, func(m MemberVersion) bool { return m.Version.IsZero() })
-	keptFits := in.usable(kept) && kept.Version.Minor == c.Floor().Minor
+	keptFits := in.usable(kept) && kept.Version.Minor == c.OldestMinor().Minor
 	// The configured etcd may be what has stopped the roll, and a new member has no way back.
 	halted := in.failure() != nil || slices.ContainsFunc(TurnsOf(q, in.MemberID(), in.Messages), func(t PeerTurn) bool { return t.Halted != "" })
 
@@ -44,7 +44,7 @@ func (in *interpreter) chooseForNewMember() Obstacle {
 	switch {
 	case err != nil:
 		obstacle = badEtcd(err)
-	case configured.Version.Minor == c.Floor().Minor && (!halted || !keptFits):
+	case configured.Version.Minor == c.OldestMinor().Minor && (!halted || !keptFits):
 	case keptFits:
 		// The roll then changes the version, with a snapshot and a way back.
 		in.Choice.NewMember = kept
@@ -74,7 +74,7 @@ func (v *View) ProofOf(e record.Etcd) (Proof, error) {
 		return Proof{}, err
 	}
 	// A cluster that exists already must get its member, whichever clients it shuts out.
-	spec.Proof.OlderClients = len(v.Quorums) == 0 && !rec.Launched() && !rec.Order.Exists() && v.Store.Trace == No
+	spec.Proof.OlderClients = len(v.Quorums) == 0 && !rec.Launched() && !rec.Proposal.Exists() && v.Store.Trace == No
 	return Proof{digest(fmt.Sprint(v.Choice.key, e)), spec}, nil
 }
 

@@ -31,7 +31,7 @@ func (in *interpreter) findObstacles() {
 	}
 	q, _ := in.Quorum()
 	stays := q.lists(in.MemberID()) || len(in.Quorums) == 0 && !in.Self.Running
-	if in.Self.Disk == Intact && stays && in.Request.Command == "" && !in.Self.Record.Order.Exists() {
+	if in.Self.Disk == Intact && stays && in.Request.Command == "" && !in.Self.Record.Proposal.Exists() {
 		return
 	}
 	switch need, unsure := roomToStart+in.databaseSize(), in.seen.Identity.Unsure; {

@@ -62,9 +62,9 @@ func (v *View) Targets(asked []Target, listed []record.Member) []Target {
 		}
 	}
 	add(self.Name, self.PeerURL, record.Member{})
-	for _, seat := range v.Config.seats() {
-		if seat.Name != self.Name {
-			add(seat.Name, seat.PeerURL, record.Member{})
+	for _, slot := range v.Config.slots() {
+		if slot.Name != self.Name {
+			add(slot.Name, slot.PeerURL, record.Member{})
 		}
 	}
 	for _, member := range listed {
@@ -184,7 +184,7 @@ func (in *interpreter) takeOwn(a Answered) {
 func (in *interpreter) takePeer(a Answered) {
 	host, r := etcd.HostOf(a.PeerURL), a.Message.Report
 	peer := Peer{Name: cmp.Or(a.Name, a.PeerURL), PeerURL: a.PeerURL, FixedAddress: IsFixed(host)}
-	configured := slices.Contains(in.Self.Seats, record.Seat{Name: a.Name, PeerURL: a.PeerURL})
+	configured := slices.Contains(in.Self.Slots, record.Slot{Name: a.Name, PeerURL: a.PeerURL})
 	// A member that has been given another's address in the configuration stays where the cluster lists it.
 	isListed := r != nil && a.Listed.ID != 0 && r.Record.Launch.MemberID == a.Listed.ID && r.Name == a.Listed.Name
 	switch {

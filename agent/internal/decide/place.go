@@ -14,10 +14,10 @@ type Sight struct {
 	// Closed is true for a volume that is not mounted, and UUID then names its filesystem, if it has one.
 	Closed bool
 	UUID   string
-	// Record, Home and WAL are as in Evidence.
-	Record *record.Volume
-	Home   record.Home
-	WAL    record.Launch
+	// Record, Fingerprint and WAL are as in Evidence.
+	Record      *record.Volume
+	Fingerprint record.Fingerprint
+	WAL         record.Launch
 }
 
 // holds reports whether these are the very files that the root disk remembers, and not a copy.
@@ -25,16 +25,16 @@ func (s Sight) holds(former record.Volume) bool {
 	own := s.Record != nil && s.Record.Disk == former.Disk
 	switch {
 	case own && sameMember(s.WAL, s.Record.Launch):
-		return !s.Record.Launch.Home.Differs(s.WAL.Home)
+		return !s.Record.Launch.Fingerprint.Differs(s.WAL.Fingerprint)
 	case sameMember(s.WAL, former.Launch):
-		return !former.Launch.Home.Differs(s.WAL.Home)
+		return !former.Launch.Fingerprint.Differs(s.WAL.Fingerprint)
 	}
-	return own && !s.Record.Home.Differs(s.Home)
+	return own && !s.Record.Fingerprint.Differs(s.Fingerprint)
 }
 
 // givenUp reports whether the data is neither a member nor the source of a recovery.
 func (s Sight) givenUp() bool {
-	return s.Record != nil && (s.Record.Left || s.Record.Condemned.Reason != "" && !s.Record.Condemned.Readable)
+	return s.Record != nil && (s.Record.Left || s.Record.Invalidated.Reason != "" && !s.Record.Invalidated.Readable)
 }
 
 // Whereabouts is what is known of a member whose place is not the configured one.
@@ -208,8 +208,8 @@ func Unmounted(m Mounts) string {
 	return ""
 }
 
-// Seating is what the configuration says of the name and the address that an intact disk records.
-type Seating struct {
+// SlotFacts is what the configuration says of the name and the address that an intact disk records.
+type SlotFacts struct {
 	Member, Address string
 	// StillHere says whether Address leads to this machine.
 	StillHere Answer
@@ -220,8 +220,8 @@ type Seating struct {
 	Occupant string
 }
 
-// KeepsSeat says why a member goes on under its recorded name and address against 'members', or "".
-func KeepsSeat(s Seating) string {
+// KeepsSlot says why a member goes on under its recorded name and address against 'members', or "".
+func KeepsSlot(s SlotFacts) string {
 	var fault string
 	switch {
 	case s.StillHere != Yes || s.Listed == s.Address:

@@ -10,15 +10,15 @@ import (
 
 func TestLocate(t *testing.T) {
 	former := founder("a").Record
-	former.Home, former.Launch.Home = record.Home{Inode: "1"}, record.Home{Inode: "2"}
-	condemned, stale := former, former
-	condemned.Condemned, stale.Condemned = record.Damage{Reason: "given up"}, copied
+	former.Fingerprint, former.Launch.Fingerprint = record.Fingerprint{Inode: "1"}, record.Fingerprint{Inode: "2"}
+	invalidated, stale := former, former
+	invalidated.Invalidated, stale.Invalidated = record.Damage{Reason: "given up"}, copied
 	var (
-		ours     = Sight{Usable: true, Record: &former, Home: former.Home, WAL: former.Launch}
-		emptied  = Sight{Usable: true, Record: &former, Home: former.Home}
-		givenUp  = Sight{Usable: true, Record: &condemned, Home: former.Home, WAL: former.Launch}
-		outdated = Sight{Usable: true, Record: &stale, Home: former.Home, WAL: former.Launch}
-		aCopy    = Sight{Usable: true, Record: &former, Home: record.Home{Inode: "3"}, WAL: former.Launch}
+		ours     = Sight{Usable: true, Record: &former, Fingerprint: former.Fingerprint, WAL: former.Launch}
+		emptied  = Sight{Usable: true, Record: &former, Fingerprint: former.Fingerprint}
+		givenUp  = Sight{Usable: true, Record: &invalidated, Fingerprint: former.Fingerprint, WAL: former.Launch}
+		outdated = Sight{Usable: true, Record: &stale, Fingerprint: former.Fingerprint, WAL: former.Launch}
+		aCopy    = Sight{Usable: true, Record: &former, Fingerprint: record.Fingerprint{Inode: "3"}, WAL: former.Launch}
 		empty    = Sight{Usable: true}
 		unknown  = Sight{}
 		closed   = func(uuid string) Sight { return Sight{Usable: true, Closed: true, UUID: uuid} }
@@ -37,7 +37,7 @@ func TestLocate(t *testing.T) {
 		here  = dir("/old")
 		sdb   = on("/dev/sdb", "/mnt")
 	)
-	aCopy.WAL.Home.Inode = "4"
+	aCopy.WAL.Fingerprint.Inode = "4"
 	away := Report{Name: "a", Disk: Unavailable}
 	dead := seesDead(former.Launch.MemberID)
 	moving := func(old, now record.Place, atOld, atNow Sight) Whereabouts {
@@ -117,9 +117,9 @@ func TestLocate(t *testing.T) {
 
 func TestWhereDataMayBeElsewhereOnlyTheDataItselfCounts(t *testing.T) {
 	own := founder("a").Record
-	own.Launch.Home.Inode = "1"
+	own.Launch.Fingerprint.Inode = "1"
 	root, older, aCopy := &record.Machine{Volume: own}, founder("a", stranger, newDisk).Record, own.Launch
-	aCopy.Home.Inode = "2"
+	aCopy.Fingerprint.Inode = "2"
 	for name, tc := range map[string]struct {
 		Evidence
 		want DiskState
@@ -185,20 +185,20 @@ func TestUnmounted(t *testing.T) {
 
 func TestKeepsSeat(t *testing.T) {
 	for name, tc := range map[string]struct {
-		Seating
+		SlotFacts
 		says string
 	}{
-		"as configured":                  {Seating{StillHere: Yes, Listed: "old", ListedHere: Yes, Occupant: "a"}, ""},
-		"names swapped":                  {Seating{StillHere: Yes, Listed: "new", ListedHere: No, Occupant: "b"}, "to b"},
-		"renamed":                        {Seating{StillHere: Yes, Occupant: "z"}, "to z"},
-		"dropped":                        {Seating{StillHere: Yes}, ""},
-		"a mistyped address":             {Seating{StillHere: Yes, Listed: "new", ListedHere: No}, "at new"},
-		"a name that does not resolve":   {Seating{StillHere: Yes, Listed: "new"}, "at new"},
-		"a second address of this host":  {Seating{StillHere: Yes, Listed: "new", ListedHere: Yes}, ""},
-		"a disk on another member's box": {Seating{StillHere: No, Listed: "new", ListedHere: No, Occupant: "b"}, ""},
+		"as configured":                  {SlotFacts{StillHere: Yes, Listed: "old", ListedHere: Yes, Occupant: "a"}, ""},
+		"names swapped":                  {SlotFacts{StillHere: Yes, Listed: "new", ListedHere: No, Occupant: "b"}, "to b"},
+		"renamed":                        {SlotFacts{StillHere: Yes, Occupant: "z"}, "to z"},
+		"dropped":                        {SlotFacts{StillHere: Yes}, ""},
+		"a mistyped address":             {SlotFacts{StillHere: Yes, Listed: "new", ListedHere: No}, "at new"},
+		"a name that does not resolve":   {SlotFacts{StillHere: Yes, Listed: "new"}, "at new"},
+		"a second address of this host":  {SlotFacts{StillHere: Yes, Listed: "new", ListedHere: Yes}, ""},
+		"a disk on another member's box": {SlotFacts{StillHere: No, Listed: "new", ListedHere: No, Occupant: "b"}, ""},
 	} {
 		tc.Member, tc.Address = "a", "old"
-		if got := KeepsSeat(tc.Seating); (got == "") != (tc.says == "") || !strings.Contains(got, tc.says) {
+		if got := KeepsSlot(tc.SlotFacts); (got == "") != (tc.says == "") || !strings.Contains(got, tc.says) {
 			t.Errorf("%s: got %q, want %q", name, got, tc.says)
 		}
 	}

@@ -16,8 +16,8 @@ func someReport(t *rapid.T, name string, usual func(string, ...trait) Report) Re
 	}
 	kind := rapid.SampledFrom([]func(string, ...trait) Report{usual, usual, usual, blank, founder, wiped, unmounted}).Draw(t, "disk")
 	traits := []trait{
-		holding(charter), stopped, newDisk, moved, left, foreign, copyOfIt, joining, seed, knowing("a", "b"), knowing(),
-		seesDead(charter.MemberID("a")), promised(orderAmong(founder("a"), founder("b")), 5, "a", "b"),
+		holding(bootstrap), stopped, newDisk, moved, left, foreign, copyOfIt, joining, seed, knowing("a", "b"), knowing(),
+		seesDead(bootstrap.MemberID("a")), accepted(proposalAmong(founder("a"), founder("b")), 5, "a", "b"),
 	}
 	return kind(name, rapid.SliceOfN(rapid.SampledFrom(traits), 0, 2).Draw(t, "traits")...)
 }
@@ -62,15 +62,15 @@ func TestUnknownNeverLeadsToACharterOrARecovery(t *testing.T) {
 		plan := Membership(f)
 		unknownPeer := slices.ContainsFunc(f.Peers, func(p Peer) bool { return p.Agent == nil || p.Agent.Disk == Unavailable })
 		for _, s := range plan.Steps {
-			if len(s.Record.Charters) > len(f.Self.Record.Charters) && (unknownPeer || f.Store.Trace != No || f.AddressIsLocal != Yes) {
+			if len(s.Record.Bootstraps) > len(f.Self.Record.Bootstraps) && (unknownPeer || f.Store.Trace != No || f.AddressIsLocal != Yes) {
 				t.Fatalf("a charter is stored: %s", plan.Reason)
 			}
-			if s.Record.Order.Token == f.Fresh && unknownPeer {
+			if s.Record.Proposal.Token == f.Fresh && unknownPeer {
 				t.Fatalf("a recovery is ordered: %s", plan.Reason)
 			}
 		}
-		if plan.has(StageFounder) && (f.Self.Disk != Blank || !stored(f.Self.Record, charter.Token)) {
-			t.Fatalf("a disk that is %s launches with the charters %v", f.Self.Disk, f.Self.Record.Charters)
+		if plan.has(StageFounder) && (f.Self.Disk != Blank || !stored(f.Self.Record, bootstrap.Token)) {
+			t.Fatalf("a disk that is %s launches with the charters %v", f.Self.Disk, f.Self.Record.Bootstraps)
 		}
 	})
 }
@@ -98,7 +98,7 @@ func TestAnIntactListedMemberIsStoppedOnlyByARecovery(t *testing.T) {
 		f := someFacts(t, founder)
 		self := f.Self.Record
 		q, hasQuorum := f.QuorumOf(self.Launch.ClusterID)
-		recovery := slices.ContainsFunc(f.reports(), func(r Report) bool { return r.Record.Order.Exists() || r.Record.Lineage.Generation > 0 })
+		recovery := slices.ContainsFunc(f.reports(), func(r Report) bool { return r.Record.Proposal.Exists() || r.Record.Lineage.Generation > 0 })
 		if f.Self.Disk != Intact || self.Left || recovery || (hasQuorum && !q.lists(self.Launch.MemberID)) {
 			return
 		}

@@ -112,7 +112,7 @@ func tendLearners(f Facts, q Quorum) []Step {
 			continue
 		}
 		agent, hasAgent := f.holder(m.ID)
-		configured := slices.ContainsFunc(f.Self.Seats, func(s record.Seat) bool { return s.Name == m.Name })
+		configured := slices.ContainsFunc(f.Self.Slots, func(s record.Slot) bool { return s.Name == m.Name })
 		// raft drops the second of two changes made at once, and its caller waits in vain; so a learner's agent goes first.
 		ours := m.ID == f.Self.Record.Launch.MemberID || (!hasAgent && configured)
 		switch {

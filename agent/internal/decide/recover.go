@@ -73,9 +73,9 @@ func (a Assessment) canBegin(f Facts, source record.Source, lost []string) error
 
 func recoverOnRequest(f Facts) (Plan, error) {
 	req := f.Request
-	// The order carries the request's token, so a request that outlives a kill is not ordered twice.
+	// The proposal carries the request's token, so a request that outlives a kill is not ordered twice.
 	if slices.ContainsFunc(f.reports(), func(r Report) bool {
-		return r.Record.Order.Token == req.Token || r.Record.Launch.Token == req.Token || r.Record.Withdrawn.Token == req.Token
+		return r.Record.Proposal.Token == req.Token || r.Record.Launch.Token == req.Token || r.Record.Withdrawn.Token == req.Token
 	}) {
 		return act(Recover, RuleRequest, "the operator's recovery has been ordered"), nil
 	}
@@ -90,23 +90,23 @@ func recoverOnRequest(f Facts) (Plan, error) {
 		r.Fallback = shown.Fallback
 	}
 	a := Assess(f, req.Lost)
-	o := a.order(f, req.Token)
+	o := a.proposal(f, req.Token)
 	o.Source, o.Fallback, o.AcceptLoss = r.Source, r.Fallback, true
-	// Overriding an order that is doing the same would only stop the cluster that it builds.
-	if same, ok := find(a.present, func(r Report) bool { return f.pending(r.Record.Order) && a.repeats(o, r.Record.Order) }); ok {
-		return Plan{}, fmt.Errorf("%s has ordered the same recovery, which is under way; 'etcdboot status' shows how far it is", same.Record.Order.Proposer)
+	// Overriding a proposal that is doing the same would only stop the cluster that it builds.
+	if same, ok := find(a.present, func(r Report) bool { return f.pending(r.Record.Proposal) && a.repeats(o, r.Record.Proposal) }); ok {
+		return Plan{}, fmt.Errorf("%s has ordered the same recovery, which is under way; 'etcdboot status' shows how far it is", same.Record.Proposal.Proposer)
 	}
-	// The seed of an earlier order may have served, and then the old data must never run again.
+	// The seed of an earlier proposal may have served, and then the old data must never run again.
 	o.Revocable = r.Source != record.Source{} && !a.begun(f)
-	return act(Recover, RuleRequest, "the operator ordered a recovery from "+r.String(), promise(f, o)...), nil
+	return act(Recover, RuleRequest, "the operator ordered a recovery from "+r.String(), accept(f, o)...), nil
 }
 
-// repeats reports whether an order has the members and the survivors of an earlier one, and permits no more.
-func (a Assessment) repeats(o, earlier record.Order) bool {
-	overtaken := slices.ContainsFunc(a.present, func(r Report) bool { return r.Record.Order.Outranks(earlier) })
+// repeats reports whether a proposal has the members and the survivors of an earlier one, and permits no more.
+func (a Assessment) repeats(o, earlier record.RecoveryProposal) bool {
+	overtaken := slices.ContainsFunc(a.present, func(r Report) bool { return r.Record.Proposal.Outranks(earlier) })
 	permitted := a.Lossless || earlier.AcceptLoss && earlier.Fallback == o.Fallback
 	return !overtaken && permitted && len(a.Survivors) > 0 && o.Source == record.Source{} && earlier.Source == o.Source &&
-		slices.Equal(o.Seats, earlier.Seats) && slices.Equal(o.Holders, earlier.Holders)
+		slices.Equal(o.Slots, earlier.Slots) && slices.Equal(o.Holders, earlier.Holders)
 }
 
 // changeSince says how the recovery differs from the one that the operator agreed to, or "".
@@ -142,14 +142,14 @@ func RecoveryOutcome(f Facts, token record.Token, before record.ID) (built recor
 		}
 	}
 	switch own := f.Self.Record; {
-	case own.Order.Exists() && own.Order.Token != token:
-		return built, false, fmt.Errorf("recovery %s, which %s ordered, has taken this one's place; run 'etcdboot status'", own.Order.Token, own.Order.Proposer)
-	case own.Order.Exists(), f.Self.Disk == Unavailable:
+	case own.Proposal.Exists() && own.Proposal.Token != token:
+		return built, false, fmt.Errorf("recovery %s, which %s ordered, has taken this one's place; run 'etcdboot status'", own.Proposal.Token, own.Proposal.Proposer)
+	case own.Proposal.Exists(), f.Self.Disk == Unavailable:
 		return built, false, nil
 	case own.Launch.ClusterID == before:
 		return built, false, errors.New("another recovery took this one's place, and has failed; run 'etcdboot status'")
 	}
-	switch start := f.lineageOf(f.Self.Record.Launch.ClusterID).Start; start.Order {
+	switch start := f.lineageOf(f.Self.Record.Launch.ClusterID).Start; start.Proposal {
 	case "":
 		return built, false, nil
 	case token:

@@ -46,14 +46,14 @@ func Assess(f Facts, lost []string) Assessment {
 		// removed keeps an old one for ever. So any list may begin a recovery; the WALs then decide.
 		rival := a
 		rival.latest = r
-		if compareKnowledge(r, a.latest) == 0 && rival.urge(f) > a.urge(f) {
+		if compareKnowledge(r, a.latest) == 0 && rival.caseForRecovery(f) > a.caseForRecovery(f) {
 			a = rival
 		}
 	}
 
 	var expected []string
-	for _, seat := range f.Self.Seats {
-		expected = append(expected, seat.Name)
+	for _, slot := range f.Self.Slots {
+		expected = append(expected, slot.Name)
 	}
 	for _, r := range a.present {
 		for _, m := range r.Record.Members {
@@ -109,7 +109,7 @@ func votersOf(rec record.Volume) []record.Member {
 
 // voters are those that the latest survivor's WAL ends with; until it has stopped, those it recorded.
 func (a Assessment) voters() []record.ID {
-	if a.latest.Record.Order.Exists() {
+	if a.latest.Record.Proposal.Exists() {
 		return a.latest.Position.Voters
 	}
 	var ids []record.ID
@@ -130,7 +130,7 @@ func (a Assessment) lossless(f Facts) bool {
 			return false
 		}
 		// A holder that has vanished may have become the seed, and acknowledged writes.
-		if order := r.Record.Order; f.pending(order) && slices.ContainsFunc(order.Holders, func(d record.DiskID) bool { return !a.has(d) }) {
+		if proposal := r.Record.Proposal; f.pending(proposal) && slices.ContainsFunc(proposal.Holders, func(d record.DiskID) bool { return !a.has(d) }) {
 			return false
 		}
 		if r.Disk == Intact && r.holdsData() && slices.Contains(voters, r.Record.Launch.MemberID) {
@@ -144,9 +144,9 @@ func (a Assessment) has(disk record.DiskID) bool {
 	return slices.ContainsFunc(a.present, func(r Report) bool { return r.Record.Disk == disk })
 }
 
-// begun reports whether a member holds an order that has yet to be carried out.
+// begun reports whether a member holds a proposal that has yet to be carried out.
 func (a Assessment) begun(f Facts) bool {
-	return slices.ContainsFunc(a.present, func(r Report) bool { return f.pending(r.Record.Order) })
+	return slices.ContainsFunc(a.present, func(r Report) bool { return f.pending(r.Record.Proposal) })
 }
 
 // goneForGood says why quorum can never return, if that is certain.
@@ -197,8 +197,8 @@ func (a Assessment) listedAt(id record.ID, peerURL string) bool {
 	})
 }
 
-// urge is higher the better a case for a recovery the latest record makes.
-func (a Assessment) urge(f Facts) int {
+// caseForRecovery is higher the better a case for a recovery the latest record makes.
+func (a Assessment) caseForRecovery(f Facts) int {
 	if _, gone := a.goneForGood(f); !gone {
 		return 0
 	}

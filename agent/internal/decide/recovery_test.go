@@ -22,7 +22,7 @@ func TestWhenARecoveryBegins(t *testing.T) {
 		{"silence is not loss", among(founder("a"), wiped("b"), silent("c")).and(auto), "restart intact:", ""},
 		{"a blank disk at a fixed address is loss", among(founder("a", two), blank("b", newDisk)), orders, ""},
 		{"behind a DNS name it is not", among(founder("a", two), blank("b", newDisk)).and(byDNS), "restart intact:", ""},
-		{"nor is a founder that has yet to launch", among(founder("a", two), blank("b", holding(charter))), "restart intact:", ""},
+		{"nor is a founder that has yet to launch", among(founder("a", two), blank("b", holding(bootstrap))), "restart intact:", ""},
 		{"a copy is no proof", among(founder("a", knowing("a"), copyOfIt)), "wait quorum-gone:", "may lose"},
 		{"only snapshots survive", among(blank("a"), blank("b"), blank("c")).and(snapshots), "wait quorum-gone:", "may lose"},
 		{"and recovery is auto", among(blank("a"), blank("b"), blank("c")).and(snapshots, auto), "recover quorum-gone: save-record", ""},
@@ -45,30 +45,30 @@ func TestWhenARecoveryBegins(t *testing.T) {
 func TestFollowingAnOrder(t *testing.T) {
 	const builds = "recover recovering: stage-seed set-aside activate start-etcd"
 	two := knowing("a", "b")
-	all := orderAmong(founder("a"), founder("b"), founder("c"))
-	at := func(index uint64) trait { return promised(all, index, "a", "b", "c") }
-	pair := orderAmong(founder("a"), wiped("b"))
+	all := proposalAmong(founder("a"), founder("b"), founder("c"))
+	at := func(index uint64) trait { return accepted(all, index, "a", "b", "c") }
+	pair := proposalAmong(founder("a"), wiped("b"))
 	lossy := pair
 	lossy.AcceptLoss = true
-	lostB := func(o record.Order) Report { return wiped("b", promised(o, 0)) }
+	lostB := func(o record.RecoveryProposal) Report { return wiped("b", accepted(o, 0)) }
 	reconfiguring := func(r *Report) { r.Position.Reconfiguring = true }
 	check(t, []decision{
 		{"etcd stops before the promise", among(founder("b"), founder("a", at(9)), founder("c")), "recover recovering: stop-etcd save-record", "a has ordered"},
 		{"a promise holds alone", among(founder("a", at(9)), silent("b"), silent("c")), "wait recovering:", "b is silent"},
 		{"all must promise", among(founder("a", at(9)), founder("b", at(9)), founder("c")), "wait recovering:", "c has yet to stop"},
 		{"an unknown position is not the lowest", among(founder("a", at(8)), founder("b", at(0)), founder("c", at(7))), "wait recovering:", "b has yet to read"},
-		{"nor is that of a learner, which may have been promoted", among(founder("a", at(8)), founder("b", recordedAsLearner, promised(all, 0)), founder("c", at(7))),
+		{"nor is that of a learner, which may have been promoted", among(founder("a", at(8)), founder("b", recordedAsLearner, accepted(all, 0)), founder("c", at(7))),
 			"wait recovering:", "b has yet to read"},
 		{"the latest WAL builds", among(founder("b", at(9)), founder("a", at(8)), founder("c", at(7))), builds, "this member's data"},
 		{"the others wait for it", among(founder("a", at(8)), founder("b", at(9)), founder("c", at(7))), "recover recovering:", "b is building"},
 		{"and then join it", among(founder("a", at(8)), founder("b", seed), silent("c")).and(quorumIn(recoveredID, "b")),
 			"rejoin superseded: save-record save-record add-learner", ""},
 
-		{"the WAL confirms one of two", among(founder("a", two, promised(pair, 9, "a", "b")), lostB(pair)), builds, ""},
-		{"the WAL shows a third voter", among(founder("a", two, promised(pair, 9, "a", "b", "c")), lostB(pair)), "wait quorum-gone:", "cannot show"},
-		{"the WAL's voters are unknown", among(founder("a", two, promised(pair, 9)), lostB(pair)), "wait quorum-gone:", "cannot show"},
-		{"the WAL ends in a change of voters", among(founder("a", two, promised(pair, 9, "a", "b"), reconfiguring), lostB(pair)), "wait quorum-gone:", "cannot show"},
-		{"a promotion that only the WAL knows beats a snapshot", among(founder("a", two, recordedAsLearner, promised(lossy, 9, "a", "b")), lostB(lossy)).and(snapshots),
+		{"the WAL confirms one of two", among(founder("a", two, accepted(pair, 9, "a", "b")), lostB(pair)), builds, ""},
+		{"the WAL shows a third voter", among(founder("a", two, accepted(pair, 9, "a", "b", "c")), lostB(pair)), "wait quorum-gone:", "cannot show"},
+		{"the WAL's voters are unknown", among(founder("a", two, accepted(pair, 9)), lostB(pair)), "wait quorum-gone:", "cannot show"},
+		{"the WAL ends in a change of voters", among(founder("a", two, accepted(pair, 9, "a", "b"), reconfiguring), lostB(pair)), "wait quorum-gone:", "cannot show"},
+		{"a promotion that only the WAL knows beats a snapshot", among(founder("a", two, recordedAsLearner, accepted(lossy, 9, "a", "b")), lostB(lossy)).and(snapshots),
 			builds, "this member's data"},
 
 		{"a disk that may have been the seed is gone", among(founder("a", at(9)), founder("b", at(9)), wiped("c")), "wait quorum-gone:", "may lose"},
@@ -80,11 +80,11 @@ func TestFollowingAnOrder(t *testing.T) {
 }
 
 func TestAPromiseOutlastsTheClusterOfAnEarlierOrder(t *testing.T) {
-	second := orderAmong(founder("a"), founder("b"), founder("c"))
+	second := proposalAmong(founder("a"), founder("b"), founder("c"))
 	second.Lineage = second.Lineage.Next(0)
 	told := func(r *Report) { r.Record.Superseded = true }
 	entering := func(r *Report) { r.Record.Joining = record.Joining{ClusterID: recoveredID, PeerURL: r.PeerURL} }
-	b, c := founder("b", promised(second, 9)), founder("c", promised(second, 9), told)
+	b, c := founder("b", accepted(second, 9)), founder("c", accepted(second, 9), told)
 	check(t, []decision{
 		{"its seed has yet to promise", among(c, founder("a", seed), b).and(quorumIn(recoveredID, "a")), "wait recovering:", "a has yet to stop"},
 		{"nobody says which order built it", among(c, silent("a"), b).and(quorumIn(recoveredID, "a")), "wait recovering:", "a is silent"},
@@ -94,7 +94,7 @@ func TestAPromiseOutlastsTheClusterOfAnEarlierOrder(t *testing.T) {
 
 func TestALearnerKeepsTheLineageWhileTheSeedsAgentIsSilent(t *testing.T) {
 	for name, knows := range map[string]trait{
-		"from its order":        promised(orderAmong(founder("a"), founder("b")), 9),
+		"from its order":        accepted(proposalAmong(founder("a"), founder("b")), 9),
 		"from having been told": func(*Report) {},
 	} {
 		self := founder("a", stopped, knows)
@@ -109,16 +109,16 @@ func TestALearnerKeepsTheLineageWhileTheSeedsAgentIsSilent(t *testing.T) {
 }
 
 func TestANewOrderRemembersADiskThatMayHaveBeenTheSeed(t *testing.T) {
-	first := orderAmong(founder("a"), founder("b"))
-	plan := Membership(among(founder("b", knowing("a", "b"), promised(first, 9, "a", "b")), wiped("a")).and(auto))
-	if !plan.has(SaveRecord) || !slices.Contains(plan.Steps[0].Record.Order.Holders, "disk-a") {
+	first := proposalAmong(founder("a"), founder("b"))
+	plan := Membership(among(founder("b", knowing("a", "b"), accepted(first, 9, "a", "b")), wiped("a")).and(auto))
+	if !plan.has(SaveRecord) || !slices.Contains(plan.Steps[0].Record.Proposal.Holders, "disk-a") {
 		t.Errorf("%s, with %+v", summary(plan), plan.Steps)
 	}
 }
 
 func TestAnOrderCountsALearnerAsAPossibleSeed(t *testing.T) {
 	plan := Membership(among(founder("a", stopped), founder("b", recordedAsLearner), wiped("c")).and(recovering(record.Source{})))
-	if !plan.has(SaveRecord) || !slices.Contains(plan.Steps[0].Record.Order.Holders, "disk-b") {
+	if !plan.has(SaveRecord) || !slices.Contains(plan.Steps[0].Record.Proposal.Holders, "disk-b") {
 		t.Errorf("%s, with %+v", summary(plan), plan.Steps)
 	}
 }
@@ -156,17 +156,17 @@ func TestAnOrderSucceedsEveryClusterInSight(t *testing.T) {
 		ancestor   record.ID
 	}{
 		"the members'":                  {among(founder("a", seed), silent("b")), 2, recoveredID},
-		"the store's":                   {among(blank("a"), silent("b")).and(snapshots), 1, charter.ClusterID()},
+		"the store's":                   {among(blank("a"), silent("b")).and(snapshots), 1, bootstrap.ClusterID()},
 		"that of a member that left":    {among(blank("a"), founder("c", seed, left, stopped), silent("b")), 2, recoveredID},
-		"one that was about to launch":  {among(blank("a", holding(charter)), silent("b")), 1, charter.ClusterID()},
-		"one that a member was joining": {among(blank("a", joining), silent("b")), 1, charter.ClusterID()},
+		"one that was about to launch":  {among(blank("a", holding(bootstrap)), silent("b")), 1, bootstrap.ClusterID()},
+		"one that a member was joining": {among(blank("a", joining), silent("b")), 1, bootstrap.ClusterID()},
 	} {
 		plan := Membership(tc.facts.and(recovering(record.Source{Empty: true}, "b")))
 		at := slices.IndexFunc(plan.Steps, func(s Step) bool { return s.Effect == SaveRecord })
 		if at < 0 {
 			t.Fatalf("%s: no order in %s (%s)", name, summary(plan), plan.Reason)
 		}
-		if got := plan.Steps[at].Record.Order.Lineage; got.Generation != tc.generation || !slices.Contains(got.Ancestors, tc.ancestor) {
+		if got := plan.Steps[at].Record.Proposal.Lineage; got.Generation != tc.generation || !slices.Contains(got.Ancestors, tc.ancestor) {
 			t.Errorf("%s: the lineage is %+v, want generation %d after %s", name, got, tc.generation, tc.ancestor)
 		}
 	}

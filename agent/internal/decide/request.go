@@ -64,7 +64,7 @@ func leave(f Facts) (Plan, error) {
 			return Plan{}, err
 		}
 		steps = removal(q, m)
-	case !self && !slices.Contains(q.Left, name) && !slices.ContainsFunc(f.Self.Seats, func(s record.Seat) bool { return s.Name == name }):
+	case !self && !slices.Contains(q.Left, name) && !slices.ContainsFunc(f.Self.Slots, func(s record.Slot) bool { return s.Name == name }):
 		return Plan{}, fmt.Errorf("cluster %s has no member named %q", q.ClusterID, name)
 	}
 	tombstone := change(PutTombstone, q, record.Member{Name: name}, "leave a tombstone in etcd for")
@@ -99,7 +99,7 @@ func reclone(f Facts) (Plan, error) {
 	rec := f.Self.Record
 	q, ok := f.quorumToEnter()
 	// Only state from an image is cleared with no cluster to copy: any other may be the last trace of one.
-	if !ok && !f.Self.Damage.Baked {
+	if !ok && !f.Self.Damage.FromImage {
 		return Plan{}, errNoQuorum
 	}
 	if f.Self.Disk == Foreign {
@@ -129,9 +129,9 @@ func reclone(f Facts) (Plan, error) {
 	rec.Left, rec.SplitBrain, rec.Rejoins = false, false, 0
 	if f.Self.Disk == Lost {
 		// A copy stays the source of last resort until it has been replaced.
-		rec.Condemned = f.Self.Damage
+		rec.Invalidated = f.Self.Damage
 	} else if rec.Launched() {
-		rec.Condemned = record.Damage{Reason: "it was given up by 'etcdboot reclone'"}
+		rec.Invalidated = record.Damage{Reason: "it was given up by 'etcdboot reclone'"}
 	}
 	steps = append(steps, stopIfRunning(f)...)
 	return act(Replace, RuleRequest, why, append(steps, save(rec, "give up this disk's data"))...), nil

@@ -24,8 +24,8 @@ const (
 
 // Outage is what is known of an intact member that does not vote, and so cannot take part in a roll.
 type Outage struct {
-	// Silent is for how long, and Patience how long a healthy start may take.
-	Silent, Patience time.Duration
+	// Silent is for how long, and Timeout how long a healthy start may take.
+	Silent, Timeout time.Duration
 	// Exits are those since etcd last answered. Unstartable is true if its last start failed outright.
 	Exits       int
 	Unstartable bool
@@ -74,7 +74,7 @@ func (o Outage) blamesSettings() bool {
 		// Members that each left the listed peer URL while they waited would never find each other.
 		return false
 	}
-	return o.Silent >= o.Patience
+	return o.Silent >= o.Timeout
 }
 
 // QuotaFits reports whether a member may go from one quota to another. A negative one is none.

@@ -41,7 +41,7 @@ func TestTheRemedyForAnEtcdThatServesNobody(t *testing.T) {
 		"its address has left":                {Outage{Voted: true, Stale: true, Moved: true}, StartAgain},
 		"it answers at the new address":       {Outage{Voted: true, Stale: true, Moved: true, Serving: true}, LeaveAlone},
 	} {
-		c.Patience = 2 * time.Minute
+		c.Timeout = 2 * time.Minute
 		if got := c.Remedy(); got != c.want {
 			t.Errorf("%s: got %q, want %q", name, got, c.want)
 		}

@@ -131,9 +131,9 @@ func (r *Round) recorded(rec record.Volume) []Task {
 	v := &r.View
 	v.Self.Record, v.Unrecorded = rec, false
 	switch {
-	case rec.Condemned.Reason != "":
-		v.Self.Disk, v.Self.Damage = Lost, rec.Condemned
-	case rec.Order.Exists() && v.Self.Position.Index == 0 && v.Self.Disk != Blank:
+	case rec.Invalidated.Reason != "":
+		v.Self.Disk, v.Self.Damage = Lost, rec.Invalidated
+	case rec.Proposal.Exists() && v.Self.Position.Index == 0 && v.Self.Disk != Blank:
 		// Peers must not compare survivors before this one's position has been read.
 		v.Unrecorded = true
 	}
@@ -171,11 +171,11 @@ func (r *Round) fail(step Step, o Outcome, now time.Time) {
 	case step.Effect == SaveRecord && r.Plan.Rule == RuleIntact:
 		// Keeping the record current is no condition for an intact member to run.
 		r.queue = rest
-	case step.Effect == SaveRecord && (step.Record.Superseded || step.Record.Condemned.Reason != ""):
+	case step.Effect == SaveRecord && (step.Record.Superseded || step.Record.Invalidated.Reason != ""):
 		// Such data must not be served, even if the reason cannot be recorded.
 		r.queue = []Step{stopEtcd}
 	case step.Effect == StageSeed:
-		if m.seed = (SeedFailure{Order: step.Seed.Order.Token, Reason: o.Err.Error(), Blame: o.Blame}); o.Damaged != "" {
+		if m.seed = (SeedFailure{Proposal: step.Seed.Proposal.Token, Reason: o.Err.Error(), Blame: o.Blame}); o.Damaged != "" {
 			m.store.damaged = append(slices.Clip(m.store.damaged), o.Damaged)
 		}
 	case state == Rescuing || state == Refreshing:

@@ -8,8 +8,8 @@ import (
 	"github.com/etcdboot/etcdboot/agent/internal/record"
 )
 
-// The tests are about a cluster of a, b and c, founded under this charter.
-var charter = record.Charter{Token: "founding", Seats: seatsOnDisks("a", "b", "c")}
+// The tests are about a cluster of a, b and c, founded under this bootstrap proposal.
+var bootstrap = record.BootstrapProposal{Token: "founding", Slots: slotsOnDisks("a", "b", "c")}
 
 const (
 	recoveredID record.ID = 0x2ec
@@ -19,15 +19,15 @@ const (
 
 func url(name string) string { return "https://" + name + ":2380" }
 
-func seats(names ...string) (seats []record.Seat) {
+func slots(names ...string) (slots []record.Slot) {
 	for _, name := range names {
-		seats = append(seats, record.Seat{Name: name, PeerURL: url(name)})
+		slots = append(slots, record.Slot{Name: name, PeerURL: url(name)})
 	}
-	return seats
+	return slots
 }
 
-func seatsOnDisks(names ...string) []record.Seat {
-	all := seats(names...)
+func slotsOnDisks(names ...string) []record.Slot {
+	all := slots(names...)
 	for i := range all {
 		all[i].Disk = record.DiskID("disk-" + all[i].Name)
 	}
@@ -35,7 +35,7 @@ func seatsOnDisks(names ...string) []record.Seat {
 }
 
 func founders(names ...string) []record.Member {
-	return record.Charter{Token: charter.Token, Seats: seats(names...)}.Members()
+	return record.BootstrapProposal{Token: bootstrap.Token, Slots: slots(names...)}.Members()
 }
 
 // trait is one way in which a member differs from the usual.
@@ -52,16 +52,16 @@ func silent(name string) Report { return Report{Name: name, PeerURL: url(name)} 
 
 func blank(name string, traits ...trait) Report {
 	r := silent(name)
-	r.Disk, r.Seats = Blank, seats("a", "b", "c")
+	r.Disk, r.Slots = Blank, slots("a", "b", "c")
 	r.Record = record.Volume{Format: record.Format, Cluster: "main", Member: name, Disk: record.DiskID("disk-" + name)}
 	return r.but(traits...)
 }
 
 // founder is intact, and its etcd runs.
 func founder(name string, traits ...trait) Report {
-	r := blank(name, holding(charter), knowing("a", "b", "c"))
+	r := blank(name, holding(bootstrap), knowing("a", "b", "c"))
 	r.Disk, r.Running, r.Serving = Intact, true, true
-	r.Record.Launch = record.Launch{ClusterID: charter.ClusterID(), MemberID: charter.MemberID(name), Token: charter.Token}
+	r.Record.Launch = record.Launch{ClusterID: bootstrap.ClusterID(), MemberID: bootstrap.MemberID(name), Token: bootstrap.Token}
 	return r.but(traits...)
 }
 
@@ -71,21 +71,21 @@ func wiped(name string, traits ...trait) Report {
 	return r.but(traits...)
 }
 
-func stopped(r *Report)  { r.Running, r.Serving = false, false }
-func newDisk(r *Report)  { r.Record.Disk, r.Record.Charters = r.Record.Disk+"-2", nil }
-func moved(r *Report)    { r.PeerURL = url("new-" + r.Name) }
-func left(r *Report)     { r.Record.Left = true }
-func foreign(r *Report)  { r.Disk, r.Damage.Reason = Foreign, "it came with the image" }
-func baked(r *Report)    { r.Damage.Baked = true }
-func copyOfIt(r *Report) { r.Disk, r.Damage, r.Running, r.Serving = Lost, copied, false, false }
+func stopped(r *Report)   { r.Running, r.Serving = false, false }
+func newDisk(r *Report)   { r.Record.Disk, r.Record.Bootstraps = r.Record.Disk+"-2", nil }
+func moved(r *Report)     { r.PeerURL = url("new-" + r.Name) }
+func left(r *Report)      { r.Record.Left = true }
+func foreign(r *Report)   { r.Disk, r.Damage.Reason = Foreign, "it came with the image" }
+func fromImage(r *Report) { r.Damage.FromImage = true }
+func copyOfIt(r *Report)  { r.Disk, r.Damage, r.Running, r.Serving = Lost, copied, false, false }
 func joining(r *Report) {
-	r.Record.Joining = record.Joining{ClusterID: charter.ClusterID(), PeerURL: r.PeerURL}
+	r.Record.Joining = record.Joining{ClusterID: bootstrap.ClusterID(), PeerURL: r.PeerURL}
 }
 
 // seed makes the member the only one of a cluster recovered from the first.
 func seed(r *Report) {
 	r.Record.Launch = record.Launch{ClusterID: recoveredID, MemberID: 0x5eed, Token: "seeded"}
-	r.Record.Lineage = record.Lineage{}.Next(charter.ClusterID())
+	r.Record.Lineage = record.Lineage{}.Next(bootstrap.ClusterID())
 	r.Record.Members = []record.Member{{ID: 0x5eed, Name: r.Name, PeerURL: r.PeerURL}}
 }
 
@@ -93,29 +93,29 @@ func stranger(r *Report) {
 	r.Record.Launch.ClusterID, r.Record.Launch.MemberID = strangerID, r.Record.Launch.MemberID+1
 }
 
-func holding(charters ...record.Charter) trait {
-	return func(r *Report) { r.Record.Charters = charters }
+func holding(bootstraps ...record.BootstrapProposal) trait {
+	return func(r *Report) { r.Record.Bootstraps = bootstraps }
 }
 
 func knowing(names ...string) trait { return func(r *Report) { r.Record.Members = founders(names...) } }
 
 func seesDead(id record.ID) trait { return func(r *Report) { r.Dead = []record.ID{id} } }
 
-// promised has the member stopped under an order, with a WAL that ends at index and in these voters.
-func promised(o record.Order, index uint64, voters ...string) trait {
+// accepted has the member stopped under a proposal, with a WAL that ends at index and in these voters.
+func accepted(o record.RecoveryProposal, index uint64, voters ...string) trait {
 	return func(r *Report) {
 		stopped(r)
-		r.Record.Order, r.Position = o, Position{Known: index > 0, Term: 2, Index: index}
+		r.Record.Proposal, r.Position = o, Position{Known: index > 0, Term: 2, Index: index}
 		for _, name := range voters {
-			r.Position.Voters = append(r.Position.Voters, charter.MemberID(name))
+			r.Position.Voters = append(r.Position.Voters, bootstrap.MemberID(name))
 		}
 	}
 }
 
-func orderAmong(members ...Report) record.Order {
-	o := record.Order{Token: "recovery", Sequence: 1, Proposer: members[0].Name, Lineage: record.Lineage{}.Next(charter.ClusterID())}
+func proposalAmong(members ...Report) record.RecoveryProposal {
+	o := record.RecoveryProposal{Token: "recovery", Sequence: 1, Proposer: members[0].Name, Lineage: record.Lineage{}.Next(bootstrap.ClusterID())}
 	for _, r := range members {
-		o.Seats = append(o.Seats, record.Seat{Name: r.Name, PeerURL: r.PeerURL, Disk: r.Record.Disk})
+		o.Slots = append(o.Slots, record.Slot{Name: r.Name, PeerURL: r.PeerURL, Disk: r.Record.Disk})
 		if r.holdsData() {
 			o.Holders = append(o.Holders, r.Record.Disk)
 		}
@@ -134,11 +134,11 @@ func among(self Report, peers ...Report) Facts {
 		names = append(names, r.Name)
 	}
 	slices.Sort(names)
-	f.Self.Seats = seats(names...)
+	f.Self.Slots = slots(names...)
 	for _, r := range peers {
 		p := Peer{Name: r.Name, PeerURL: r.PeerURL, FixedAddress: true, Silence: "it timed out"}
 		if r.Disk != "" {
-			r.Seats = f.Self.Seats
+			r.Slots = f.Self.Slots
 			p.Agent, p.Silence = &r, ""
 		}
 		f.Peers = append(f.Peers, p)
@@ -155,7 +155,7 @@ func (f Facts) and(circumstances ...circumstance) Facts {
 
 // quorum lists founders, as in "a b -c". One with a minus does not answer.
 func quorum(list string, more ...Member) circumstance {
-	q := Quorum{ClusterID: charter.ClusterID(), Members: more}
+	q := Quorum{ClusterID: bootstrap.ClusterID(), Members: more}
 	for word := range strings.FieldsSeq(list) {
 		name, down := strings.CutPrefix(word, "-")
 		q.Members = append(q.Members, Member{Member: founders(name)[0], Answers: !down})
@@ -172,7 +172,7 @@ func quorumIn(clusterID record.ID, names ...string) circumstance {
 }
 
 func unnamedFounder(name string) Member {
-	return Member{Member: record.Member{ID: charter.MemberID(name), PeerURL: url(name)}}
+	return Member{Member: record.Member{ID: bootstrap.MemberID(name), PeerURL: url(name)}}
 }
 
 func unstartedLearner(name string) Member {
@@ -193,7 +193,7 @@ func auto(f *Facts)         { f.AutoRecover = true }
 func staged(f *Facts)       { f.Staged = true }
 func storeUnknown(f *Facts) { f.Store = Store{Detail: "403 Forbidden"} }
 func snapshots(f *Facts) {
-	f.Store = Store{Trace: Yes, Detail: "2 snapshots", Snapshots: 2, Clusters: []StoredCluster{inStore(charter.ClusterID(), record.Lineage{}, "a", 20, 10)}}
+	f.Store = Store{Trace: Yes, Detail: "2 snapshots", Snapshots: 2, Clusters: []StoredCluster{inStore(bootstrap.ClusterID(), record.Lineage{}, "a", 20, 10)}}
 }
 
 func byDNS(f *Facts) {

@@ -10,7 +10,7 @@ import (
 
 // Seed says how to build the first member of a recovered cluster.
 type Seed struct {
-	Order record.Order
+	Proposal record.RecoveryProposal
 	// FromSurvivor is true if this disk's data is read. Without it, Source is used.
 	FromSurvivor bool
 	Source       record.Source
@@ -25,8 +25,8 @@ type Seed struct {
 // Instead is the snapshot to use in place of a survivor whose data ends at this revision, or "".
 // A survivor that was cut off long ago can be older than a snapshot of its own history.
 func (s Seed) Instead(revision int64) (snapshot string) {
-	if s.Order.Fallback.Revision > revision {
-		return s.Order.Fallback.Name
+	if s.Proposal.Fallback.Revision > revision {
+		return s.Proposal.Fallback.Name
 	}
 	return ""
 }
@@ -36,19 +36,19 @@ const generationSpan = 1e12
 
 // Lineage is that of the new cluster, once its source has been read: this disk's data, or else a snapshot or a file.
 func (s Seed) Lineage(source record.Start, ancestry record.Lineage, own record.ID, now time.Time) record.Lineage {
-	lineage := s.Order.Lineage
+	lineage := s.Proposal.Lineage
 	if source.ClusterID != 0 {
 		lineage = lineage.Merge(ancestry.Next(source.ClusterID))
 	}
 	// The clock keeps revisions rising even when every record of earlier generations is gone.
-	lineage.Floor = max(now.UnixMicro(), max(lineage.Floor, source.Revision)+generationSpan)
+	lineage.BaseRevision = max(now.UnixMicro(), max(lineage.BaseRevision, source.Revision)+generationSpan)
 	lineage.Start = s.Start(source, s.FromSurvivor && source.ClusterID == own)
 	return lineage
 }
 
 // Start is what the new cluster remembers of its source.
 func (s Seed) Start(source record.Start, ownData bool) record.Start {
-	if source.Order = s.Order.Token; ownData && s.inherited.ClusterID != 0 {
+	if source.Proposal = s.Proposal.Token; ownData && s.inherited.ClusterID != 0 {
 		source.ClusterID, source.Revision = s.inherited.ClusterID, s.inherited.Revision
 	}
 	return source
@@ -64,25 +64,25 @@ const (
 	BlameSnapshot Blame = "snapshot"
 )
 
-// SeedFailure is a failed attempt to build the seed of an order.
+// SeedFailure is a failed attempt to build the seed of a proposal.
 type SeedFailure struct {
-	Order  record.Token `json:"order"`
-	Reason string       `json:"reason"`
-	Blame  Blame        `json:"blame,omitempty"`
+	Proposal record.Token `json:"order"`
+	Reason   string       `json:"reason"`
+	Blame    Blame        `json:"blame,omitempty"`
 }
 
 // Retried reports whether the same step will be tried for as long as it fails in this way.
 func (s Seed) Retried(failure SeedFailure) bool {
-	return failure.Blame == BlameUnknown && !s.Order.Revocable
+	return failure.Blame == BlameUnknown && !s.Proposal.Revocable
 }
 
-// buildSeed chooses among the sources that the order names, once every member has promised.
-func buildSeed(f Facts, o record.Order, present []Report, why string) Plan {
-	builder, seed := o.Proposer, Seed{Order: o, Source: o.Source, Prove: o.Revocable && f.Self.Disk == Intact}
+// buildSeed chooses among the sources that the proposal names, once every member has promised.
+func buildSeed(f Facts, o record.RecoveryProposal, present []Report, why string) Plan {
+	builder, seed := o.Proposer, Seed{Proposal: o, Source: o.Source, Prove: o.Revocable && f.Self.Disk == Intact}
 	named := o.Source != record.Source{}
 	for _, r := range present {
-		if !named && r.Record.Condemned.Reason != "" && !r.readable() && slices.Contains(o.Holders, r.Record.Disk) {
-			why += fmt.Sprintf("; %s is passed over, because %s", r.Name, r.Record.Condemned.Reason)
+		if !named && r.Record.Invalidated.Reason != "" && !r.readable() && slices.Contains(o.Holders, r.Record.Disk) {
+			why += fmt.Sprintf("; %s is passed over, because %s", r.Name, r.Record.Invalidated.Reason)
 		}
 	}
 	if survivors := slices.DeleteFunc(present, func(r Report) bool { return !r.holdsData() }); len(survivors) > 0 && !named {
@@ -91,7 +91,7 @@ func buildSeed(f Facts, o record.Order, present []Report, why string) Plan {
 		seed.Source.Snapshot = o.Fallback.Name
 	}
 	var failure SeedFailure
-	if f.SeedFailure.Order == o.Token {
+	if f.SeedFailure.Proposal == o.Token {
 		failure = f.SeedFailure
 	}
 
@@ -100,7 +100,7 @@ func buildSeed(f Facts, o record.Order, present []Report, why string) Plan {
 		return replan(f, why+" as lossless, but the stopped survivors cannot show that they hold every write", builder)
 	case builder != f.Self.Name:
 		return act(Recover, RuleRecovering, fmt.Sprintf("%s; %s is building the new cluster's first member", why, builder))
-	case o.Revocable && failure.Order != "":
+	case o.Revocable && failure.Proposal != "":
 		return withdraw(f, record.Withdrawal{Token: o.Token, Sequence: o.Sequence, Reason: failure.Reason})
 	case o.Revocable && f.installObstacle().Permanent:
 		return withdraw(f, record.Withdrawal{Token: o.Token, Sequence: o.Sequence, Reason: f.installObstacle().Reason})
@@ -112,7 +112,7 @@ func buildSeed(f Facts, o record.Order, present []Report, why string) Plan {
 		return replan(f, why+", which did not count on this member's data", builder)
 	case seed.FromSurvivor && failure.Blame == BlameSurvivor:
 		rec := f.Self.Record
-		rec.Condemned = record.Damage{Reason: failure.Reason}
+		rec.Invalidated = record.Damage{Reason: failure.Reason}
 		return act(Recover, RuleRecovering, fmt.Sprintf("%s, and goes on to its next source: %s", why, failure.Reason), save(rec, "give up this disk's data"))
 	}
 	if obstacle := f.installObstacle(); obstacle.Exists() {
@@ -122,7 +122,7 @@ func buildSeed(f Facts, o record.Order, present []Report, why string) Plan {
 	if _, stored := f.Store.cluster(f.Self.Record.Launch.ClusterID); !stored && f.Store.Trace == Yes {
 		seed.inherited = f.Self.Record.Lineage.Start
 	}
-	rec := reborn(f.Self.Record)
+	rec := withoutMember(f.Self.Record)
 	rec.Launch.Token, rec.Lineage = o.Token, o.Lineage
 	stage := Step{Effect: StageSeed, Record: rec, Seed: seed, Text: "build the new cluster's first member from " + seed.String()}
 	return act(Recover, RuleRecovering, fmt.Sprintf("%s, and every member has promised; the source is %s", why, seed), launch(f, stage)...)
@@ -133,13 +133,13 @@ func (s Seed) String() string {
 	switch {
 	case !s.FromSurvivor:
 		return sourceText(s.Source)
-	case s.Order.Fallback.Name == "":
+	case s.Proposal.Fallback.Name == "":
 		return "this member's data, the latest that survives"
 	}
-	return "this member's data, the latest that survives, or snapshot " + s.Order.Fallback.Name + " if that proves later"
+	return "this member's data, the latest that survives, or snapshot " + s.Proposal.Fallback.Name + " if that proves later"
 }
 
-// replan is for an order that cannot be carried out as it stands. Another source needs another order.
+// replan is for a proposal that cannot be carried out as it stands. Another source needs another proposal.
 func replan(f Facts, why, builder string) Plan {
 	if a := Assess(f, nil); f.AutoRecover && len(a.Missing) == 0 && len(f.liveQuorums()) == 0 {
 		return a.recoverUnasked(f, why, builder)
@@ -147,9 +147,9 @@ func replan(f Facts, why, builder string) Plan {
 	return wait(RuleQuorumGone, why, "run 'etcdboot recover', which shows its source and asks first")
 }
 
-func staying(o record.Order, rec record.Volume) (names []string) {
-	for _, seat := range o.Seats {
-		names = append(names, seat.Name)
+func staying(o record.RecoveryProposal, rec record.Volume) (names []string) {
+	for _, slot := range o.Slots {
+		names = append(names, slot.Name)
 	}
 	for _, m := range rec.Members {
 		names = append(names, m.Name)

@@ -177,9 +177,9 @@ type Process struct {
 
 // Records are the agent's files in the data directory, and what is cheap to know beside them.
 type Records struct {
-	Home   record.Home
-	Record *record.Volume
-	Staged record.Launch
+	Fingerprint record.Fingerprint
+	Record      *record.Volume
+	Staged      record.Launch
 	// Request is nil if there is none, or RequestErr is set.
 	Request    *record.Request
 	RequestErr error

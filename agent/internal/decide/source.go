@@ -7,7 +7,7 @@ import (
 	"github.com/etcdboot/etcdboot/agent/internal/record"
 )
 
-// Recovery is the plan of a recovery. The prompt shows it, and the order is made from it.
+// Recovery is the plan of a recovery. The prompt shows it, and the proposal is made from it.
 type Recovery struct {
 	record.Shown
 	// Source is zero if the latest of the Holders is used, or else the Fallback.
@@ -24,9 +24,9 @@ func (a Assessment) plan(f Facts) Recovery {
 	h := a.history
 	r := Recovery{Survivors: a.Survivors, Branches: h.branches}
 	r.ClusterID, r.Quorum, r.Lossless = a.latest.Record.Launch.ClusterID, len(f.liveQuorums()) > 0, a.Lossless
-	var pending record.Order
+	var pending record.RecoveryProposal
 	for _, report := range a.present {
-		if o := report.Record.Order; f.pending(o) && o.Outranks(pending) {
+		if o := report.Record.Proposal; f.pending(o) && o.Outranks(pending) {
 			pending, r.Pending = o, o.Token
 		}
 		// Even a learner may be the source, if its WAL turns out to hold its promotion.
@@ -131,8 +131,8 @@ func recoverIfGone(f Facts) (Plan, bool) {
 	}
 	proposer := a.present[0].Name
 	for _, r := range a.present {
-		// It may be building a seed this moment, which another member's order would stop again.
-		if r.Record.Order.Proposer == r.Name && f.pending(r.Record.Order) {
+		// It may be building a seed this moment, which another member's proposal would stop again.
+		if r.Record.Proposal.Proposer == r.Name && f.pending(r.Record.Proposal) {
 			proposer = r.Name
 		}
 	}
@@ -173,7 +173,7 @@ func (a Assessment) recoverUnasked(f Facts, why, proposer string) Plan {
 	if o := f.installObstacle(); o.Exists() {
 		return blocked(o)
 	}
-	o := a.order(f, f.Fresh)
+	o := a.proposal(f, f.Fresh)
 	o.Fallback, o.AcceptLoss = r.Fallback, acceptLoss
-	return act(Recover, RuleQuorumGone, why, promise(f, o)...)
+	return act(Recover, RuleQuorumGone, why, accept(f, o)...)
 }

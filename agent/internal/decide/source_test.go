@@ -34,13 +34,13 @@ func storeOf(clusters ...StoredCluster) circumstance {
 }
 
 func restoredFrom(revision int64) record.Lineage {
-	lineage := record.Lineage{}.Next(charter.ClusterID())
-	lineage.Start = record.Start{Order: "seeded", ClusterID: charter.ClusterID(), Revision: revision}
+	lineage := record.Lineage{}.Next(bootstrap.ClusterID())
+	lineage.Start = record.Start{Proposal: "seeded", ClusterID: bootstrap.ClusterID(), Revision: revision}
 	return lineage
 }
 
 var (
-	production = inStore(charter.ClusterID(), record.Lineage{}, "a", 20, 10)
+	production = inStore(bootstrap.ClusterID(), record.Lineage{}, "a", 20, 10)
 	drill      = inStore(drillID, restoredFrom(10), "spare", 1015)
 	neighbour  = inStore(strangerID, record.Lineage{Generation: 3}, "other", 3030)
 	latest     = "snapshot " + production.Snapshots[0].Name
@@ -115,7 +115,7 @@ func TestTheOperatorsRecoveryDefaultsToTheSurvivorAndShowsTheBranch(t *testing.T
 		t.Fatalf("%+v, %v", r, err)
 	}
 	plan := Membership(f.and(request(record.Request{Command: record.Recover, Token: "asked", Lost: []string{"b", "c"}, Shown: &r.Shown})))
-	o := plan.Steps[1].Record.Order
+	o := plan.Steps[1].Record.Proposal
 	if o.Fallback != r.Fallback || !slices.Contains(o.Lineage.Ancestors, drillID) || slices.Contains(o.Lineage.Ancestors, strangerID) || o.Lineage.Generation != 4 {
 		t.Errorf("the order is %+v", o)
 	}
@@ -146,22 +146,22 @@ func TestASnapshotIsPlacedEvenIfTheStoreCouldNotBeListed(t *testing.T) {
 func TestARecoveryThatIsNoLongerTheOneShownIsTurnedDown(t *testing.T) {
 	const turnedDown = "refuse request: close-request"
 	agreed := func(source record.Source, shown record.Shown) circumstance {
-		shown.ClusterID = charter.ClusterID()
+		shown.ClusterID = bootstrap.ClusterID()
 		return request(record.Request{Command: record.Recover, Token: "asked", Source: source, Shown: &shown})
 	}
 	file, onA := record.Source{File: "/old.db"}, record.Shown{Holders: []string{"a"}}
-	unasked := orderAmong(founder("a"), wiped("b"), wiped("c"))
+	unasked := proposalAmong(founder("a"), wiped("b"), wiped("c"))
 	unasked.Token = "unasked"
-	accepted := func(r *Report) { promised(unasked, 9)(r); r.Record.Order.AcceptLoss = true }
-	other := promised(orderAmong(founder("b"), founder("a")), 9)
+	lossAllowed := func(r *Report) { accepted(unasked, 9)(r); r.Record.Proposal.AcceptLoss = true }
+	other := accepted(proposalAmong(founder("b"), founder("a")), 9)
 	check(t, []decision{
 		{"unchanged", among(founder("a"), wiped("b"), wiped("c")).and(agreed(record.Source{}, onA)), "recover request: stop-etcd save-record close-request", ""},
 		{"another survivor", among(founder("a"), founder("b"), wiped("c")).and(agreed(record.Source{}, onA)), turnedDown, "other members"},
 		{"a snapshot", among(founder("a"), wiped("b"), wiped("c")).and(snapshots, agreed(record.Source{}, onA)), turnedDown, "turned up"},
 		{"quorum", among(founder("a"), founder("b"), founder("c")).and(quorum("a b c"), agreed(file, record.Shown{})), turnedDown, "regained"},
 		{"another recovery under way", among(founder("a"), founder("b", other), founder("c")).and(agreed(file, record.Shown{})), turnedDown, "another recovery"},
-		{"the same recovery under way", among(founder("a", accepted), wiped("b"), wiped("c")).and(recovering(record.Source{})), turnedDown, "the same recovery"},
-		{"one that waits for the operator", among(founder("a", promised(unasked, 9)), wiped("b"), wiped("c")).and(recovering(record.Source{})),
+		{"the same recovery under way", among(founder("a", lossAllowed), wiped("b"), wiped("c")).and(recovering(record.Source{})), turnedDown, "the same recovery"},
+		{"one that waits for the operator", among(founder("a", accepted(unasked, 9)), wiped("b"), wiped("c")).and(recovering(record.Source{})),
 			"recover request: save-record close-request", ""},
 		{"another recovery done", among(founder("a"), founder("b", seed), founder("c")).and(agreed(file, record.Shown{})), turnedDown, "moved on"},
 	})
@@ -169,48 +169,48 @@ func TestARecoveryThatIsNoLongerTheOneShownIsTurnedDown(t *testing.T) {
 
 func TestWhenBuildingTheSeedFails(t *testing.T) {
 	const builds, saves = "recover recovering: stage-seed set-aside activate start-etcd", "recover recovering: save-record"
-	best := orderAmong(founder("a"), founder("b"))
+	best := proposalAmong(founder("a"), founder("b"))
 	best.AcceptLoss, best.Fallback = true, record.Fallback{Name: production.Snapshots[0].Name, Revision: 20}
 	restore := best
 	restore.Source, restore.Fallback, restore.Revocable = record.Source{File: "/old.db"}, record.Fallback{}, true
 	final := restore
 	final.Revocable = false
-	under := func(o record.Order, traits ...trait) Facts {
-		return among(founder("a", knowing("a", "b"), promised(o, 9, "a", "b")), founder("b", knowing("a", "b"), promised(o, 8, "a", "b")).but(traits...))
+	under := func(o record.RecoveryProposal, traits ...trait) Facts {
+		return among(founder("a", knowing("a", "b"), accepted(o, 9, "a", "b")), founder("b", knowing("a", "b"), accepted(o, 8, "a", "b")).but(traits...))
 	}
 	failed := func(blame Blame) circumstance {
 		return func(f *Facts) {
-			f.SeedFailure = SeedFailure{Order: best.Token, Reason: "it broke", Blame: blame}
+			f.SeedFailure = SeedFailure{Proposal: best.Token, Reason: "it broke", Blame: blame}
 		}
 	}
 	ruined := func(r *Report) {
 		r.Disk, r.Damage = Lost, record.Damage{Reason: "it broke"}
-		r.Record.Condemned = r.Damage
+		r.Record.Invalidated = r.Damage
 	}
 	withdrew := func(r *Report) {
-		r.Record.Order, r.Record.Withdrawn = record.Order{}, record.Withdrawal{Token: best.Token, Sequence: 1, Reason: "it broke"}
+		r.Record.Proposal, r.Record.Withdrawn = record.RecoveryProposal{}, record.Withdrawal{Token: best.Token, Sequence: 1, Reason: "it broke"}
 	}
 	skip := func(f *Facts) { f.Store = f.Store.Without([]string{best.Fallback.Name}) }
 	check(t, []decision{
 		{"an unknown cause condemns nothing", under(best).and(failed(BlameUnknown)), builds, ""},
 		{"a ruined survivor steps back", under(best).and(failed(BlameSurvivor)), saves, "next source"},
-		{"and the next goes on", among(founder("b", promised(best, 8, "a", "b")), founder("a", promised(best, 9), ruined)), builds, "a is passed over, because it broke"},
-		{"and after the last, the snapshot", among(founder("a", promised(best, 9), ruined), founder("b", promised(best, 8), ruined)), builds, "the source is " + latest},
+		{"and the next goes on", among(founder("b", accepted(best, 8, "a", "b")), founder("a", accepted(best, 9), ruined)), builds, "a is passed over, because it broke"},
+		{"and after the last, the snapshot", among(founder("a", accepted(best, 9), ruined), founder("b", accepted(best, 8), ruined)), builds, "the source is " + latest},
 		{"another snapshot needs the operator", under(best).and(snapshots, skip, failed(BlameSnapshot)), "wait quorum-gone:", "it broke"},
 		{"or a new order", under(best).and(auto, snapshots, skip, failed(BlameSnapshot)), "recover quorum-gone: save-record", production.Snapshots[1].Name},
 
 		{"a failed restore is withdrawn", under(restore).and(failed(BlameUnknown)), saves, "go back to their data"},
 		{"the others take back their promises", under(restore, withdrew), saves, "it broke"},
-		{"and nobody promises again", among(founder("a", stopped, withdrew), founder("b", promised(restore, 8))), "restart intact: start-etcd", ""},
+		{"and nobody promises again", among(founder("a", stopped, withdrew), founder("b", accepted(restore, 8))), "restart intact: start-etcd", ""},
 		{"not after a seed that may have served", under(final).and(failed(BlameUnknown)), builds, ""},
 	})
 }
 
 func TestACommandSucceedsOnlyByItsOwnOrder(t *testing.T) {
-	joined := func(order record.Token) trait {
+	joined := func(proposal record.Token) trait {
 		return func(r *Report) {
 			seed(r)
-			r.Record.Launch.Token, r.Record.Lineage.Start.Order = "", order
+			r.Record.Launch.Token, r.Record.Lineage.Start.Proposal = "", proposal
 		}
 	}
 	for name, tc := range map[string]struct {
@@ -219,14 +219,14 @@ func TestACommandSucceedsOnlyByItsOwnOrder(t *testing.T) {
 		built bool
 		fails string
 	}{
-		"promised":         {among(founder("a", promised(orderAmong(founder("a")), 9))), "recovery", false, ""},
-		"outranked":        {among(founder("a", promised(orderAmong(founder("a")), 9))), "mine", false, "taken this one's place"},
+		"promised":         {among(founder("a", accepted(proposalAmong(founder("a")), 9))), "recovery", false, ""},
+		"outranked":        {among(founder("a", accepted(proposalAmong(founder("a")), 9))), "mine", false, "taken this one's place"},
 		"built by a peer":  {among(founder("a"), founder("b", seed)), "seeded", true, ""},
 		"joined":           {among(founder("a", joined("mine")), silent("b")), "mine", true, ""},
 		"joined another's": {among(founder("a", joined("theirs")), silent("b")), "mine", false, "another recovery"},
 		"withdrawn":        {among(founder("a", func(r *Report) { r.Record.Withdrawn.Token = "mine" })), "mine", false, "go back"},
 	} {
-		_, built, err := RecoveryOutcome(tc.facts, tc.token, charter.ClusterID())
+		_, built, err := RecoveryOutcome(tc.facts, tc.token, bootstrap.ClusterID())
 		if built != tc.built || (err != nil) != (tc.fails != "") || err != nil && !strings.Contains(err.Error(), tc.fails) {
 			t.Errorf("%s: built is %t, and the error %v", name, built, err)
 		}

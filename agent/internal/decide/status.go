@@ -66,7 +66,7 @@ func (r *Round) Message(last Message) Message {
 	if v.Complete() {
 		m.peers.offered = v.Report()
 		last = Message{
-			Protocol: Protocol, Cluster: v.Config.Name, Key: v.Choice.key, Report: m.peers.offered, Marks: m.health.acknowledged, Status: m.status, Hashes: m.hashes.last[0],
+			Protocol: Protocol, Cluster: v.Config.Name, Key: v.Choice.key, Report: m.peers.offered, Acknowledged: m.health.acknowledged, Status: m.status, Hashes: m.hashes.last[0],
 			Turn: Turn{Busy: m.claim.Reason, Queued: v.Upgrade.queued, DefragDue: !m.upkeep.due.IsZero(), Wants: v.Upgrade.wants},
 		}
 		if last.Hashes.Borrowed = m.hashes.borrowed; v.failure() != nil {

@@ -136,7 +136,7 @@ func (f Facts) StoreWarnings() (warnings []string) {
 func NeedsStore(f Facts) bool {
 	self := f.Self
 	switch {
-	case f.Request.Command == record.Recover, self.Record.Order.Exists():
+	case f.Request.Command == record.Recover, self.Record.Proposal.Exists():
 		return true
 	case len(f.Quorums) > 0, f.External, self.Disk == Unavailable:
 		return false

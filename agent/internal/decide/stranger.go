@@ -13,7 +13,7 @@ func amongStrangers(f Facts) (Plan, bool) {
 	const next = "attach the right disk, or run 'etcdboot reclone' to set this data aside and join them"
 	mine := f.Self.Record.Launch.ClusterID
 	_, hasQuorum := f.QuorumOf(mine)
-	other, found := find(f.Quorums, f.claimsThisSeat)
+	other, found := find(f.Quorums, f.claimsThisSlot)
 	if hasQuorum {
 		other, found = f.outnumbering()
 	}
@@ -31,28 +31,28 @@ func amongStrangers(f Facts) (Plan, bool) {
 	return Plan{}, false
 }
 
-// claimsThisSeat tells the cluster that this node is configured for from a stray one.
-func (f Facts) claimsThisSeat(q Quorum) bool {
+// claimsThisSlot tells the cluster that this node is configured for from a stray one.
+func (f Facts) claimsThisSlot(q Quorum) bool {
 	listsThis := slices.ContainsFunc(q.Members, func(m Member) bool { return m.Name == f.Self.Name || m.PeerURL == f.Self.PeerURL })
-	return !f.superseded(q.ClusterID) && (listsThis || f.holdsMostSeats(q))
+	return !f.superseded(q.ClusterID) && (listsThis || f.holdsMostSlots(q))
 }
 
-func (f Facts) holdsMostSeats(q Quorum) bool {
+func (f Facts) holdsMostSlots(q Quorum) bool {
 	held := 0
 	for _, m := range q.Members {
-		if slices.ContainsFunc(f.Self.Seats, func(s record.Seat) bool { return s.PeerURL == m.PeerURL }) {
+		if slices.ContainsFunc(f.Self.Slots, func(s record.Slot) bool { return s.PeerURL == m.PeerURL }) {
 			held++
 		}
 	}
-	return held >= majority(len(f.Self.Seats))
+	return held >= majority(len(f.Self.Slots))
 }
 
 // outnumbering finds the quorum that lists most configured members, if this disk's own cluster has one that does not.
 func (f Facts) outnumbering() (Quorum, bool) {
-	if own, ok := f.QuorumOf(f.Self.Record.Launch.ClusterID); !ok || f.holdsMostSeats(own) {
+	if own, ok := f.QuorumOf(f.Self.Record.Launch.ClusterID); !ok || f.holdsMostSlots(own) {
 		return Quorum{}, false
 	}
-	return find(f.liveQuorums(), f.holdsMostSeats)
+	return find(f.liveQuorums(), f.holdsMostSlots)
 }
 
 // quorumToEnter is the cluster that a disk which gives up its data joins, if there is no doubt which.
@@ -70,13 +70,13 @@ func (f Facts) quorumToEnter() (Quorum, bool) {
 // clusterOfMostDisks finds an unrelated cluster whose intact disks most configured members hold.
 func (f Facts) clusterOfMostDisks() (id record.ID, names []string, found bool) {
 	holders := map[record.ID][]string{}
-	for _, seat := range f.Self.Seats {
-		r, answers := f.report(seat.Name)
+	for _, slot := range f.Self.Slots {
+		r, answers := f.report(slot.Name)
 		id := r.Record.Launch.ClusterID
 		if !answers || r.Disk != Intact || id == f.Self.Record.Launch.ClusterID || f.superseded(id) {
 			continue
 		}
-		if holders[id] = append(holders[id], seat.Name); len(holders[id]) >= majority(len(f.Self.Seats)) {
+		if holders[id] = append(holders[id], slot.Name); len(holders[id]) >= majority(len(f.Self.Slots)) {
 			return id, holders[id], true
 		}
 	}

@@ -79,7 +79,7 @@ func (in *interpreter) findTarget() (to etcd.Version, next *restartTo, verdict V
 		configured = found.Etcd
 	}
 	to = configured.Version
-	held := Aim(current.Version, to, pin)
+	held := JudgeTarget(current.Version, to, pin)
 	if pinned, err := etcd.ParseVersion(pin); held.Stops() && err == nil && to == current.Version {
 		to = pinned
 	}

@@ -171,8 +171,8 @@ func (in *interpreter) begin(t Task) {
 }
 
 // await has Interpret called again once a task has ended, or has had its time.
-func (in *interpreter) await(t Task, patience time.Duration) {
-	t.Wait = patience
+func (in *interpreter) await(t Task, timeout time.Duration) {
+	t.Wait = timeout
 	in.Tasks = append(in.Tasks, t)
 	_ = in.ask(Need{Reading: AwaitTask, Of: string(t.Kind)})
 }

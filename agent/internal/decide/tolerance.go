@@ -38,6 +38,6 @@ func PartingOf(f Facts, name string) (p Parting, known bool) {
 // memberNamed finds the member that an operator means, also one that has yet to tell etcd its name.
 func (f Facts) memberNamed(q Quorum, name string) (Member, bool) {
 	return find(q.Members, func(m Member) bool {
-		return f.nameOf(m.Member) == name || slices.Contains(f.Self.Seats, record.Seat{Name: name, PeerURL: m.PeerURL})
+		return f.nameOf(m.Member) == name || slices.Contains(f.Self.Slots, record.Slot{Name: name, PeerURL: m.PeerURL})
 	})
 }

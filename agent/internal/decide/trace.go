@@ -13,7 +13,7 @@ import (
 type Surroundings struct {
 	// Neighbours are the node's other configured clusters.
 	Neighbours []string
-	Seats      []record.Seat
+	Slots      []record.Slot
 	// Remains are the records and the etcd logs that lie elsewhere on this machine.
 	Remains []Remains
 	// ClientPort and PeerPort are addresses of this member at which something listens already.
@@ -45,7 +45,7 @@ type Caller struct {
 }
 
 // Lone reports whether a founding would rest on this machine's word alone.
-func Lone(seats []record.Seat) bool { return len(seats) == 1 }
+func Lone(slots []record.Slot) bool { return len(slots) == 1 }
 
 // FindTrace says why a blank disk does not show that there never was a cluster.
 // A trace that could go away while its cluster lives on is also to be remembered.
@@ -70,7 +70,7 @@ func FindTrace(s Surroundings) (trace Obstacle, remember bool) {
 	}
 	for _, c := range s.Callers {
 		// A configured member is asked, and its answer is always up to date.
-		asked := !Lone(s.Seats) && slices.ContainsFunc(s.Seats, func(seat record.Seat) bool { return seat.Name == c.Member })
+		asked := !Lone(s.Slots) && slices.ContainsFunc(s.Slots, func(slot record.Slot) bool { return slot.Name == c.Member })
 		if c.ClusterID != 0 && !asked {
 			who := strings.TrimSpace(c.Member + " at " + c.From)
 			if c.Member == "" {
@@ -87,9 +87,9 @@ func FindTrace(s Surroundings) (trace Obstacle, remember bool) {
 		return Obstacle{Reason: "something else listens at " + port, Next: "see what with 'ss -ltnp'; if it is an etcd, " + adopt}, false
 	case s.Unknown != "":
 		return Obstacle{Reason: s.Unknown, Next: "mend that; the agent keeps looking"}, false
-	case Lone(s.Seats) && unsure >= 0:
+	case Lone(s.Slots) && unsure >= 0:
 		return Obstacle{Reason: s.Callers[unsure].From + " keeps calling with a peer's certificate, and does not say whether it has a cluster", Next: "add it to 'members', or stop its agent"}, false
-	case Lone(s.Seats) && !s.Listened:
+	case Lone(s.Slots) && !s.Listened:
 		return Obstacle{Reason: "it is the only member listed, and first listens for others", Next: "none needed: it takes a few seconds once the agent's port is open"}, false
 	}
 	return Obstacle{}, false
@@ -117,10 +117,10 @@ func traced(f Facts) (Plan, bool) {
 }
 
 // foundersDiffer compares the minor versions of etcd. An agent that names none is left out.
-func (f Facts) foundersDiffer(seats []record.Seat) Obstacle {
+func (f Facts) foundersDiffer(slots []record.Slot) Obstacle {
 	var first Report
-	for _, seat := range seats {
-		switch r, _ := f.report(seat.Name); {
+	for _, slot := range slots {
+		switch r, _ := f.report(slot.Name); {
 		case r.Etcd.IsZero():
 		case first.Etcd.IsZero():
 			first = r

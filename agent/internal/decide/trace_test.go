@@ -8,29 +8,29 @@ import (
 )
 
 func TestFindTrace(t *testing.T) {
-	three, one := seats("a", "b", "c"), seats("a")
+	three, one := slots("a", "b", "c"), slots("a")
 	member := []Caller{{From: "10.0.0.2", Member: "b", ClusterID: strangerID}}
 	for name, tc := range map[string]struct {
 		Surroundings
 		// want is none, wait or refuse, and then remember if the trace is to be kept.
 		want, says string
 	}{
-		"nothing":                         {Surroundings{Seats: three}, "none", ""},
-		"an etcd on the ports":            {Surroundings{Seats: three, ClientPort: ":2379", PeerPort: ":2380"}, "refuse remember", "adopt"},
-		"one that has stopped since":      {Surroundings{Seats: three, Remembered: "it was", File: "/note"}, "wait", "remove /note"},
-		"one port taken":                  {Surroundings{Seats: three, PeerPort: ":2380"}, "wait", ":2380"},
-		"an etcd's data":                  {Surroundings{Seats: three, Remains: []Remains{{Dir: "/d"}}}, "refuse", "adopt"},
-		"a cluster of another name":       {Surroundings{Seats: three, Remains: []Remains{{Cluster: "main"}}}, "refuse", `"main"`},
-		"one that is configured too":      {Surroundings{Seats: three, Neighbours: []string{"main"}, Remains: []Remains{{Cluster: "main"}}}, "none", ""},
-		"one that this machine has left":  {Surroundings{Seats: three, Remains: []Remains{{Cluster: "main", Left: true}}}, "none", ""},
-		"a directory that cannot be read": {Surroundings{Seats: three, Unknown: "EIO"}, "wait", "EIO"},
-		"a fellow founder's call":         {Surroundings{Seats: three, Callers: member}, "none", ""},
-		"an unlisted member's call":       {Surroundings{Seats: seats("a", "c"), Callers: member}, "wait remember", "b at 10.0.0.2"},
-		"alone, at first":                 {Surroundings{Seats: one}, "wait", "listens"},
-		"alone, in silence":               {Surroundings{Seats: one, Listened: true}, "none", ""},
-		"alone, and called":               {Surroundings{Seats: one, Listened: true, Callers: member}, "wait remember", "cluster 57a"},
-		"alone, and called by a blank":    {Surroundings{Seats: one, Listened: true, Callers: []Caller{{Member: "b"}}}, "none", ""},
-		"alone, and called by who knows":  {Surroundings{Seats: one, Listened: true, Callers: []Caller{{Unknown: true}}}, "wait", "keeps calling"},
+		"nothing":                         {Surroundings{Slots: three}, "none", ""},
+		"an etcd on the ports":            {Surroundings{Slots: three, ClientPort: ":2379", PeerPort: ":2380"}, "refuse remember", "adopt"},
+		"one that has stopped since":      {Surroundings{Slots: three, Remembered: "it was", File: "/note"}, "wait", "remove /note"},
+		"one port taken":                  {Surroundings{Slots: three, PeerPort: ":2380"}, "wait", ":2380"},
+		"an etcd's data":                  {Surroundings{Slots: three, Remains: []Remains{{Dir: "/d"}}}, "refuse", "adopt"},
+		"a cluster of another name":       {Surroundings{Slots: three, Remains: []Remains{{Cluster: "main"}}}, "refuse", `"main"`},
+		"one that is configured too":      {Surroundings{Slots: three, Neighbours: []string{"main"}, Remains: []Remains{{Cluster: "main"}}}, "none", ""},
+		"one that this machine has left":  {Surroundings{Slots: three, Remains: []Remains{{Cluster: "main", Left: true}}}, "none", ""},
+		"a directory that cannot be read": {Surroundings{Slots: three, Unknown: "EIO"}, "wait", "EIO"},
+		"a fellow founder's call":         {Surroundings{Slots: three, Callers: member}, "none", ""},
+		"an unlisted member's call":       {Surroundings{Slots: slots("a", "c"), Callers: member}, "wait remember", "b at 10.0.0.2"},
+		"alone, at first":                 {Surroundings{Slots: one}, "wait", "listens"},
+		"alone, in silence":               {Surroundings{Slots: one, Listened: true}, "none", ""},
+		"alone, and called":               {Surroundings{Slots: one, Listened: true, Callers: member}, "wait remember", "cluster 57a"},
+		"alone, and called by a blank":    {Surroundings{Slots: one, Listened: true, Callers: []Caller{{Member: "b"}}}, "none", ""},
+		"alone, and called by who knows":  {Surroundings{Slots: one, Listened: true, Callers: []Caller{{Unknown: true}}}, "wait", "keeps calling"},
 	} {
 		trace, remember := FindTrace(tc.Surroundings)
 		got := "none"
@@ -61,7 +61,7 @@ func TestFoundersNeedOneMinorOfEtcd(t *testing.T) {
 	with := func(minor, patch int) trait {
 		return func(r *Report) { r.Etcd = etcd.Version{Major: 3, Minor: minor, Patch: patch} }
 	}
-	agreed := holding(charter)
+	agreed := holding(bootstrap)
 	const launches = "found all-blank: stage-founder set-aside activate start-etcd"
 	check(t, []decision{
 		{"patches differ", among(blank("a", with(6, 1)), blank("b", with(6, 2))), "found all-blank: save-record", ""},

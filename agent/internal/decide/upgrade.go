@@ -270,7 +270,7 @@ func (in *interpreter) rescue() UpgradeState {
 	}
 	_, hasQuorum := in.Quorum()
 	o := Outage{
-		Patience: in.startTimeout(), Unstartable: in.m.etcd.startErr != nil && !in.Self.Running,
+		Timeout: in.startTimeout(), Unstartable: in.m.etcd.startErr != nil && !in.Self.Running,
 		Serving: in.Self.Serving, Listening: in.Self.Serving || len(in.LocalMembers) > 0, Voted: c.State.Member == in.MemberID(), Quorum: hasQuorum,
 		Stale: in.stale() != "", Moved: c.last == nil && in.hasStarted(), Differs: true, MovesPeer: c.wanted.PeerURL != in.Spec.PeerURL,
 	}

@@ -28,8 +28,8 @@ func series(v etcd.Version, minors int) string {
 	return v.Series()
 }
 
-// Aim judges the configured etcd against the one that the member runs, and etcd.version.
-func Aim(running, configured etcd.Version, pin string) Verdict {
+// JudgeTarget judges the configured etcd against the one that the member runs, and etcd.version.
+func JudgeTarget(running, configured etcd.Version, pin string) Verdict {
 	kept := "; the member stays on etcd " + running.String()
 	if !Satisfies(configured, pin) {
 		v := Verdict{Held, fmt.Sprintf("etcd.version is %s, but the configured etcd is %s%s", pin, configured, kept), "make etcd.version agree with etcd.binary or etcd.image"}
@@ -70,8 +70,8 @@ type Versions struct {
 	Members              []MemberVersion
 }
 
-// Floor is the oldest minor that may be a member. Once all run a later one, etcd moves there at any moment.
-func (c Versions) Floor() etcd.Version {
+// OldestMinor is the oldest minor that may be a member. Once all run a later one, etcd moves there at any moment.
+func (c Versions) OldestMinor() etcd.Version {
 	if !c.DowngradeTo.IsZero() {
 		return c.DowngradeTo
 	}
@@ -85,7 +85,7 @@ func (c Versions) Floor() etcd.Version {
 }
 
 // NeedsDowngrade reports whether etcd's downgrade must be enabled before a member may run a version.
-func (c Versions) NeedsDowngrade(to etcd.Version) bool { return to.Minor < c.Floor().Minor }
+func (c Versions) NeedsDowngrade(to etcd.Version) bool { return to.Minor < c.OldestMinor().Minor }
 
 func (c Versions) names(match func(MemberVersion) bool) string {
 	var names []string
@@ -134,13 +134,13 @@ func (c Versions) allowsDowngrade(to etcd.Version) Verdict {
 		}
 		return Verdict{}
 	}
-	stay := "set etcd.version to " + c.Floor().Series() + " to stay"
+	stay := "set etcd.version to " + c.OldestMinor().Series() + " to stay"
 	if to.Minor < oldestDowngrade {
 		return Verdict{Held, "etcd has no downgrade procedure that leads to " + to.Series(), stay + ", or restore the snapshot from before the upgrade with 'etcdboot recover --snapshot'"}
 	}
 	// One node that was rolled back must not take the cluster with it.
 	if others := c.names(func(m MemberVersion) bool { return m.Wants.Minor != to.Minor }); others != "" {
-		return Verdict{Waiting, fmt.Sprintf("etcd %s must not open %s data; the member stays on the kept etcd until every member asks for the downgrade (not yet: %s)", to.Series(), c.Floor().Series(), others),
+		return Verdict{Waiting, fmt.Sprintf("etcd %s must not open %s data; the member stays on the kept etcd until every member asks for the downgrade (not yet: %s)", to.Series(), c.OldestMinor().Series(), others),
 			"give every node etcd " + to.Series() + " and that etcd.version, or " + stay}
 	}
 	return Verdict{}
@@ -148,7 +148,7 @@ func (c Versions) allowsDowngrade(to etcd.Version) Verdict {
 
 // Admits judges a new member's etcd. Members must be those that answer.
 func (c Versions) Admits(v etcd.Version, pin string) Verdict {
-	floor := c.Floor()
+	floor := c.OldestMinor()
 	switch {
 	case v.Minor == floor.Minor:
 		return Verdict{}

@@ -58,7 +58,7 @@ func TestAim(t *testing.T) {
 		{"3.5.36", "3.7.4", "3.7", Refused, "upgrade to 3.6 first"},
 		{"3.7.4", "3.5.36", "3.5", Held, "downgrade to 3.6 first"},
 	} {
-		expectVerdict(t, fmt.Sprint(c), Aim(version(c.running), version(c.configured), c.pin), c.state, c.mention)
+		expectVerdict(t, fmt.Sprint(c), JudgeTarget(version(c.running), version(c.configured), c.pin), c.state, c.mention)
 	}
 }
 

@@ -54,7 +54,7 @@ func (in *interpreter) classify(mayFormat bool) (Disk, error) {
 	if err := in.read(ReadRecords); err != nil {
 		return Disk{}, err
 	}
-	e.Home, e.Record, e.Staged, d.depth = seen.Records.Home, seen.Records.Record, seen.Records.Staged, in.depth()
+	e.Fingerprint, e.Record, e.Staged, d.depth = seen.Records.Fingerprint, seen.Records.Record, seen.Records.Staged, in.depth()
 	if err := in.ask(Need{Reading: ReadWAL, Depth: d.depth}); err != nil {
 		return Disk{}, fmt.Errorf("cannot read etcd's WAL: %w", err)
 	}
@@ -131,7 +131,7 @@ func (in *interpreter) depth() Depth {
 	switch {
 	case in.External:
 		return Head
-	case in.Process.Exits > h.exitsWhenWell+1, rec != nil && rec.Order.Exists(), h.recheck:
+	case in.Process.Exits > h.exitsWhenWell+1, rec != nil && rec.Proposal.Exists(), h.recheck:
 		return Whole
 	case in.Process.Active && h.checked, !in.DryRun && in.m.certs.subject == "":
 		// An agent's first look ends at its certificates.

@@ -14,8 +14,8 @@ import (
 
 const (
 	lockPath = hostfs.RunDir + "/lock"
-	// lockPatience outlasts a command that is only checking for an agent.
-	lockPatience = 200 * time.Millisecond
+	// lockTimeout outlasts a command that is only checking for an agent.
+	lockTimeout = 200 * time.Millisecond
 )
 
 // IsRunning reports whether an agent holds the root's lock.
@@ -29,7 +29,7 @@ func lock(ctx context.Context, root hostfs.Root) (*flock.Flock, error) {
 	if err := hostfs.MkdirAll(filepath.Dir(file), 0o755); err != nil {
 		return nil, fmt.Errorf("cannot take the agent's lock: %w; run as root, or pass a --root that you own", err)
 	}
-	ctx, cancel := context.WithTimeout(ctx, lockPatience)
+	ctx, cancel := context.WithTimeout(ctx, lockTimeout)
 	defer cancel()
 	l := flock.New(file)
 	held, err := l.TryLockContext(ctx, 10*time.Millisecond)

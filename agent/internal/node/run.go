@@ -18,8 +18,8 @@ const (
 	tick = time.Second
 	// callTimeout bounds one try at metadata or the cloud.
 	callTimeout = 20 * time.Second
-	// endPatience is how long the jobs may hold up the agent's end.
-	endPatience = 5 * time.Second
+	// endTimeout is how long the jobs may hold up the agent's end.
+	endTimeout = 5 * time.Second
 )
 
 // Agent is the daemon. Its supervisor only hands settings to the members' loops. Whatever reads metadata,
@@ -84,7 +84,7 @@ func (a *Agent) finish(last func()) {
 	a.loops.running.Wait()
 	select {
 	case <-done:
-	case <-time.After(endPatience):
+	case <-time.After(endTimeout):
 		a.Log.Warn("ending without a read or write that hangs; check the root disk with 'dmesg'")
 	}
 }

@@ -130,9 +130,9 @@ func TestASlowOrBabblingPeerIsUnknownAtABoundedCost(t *testing.T) {
 	ca := newCA(t)
 	var sent atomic.Int64
 	for name, c := range map[string]struct {
-		serve    http.HandlerFunc
-		patience time.Duration
-		want     string
+		serve   http.HandlerFunc
+		timeout time.Duration
+		want    string
 	}{
 		"junk":     {func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "<html>") }, time.Minute, "not valid"},
 		"redirect": {func(w http.ResponseWriter, r *http.Request) { http.Redirect(w, r, "/x", http.StatusFound) }, time.Minute, "HTTP 302"},
@@ -150,7 +150,7 @@ func TestASlowOrBabblingPeerIsUnknownAtABoundedCost(t *testing.T) {
 		}
 		l := listen(t, "127.0.0.1")
 		go func() { _ = http.Serve(tls.NewListener(l, config), c.serve) }()
-		ctx, cancel := context.WithTimeout(t.Context(), c.patience)
+		ctx, cancel := context.WithTimeout(t.Context(), c.timeout)
 		if _, err := NewClient("main", ca, dial).Fetch(ctx, l.Addr().String()); err == nil || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%s: got %v, want %q", name, err, c.want)
 		}
@@ -169,7 +169,7 @@ func TestTheFirstReleasesMessageIsUnderstood(t *testing.T) {
 	}
 	r := m.Report
 	if r.Disk != decide.Intact || !r.Running || !r.Serving || r.Record.Launch.MemberID != 0x1f || r.Record.Launch.ClusterID != 0xc1 ||
-		r.Dead[0] != 0x2e || r.Seats[0].PeerURL != r.PeerURL || m.Marks[0x1f] != 42 || m.Status.Phase != record.Voting {
+		r.Dead[0] != 0x2e || r.Slots[0].PeerURL != r.PeerURL || m.Acknowledged[0x1f] != 42 || m.Status.Phase != record.Voting {
 		t.Errorf("got %+v with the report %+v", m, r)
 	}
 }
@@ -188,7 +188,7 @@ func TestMessagesThatNoDecisionMayRestOnAreRefused(t *testing.T) {
 func TestAnyReportSurvivesTheWire(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		id := rapid.Map(rapid.Uint64(), func(n uint64) record.ID { return record.ID(n) })
-		sent := decide.Message{Protocol: decide.Protocol, Cluster: "main", Marks: rapid.MapOfN(id, rapid.Uint64(), 1, 9).Draw(t, "marks"), Report: &decide.Report{
+		sent := decide.Message{Protocol: decide.Protocol, Cluster: "main", Acknowledged: rapid.MapOfN(id, rapid.Uint64(), 1, 9).Draw(t, "marks"), Report: &decide.Report{
 			Name: "a", Disk: rapid.SampledFrom([]decide.DiskState{decide.Blank, decide.Intact, decide.Lost}).Draw(t, "disk"),
 			Damage: record.Damage{Reason: rapid.String().Draw(t, "reason")}, Dead: rapid.SliceOfN(id, 1, 9).Draw(t, "dead"),
 			Position: decide.Position{Term: rapid.Uint64().Draw(t, "term"), Index: rapid.Uint64().Draw(t, "index")},
@@ -214,9 +214,9 @@ func FuzzDecode(f *testing.F) {
 		if err != nil {
 			return
 		}
-		seats := []record.Seat{{Name: "a", PeerURL: "a"}, {Name: "b", PeerURL: "b"}, {Name: "c", PeerURL: "c"}}
+		slots := []record.Slot{{Name: "a", PeerURL: "a"}, {Name: "b", PeerURL: "b"}, {Name: "c", PeerURL: "c"}}
 		plan := decide.Membership(decide.Facts{
-			Self:           decide.Report{Name: "b", PeerURL: "b", Disk: decide.Blank, Seats: seats, Record: record.Volume{Disk: "own"}},
+			Self:           decide.Report{Name: "b", PeerURL: "b", Disk: decide.Blank, Slots: slots, Record: record.Volume{Disk: "own"}},
 			AddressIsLocal: decide.Yes, Store: decide.Store{Trace: decide.No}, Fresh: "t",
 			Peers: []decide.Peer{{Name: "a", PeerURL: "a", Agent: m.Report}, {Name: "c", PeerURL: "c"}},
 		})

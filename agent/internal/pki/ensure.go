@@ -15,8 +15,8 @@ import (
 const (
 	// recheckAfter bounds how long Ensure trusts unchanged files without looking into them.
 	recheckAfter = 15 * time.Second
-	// patience is how long a member with valid certificates waits for a CA at a URL.
-	patience = 300 * time.Millisecond
+	// timeout is how long a member with valid certificates waits for a CA at a URL.
+	timeout = 300 * time.Millisecond
 )
 
 // Ensure copies the trust bundles and issues whatever is missing, due or wrong, as far as decide.Trust allows.
@@ -31,7 +31,7 @@ func (m *Manager) Ensure(ctx context.Context, s Subject) (changed bool, err erro
 	sourcesBefore := m.stamp()
 	wait, usable := fetchTimeout, m.Usable() == nil
 	if usable {
-		wait = patience
+		wait = timeout
 	}
 	ctx, cancel := context.WithTimeout(ctx, wait)
 	defer cancel()

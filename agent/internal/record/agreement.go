@@ -7,34 +7,34 @@ import (
 	"slices"
 )
 
-// Seat is a member's place in a configuration, a charter or an order.
-type Seat struct {
+// Slot is a member's place in a configuration, or in a proposal to found or recover.
+type Slot struct {
 	Name    string `json:"name"`
 	PeerURL string `json:"peerURL"`
 	Disk    DiskID `json:"disk,omitempty"`
 }
 
-// Charter is the agreement to found a cluster on exactly these disks.
-type Charter struct {
+// BootstrapProposal is the agreement to found a cluster on exactly these disks.
+type BootstrapProposal struct {
 	Token Token `json:"token"`
-	// Seats are in the order of their names.
-	Seats []Seat `json:"seats"`
+	// Slots are in the order of their names.
+	Slots []Slot `json:"seats"`
 }
 
 // Names reports whether the disk is one of the founders.
-func (c Charter) Names(disk DiskID) bool { return seated(c.Seats, disk) }
+func (c BootstrapProposal) Names(disk DiskID) bool { return hasSlot(c.Slots, disk) }
 
-// ClusterID is the ID of the cluster that the charter founds.
-func (c Charter) ClusterID() ID { return derive(c.Token, "") }
+// ClusterID is the ID of the cluster that the bootstrap proposal founds.
+func (c BootstrapProposal) ClusterID() ID { return derive(c.Token, "") }
 
 // MemberID is the ID of the founder with this name.
-func (c Charter) MemberID(name string) ID { return derive(c.Token, name) }
+func (c BootstrapProposal) MemberID(name string) ID { return derive(c.Token, name) }
 
 // Members is the member list that the cluster starts with.
-func (c Charter) Members() []Member {
-	members := make([]Member, len(c.Seats))
-	for i, seat := range c.Seats {
-		members[i] = Member{ID: c.MemberID(seat.Name), Name: seat.Name, PeerURL: seat.PeerURL}
+func (c BootstrapProposal) Members() []Member {
+	members := make([]Member, len(c.Slots))
+	for i, slot := range c.Slots {
+		members[i] = Member{ID: c.MemberID(slot.Name), Name: slot.Name, PeerURL: slot.PeerURL}
 	}
 	SortMembers(members)
 	return members
@@ -50,20 +50,20 @@ func derive(token Token, name string) ID {
 	return ID(binary.BigEndian.Uint64(sum[:]))
 }
 
-func seated(seats []Seat, disk DiskID) bool {
-	return slices.ContainsFunc(seats, func(s Seat) bool { return s.Disk == disk })
+func hasSlot(slots []Slot, disk DiskID) bool {
+	return slices.ContainsFunc(slots, func(s Slot) bool { return s.Disk == disk })
 }
 
-// Order is the agreement to replace a cluster by one recovered from it.
-type Order struct {
+// RecoveryProposal is the agreement to replace a cluster by one recovered from it.
+type RecoveryProposal struct {
 	Token Token `json:"token"`
-	// Sequence, then Token, ranks rival orders. A disk only ever moves up.
+	// Sequence, then Token, ranks rival proposals. A disk only ever moves up.
 	Sequence int `json:"sequence"`
 	// Lineage is that of the cluster to be built.
 	Lineage Lineage `json:"lineage"`
-	// Seats must all store the order before the seed is built.
-	Seats []Seat `json:"seats"`
-	// Holders are the seated disks that had data, and so may have become the seed.
+	// Slots must all store the proposal before the seed is built.
+	Slots []Slot `json:"seats"`
+	// Holders are the named disks that had data, and so may have become the seed.
 	Holders []DiskID `json:"holders,omitempty"`
 	// Proposer builds the seed unless a survivor does.
 	Proposer string `json:"proposer"`
@@ -84,17 +84,19 @@ type Fallback struct {
 	Revision int64  `json:"revision"`
 }
 
-// Withdrawal is the word of an order's proposer that it has not built the seed, and never will.
+// Withdrawal is the word of a proposal's proposer that it has not built the seed, and never will.
 type Withdrawal struct {
 	Token    Token  `json:"token"`
 	Sequence int    `json:"sequence"`
 	Reason   string `json:"reason"`
 }
 
-// Order has the rank of the order that was withdrawn.
-func (w Withdrawal) Order() Order { return Order{Token: w.Token, Sequence: w.Sequence} }
+// Proposal has the rank of the proposal that was withdrawn.
+func (w Withdrawal) Proposal() RecoveryProposal {
+	return RecoveryProposal{Token: w.Token, Sequence: w.Sequence}
+}
 
-// Source says what to recover from. The zero value means the latest survivor, or else the order's Fallback.
+// Source says what to recover from. The zero value means the latest survivor, or else the proposal's Fallback.
 type Source struct {
 	// Snapshot is a name in the store, and File a path on the proposer.
 	Snapshot string `json:"snapshot,omitempty"`
@@ -104,13 +106,13 @@ type Source struct {
 	Checksum string `json:"checksum,omitempty"`
 }
 
-// Exists reports whether there is an order at all.
-func (o Order) Exists() bool { return o.Token != "" }
+// Exists reports whether there is a proposal at all.
+func (o RecoveryProposal) Exists() bool { return o.Token != "" }
 
 // Names reports whether the disk takes part.
-func (o Order) Names(disk DiskID) bool { return seated(o.Seats, disk) }
+func (o RecoveryProposal) Names(disk DiskID) bool { return hasSlot(o.Slots, disk) }
 
 // Outranks reports whether a disk that holds other must move to o.
-func (o Order) Outranks(other Order) bool {
+func (o RecoveryProposal) Outranks(other RecoveryProposal) bool {
 	return cmp.Or(cmp.Compare(o.Sequence, other.Sequence), cmp.Compare(o.Token, other.Token)) > 0
 }

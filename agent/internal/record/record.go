@@ -40,11 +40,11 @@ type Volume struct {
 	Disk    DiskID `json:"disk"`
 	// Address is the member's last address, for when the configuration no longer lists it.
 	Address string `json:"address,omitempty"`
-	// Home is where the record was first written. A copy has another.
-	Home Home `json:"home,omitzero"`
+	// Fingerprint is where the record was first written. A copy has another.
+	Fingerprint Fingerprint `json:"home,omitzero"`
 
-	// Charters are those this disk has stored; only the last is in force.
-	Charters []Charter `json:"charters,omitempty"`
+	// Bootstraps are those this disk has stored; only the last is in force.
+	Bootstraps []BootstrapProposal `json:"charters,omitempty"`
 	// Joining is set before asking for a learner, so that an unclear answer can be resumed.
 	Joining Joining `json:"joining,omitzero"`
 	// Launch is the member that this disk holds, or last held.
@@ -53,13 +53,13 @@ type Volume struct {
 	// Members is the last member list seen.
 	Members []Member `json:"members,omitempty"`
 
-	// Condemned says why the data must never run again.
-	Condemned Damage `json:"condemned,omitzero"`
+	// Invalidated says why the data must never run again.
+	Invalidated Damage `json:"condemned,omitzero"`
 	// Disputed is set while the data is known to differ from another member's, and not known to be the right one.
 	Disputed bool `json:"disputed,omitempty"`
-	// Order is a recovery for whose sake this member promises not to start etcd.
-	Order Order `json:"order,omitzero"`
-	// Withdrawn is the last order that failed and was taken back. No order up to it is followed again.
+	// Proposal is a recovery for whose sake this member promises not to start etcd.
+	Proposal RecoveryProposal `json:"order,omitzero"`
+	// Withdrawn is the last proposal that failed and was taken back. No proposal up to it is followed again.
 	Withdrawn Withdrawal `json:"withdrawn,omitzero"`
 	// Superseded is set once a cluster recovered from this one has been seen.
 	Superseded bool `json:"superseded,omitempty"`
@@ -74,16 +74,16 @@ type Volume struct {
 // Launched reports whether etcd may ever have run for this record.
 func (v Volume) Launched() bool { return v.Launch.MemberID != 0 }
 
-// Charter returns the charter in force, if there is one.
-func (v Volume) Charter() (Charter, bool) {
-	if len(v.Charters) == 0 {
-		return Charter{}, false
+// Bootstrap returns the bootstrap proposal in force, if there is one.
+func (v Volume) Bootstrap() (BootstrapProposal, bool) {
+	if len(v.Bootstraps) == 0 {
+		return BootstrapProposal{}, false
 	}
-	return v.Charters[len(v.Charters)-1], true
+	return v.Bootstraps[len(v.Bootstraps)-1], true
 }
 
-// Home tells a directory from its copies. An empty field is unknown.
-type Home struct {
+// Fingerprint tells a directory from its copies. An empty field is unknown.
+type Fingerprint struct {
 	// Serial is the volume's serial number or WWN.
 	Serial string `json:"serial,omitempty"`
 	// Inode is the directory's inode number and birth time.
@@ -91,7 +91,7 @@ type Home struct {
 }
 
 // Differs reports whether the two are known to be different places.
-func (h Home) Differs(o Home) bool {
+func (h Fingerprint) Differs(o Fingerprint) bool {
 	return knownToDiffer(h.Serial, o.Serial) || knownToDiffer(h.Inode, o.Inode)
 }
 
@@ -107,17 +107,17 @@ type Joining struct {
 type Launch struct {
 	ClusterID ID `json:"clusterID"`
 	MemberID  ID `json:"memberID"`
-	// Token is the charter's or the recovery's; a joiner has none.
+	// Token is the bootstrap proposal's or the recovery's; a joiner has none.
 	Token Token `json:"token,omitempty"`
-	// Home is that of etcd's WAL directory.
-	Home Home `json:"home,omitzero"`
+	// Fingerprint is that of etcd's WAL directory.
+	Fingerprint Fingerprint `json:"home,omitzero"`
 }
 
 // Lineage places a cluster among those it was recovered from.
 type Lineage struct {
 	Generation int `json:"generation"`
-	// Floor is the revision at which this generation began.
-	Floor int64 `json:"floor"`
+	// BaseRevision is the revision at which this generation began.
+	BaseRevision int64 `json:"floor"`
 	// Ancestors are the clusters that this one replaces. Its data may come from any of them, or from none.
 	Ancestors []ID `json:"ancestors,omitempty"`
 	// Branches are those of the ancestors that went their own way, and were passed over.
@@ -128,8 +128,8 @@ type Lineage struct {
 
 // Start is what a recovered cluster began with.
 type Start struct {
-	// Order is the recovery's token.
-	Order Token `json:"order"`
+	// Proposal is the recovery's token.
+	Proposal Token `json:"order"`
 	// Source names the data for a person.
 	Source string `json:"source"`
 	// ClusterID is whose data it was, or zero if that is not known; Revision is how far it went.
@@ -140,7 +140,7 @@ type Start struct {
 // Merge returns a lineage that is at least as late as both.
 func (l Lineage) Merge(o Lineage) Lineage {
 	union := func(a, b []ID) []ID { return slices.Compact(slices.Sorted(slices.Values(slices.Concat(a, b)))) }
-	return Lineage{max(l.Generation, o.Generation), max(l.Floor, o.Floor), union(l.Ancestors, o.Ancestors), union(l.Branches, o.Branches), cmp.Or(l.Start, o.Start)}
+	return Lineage{max(l.Generation, o.Generation), max(l.BaseRevision, o.BaseRevision), union(l.Ancestors, o.Ancestors), union(l.Branches, o.Branches), cmp.Or(l.Start, o.Start)}
 }
 
 // Next is the lineage of a cluster recovered from the given one, which has this lineage.
@@ -184,8 +184,8 @@ type Damage struct {
 	Reason string `json:"reason"`
 	// Readable data may still be the source of a recovery.
 	Readable bool `json:"readable,omitempty"`
-	// Baked data lies on a root disk that another machine wrote.
-	Baked bool `json:"baked,omitempty"`
+	// FromImage data lies on a root disk that another machine wrote.
+	FromImage bool `json:"baked,omitempty"`
 }
 
 // Machine is the record on the root disk. It outlives the loss of the volume.

@@ -11,20 +11,20 @@ import (
 )
 
 var (
-	seats  = []Seat{{"a", "https://10.0.0.11:2380", "d15ca"}, {"b", "https://[fd00::12]:2380", "d15cb"}}
+	slots  = []Slot{{"a", "https://10.0.0.11:2380", "d15ca"}, {"b", "https://[fd00::12]:2380", "d15cb"}}
 	source = Source{Snapshot: "g1-r9000", File: "/root/old.db", Empty: true}
 	volume = Volume{
-		Format: 1, Cluster: "main", Member: "a", Disk: "d15ca", Address: "10.0.0.11", Home: Home{"vol0abc", "12@1700000000"},
-		Charters: []Charter{{"f00d", seats}},
-		Joining:  Joining{0xc1, seats[0].PeerURL},
-		Launch:   Launch{0xfedcba9876543210, 0xa, "f00d", Home{"vol0abc", "13@1700000001"}},
-		Lineage:  Lineage{1, 1 << 40, []ID{0xc0}, nil, Start{}},
-		Members:  []Member{{0xa, "a", seats[0].PeerURL, false}, {0xb, "", seats[1].PeerURL, true}},
+		Format: 1, Cluster: "main", Member: "a", Disk: "d15ca", Address: "10.0.0.11", Fingerprint: Fingerprint{"vol0abc", "12@1700000000"},
+		Bootstraps: []BootstrapProposal{{"f00d", slots}},
+		Joining:    Joining{0xc1, slots[0].PeerURL},
+		Launch:     Launch{0xfedcba9876543210, 0xa, "f00d", Fingerprint{"vol0abc", "13@1700000001"}},
+		Lineage:    Lineage{1, 1 << 40, []ID{0xc0}, nil, Start{}},
+		Members:    []Member{{0xa, "a", slots[0].PeerURL, false}, {0xb, "", slots[1].PeerURL, true}},
 
-		Condemned: Damage{Reason: "it is a copy", Readable: true},
-		Order: Order{
+		Invalidated: Damage{Reason: "it is a copy", Readable: true},
+		Proposal: RecoveryProposal{
 			Token: "beef", Sequence: 2, Lineage: Lineage{2, 1 << 40, []ID{0xc0, 0xc1}, nil, Start{}},
-			Seats: seats, Holders: []DiskID{"d15ca"}, Proposer: "a", Source: source, AcceptLoss: true,
+			Slots: slots, Holders: []DiskID{"d15ca"}, Proposer: "a", Source: source, AcceptLoss: true,
 		},
 		Superseded: true, SplitBrain: true, Left: true, Rejoins: 2,
 	}
@@ -55,7 +55,7 @@ func opens[T Stored](t *testing.T, name string, want T) {
 
 // Founders on different releases must write the same IDs into their first WALs.
 func TestACharterGivesTheSameIDsForEver(t *testing.T) {
-	c := Charter{Token: "f00d", Seats: seats}
+	c := BootstrapProposal{Token: "f00d", Slots: slots}
 	if got, want := c.ClusterID().String()+" "+c.MemberID("a").String(), "464d6fe9fded9dac 94d8a9acaaa54113"; got != want {
 		t.Errorf("the IDs are %s, want %s", got, want)
 	}
@@ -69,7 +69,7 @@ func TestLineageOnlyMovesOn(t *testing.T) {
 }
 
 func TestOrdersHaveOneRanking(t *testing.T) {
-	ranked := []Order{{}, {Sequence: 1, Token: "a"}, {Sequence: 1, Token: "b"}, {Sequence: 2, Token: "a"}}
+	ranked := []RecoveryProposal{{}, {Sequence: 1, Token: "a"}, {Sequence: 1, Token: "b"}, {Sequence: 2, Token: "a"}}
 	for i, a := range ranked {
 		for j, b := range ranked {
 			if a.Outranks(b) != (i > j) {

@@ -115,7 +115,7 @@ func TestAMemberWhoseWALSeemsOutOfDateDoesNotStartUntilThatIsKnown(t *testing.T)
 	c.CheckKeys(b)
 	c.Eventually("a peer has seen how far b is", func() error {
 		message, err := agentSays(c, c.Node("a"))
-		if mark, index := message.Marks[record.ID(before.IDs["b"])], b.Status().RaftIndex; err == nil && mark < index {
+		if mark, index := message.Acknowledged[record.ID(before.IDs["b"])], b.Status().RaftIndex; err == nil && mark < index {
 			err = fmt.Errorf("it knows of %d, not %d", mark, index)
 		}
 		return err

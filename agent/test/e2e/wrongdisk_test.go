@@ -23,7 +23,7 @@ func TestVolumeRolledBackToAnOldImageNeverVotesAgain(t *testing.T) {
 	for _, n := range c.Others(b) {
 		c.Eventually(n.Name+" has seen how far b is", func() error {
 			message, err := agentSays(c, n)
-			if mark := message.Marks[record.ID(before.IDs["b"])]; err == nil && mark < reached {
+			if mark := message.Acknowledged[record.ID(before.IDs["b"])]; err == nil && mark < reached {
 				err = fmt.Errorf("it has seen %d of %d", mark, reached)
 			}
 			return err

@@ -16,7 +16,7 @@ type op struct {
 	member    record.Member
 	// These describe a seed.
 	fromSurvivor, named, acceptLoss bool
-	order                           record.Token
+	proposal                        record.Token
 	snapshot                        string
 	// risky is set if this op or a later one could cost quorum.
 	risky bool
@@ -56,7 +56,7 @@ func (c *checker) decide(v view) decision {
 		ops = append(ops, c.split(s, v, f)...)
 	}
 	d := decision{unrecorded: f.Unrecorded, rule: plan.Rule}
-	d.orders = slices.ContainsFunc(plan.Steps, func(s decide.Step) bool { return s.Record.Order.Token == f.Fresh })
+	d.orders = slices.ContainsFunc(plan.Steps, func(s decide.Step) bool { return s.Record.Proposal.Token == f.Fresh })
 	risky := false
 	for _, o := range slices.Backward(ops) {
 		risky = risky || o.spendsQuorum()
@@ -89,10 +89,10 @@ func (c *checker) split(s decide.Step, v view, f decide.Facts) []op {
 		o.effect, o.record = writeVolume, c.records.add(rec)
 		return []op{o, {effect: writeRoot, text: "copy the record to the root disk"}}
 	case decide.StageSeed:
-		order := s.Seed.Order
-		seed := record.Charter{Token: order.Token, Seats: []record.Seat{{Name: name(i), PeerURL: c.seatOf(order, i)}}}
+		proposal := s.Seed.Proposal
+		seed := record.BootstrapProposal{Token: proposal.Token, Slots: []record.Slot{{Name: name(i), PeerURL: c.slotOf(proposal, i)}}}
 		rec.Launch.ClusterID, rec.Launch.MemberID, rec.Members = seed.ClusterID(), seed.MemberID(name(i)), seed.Members()
-		o.order, o.named, o.acceptLoss, o.snapshot = order.Token, order.Source.File != "", order.AcceptLoss, s.Seed.Source.Snapshot
+		o.proposal, o.named, o.acceptLoss, o.snapshot = proposal.Token, proposal.Source.File != "", proposal.AcceptLoss, s.Seed.Source.Snapshot
 		if own := f.Self.Record; s.Seed.FromSurvivor {
 			rec.Lineage.Start.ClusterID, rec.Lineage.Start.Revision = own.Launch.ClusterID, revision(own.Lineage.Generation, v.snapshots)
 			o.snapshot = s.Seed.Instead(rec.Lineage.Start.Revision)
@@ -107,13 +107,13 @@ func (c *checker) split(s decide.Step, v view, f decide.Facts) []op {
 	default:
 		return []op{o}
 	}
-	rec.Launch.Home = home(i, v.agents[i].volumes)
+	rec.Launch.Fingerprint = volumeFingerprint(i, v.agents[i].volumes)
 	o.record = c.records.add(rec)
 	return append([]op{o}, c.split(decide.Step{Effect: decide.SaveRecord, Record: rec, Text: "record the new member"}, v, f)...)
 }
 
-func (c *checker) seatOf(o record.Order, i int) string {
-	return o.Seats[slices.IndexFunc(o.Seats, func(s record.Seat) bool { return s.Name == name(i) })].PeerURL
+func (c *checker) slotOf(o record.RecoveryProposal, i int) string {
+	return o.Slots[slices.IndexFunc(o.Slots, func(s record.Slot) bool { return s.Name == name(i) })].PeerURL
 }
 
 // turn starts the agent if it is down, and has it look and decide.
@@ -192,7 +192,7 @@ func (c *checker) apply(w *world, i int, o op) bool {
 	case writeVolume:
 		c.useNames(n, i, c.records.get(o.record))
 		v.record = o.record
-		c.noteUnseated(w, c.records.get(o.record).Order)
+		c.noteUnseated(w, c.records.get(o.record).Proposal)
 	case writeRoot:
 		n.root = v.record
 	case decide.StageFounder, decide.StageLearner, decide.StageSeed:
@@ -222,8 +222,8 @@ func (c *checker) apply(w *world, i int, o op) bool {
 }
 
 // noteUnseated covers a known gap. If the cluster grows while the operator's restore is on its
-// way to being stored, the order leaves the new members out just as if they were declared lost.
-func (c *checker) noteUnseated(w *world, o record.Order) {
+// way to being stored, the proposal leaves the new members out just as if they were declared lost.
+func (c *checker) noteUnseated(w *world, o record.RecoveryProposal) {
 	for i := c.Nodes - c.Spare; i < c.Nodes && o.Source.File != ""; i++ {
 		if rec := w.nodes[i].volume.record; rec != 0 && !o.Names(c.records.get(rec).Disk) {
 			w.misled = true
@@ -237,7 +237,7 @@ func (c *checker) useNames(n *node, i int, rec record.Volume) {
 		c.count(&n.disks)
 	}
 	fresh := token(i, n.tokens)
-	if charter, _ := rec.Charter(); charter.Token == fresh || rec.Order.Token == fresh || rec.Disk == record.DiskID(fresh) {
+	if bootstrap, _ := rec.Bootstrap(); bootstrap.Token == fresh || rec.Proposal.Token == fresh || rec.Disk == record.DiskID(fresh) {
 		c.count(&n.tokens)
 	}
 }
@@ -257,7 +257,7 @@ func (c *checker) stage(w *world, i int, o op) bool {
 		// Members publish their own names.
 		list[at].Name = ""
 	}
-	log := wal{member: c.ids.add(rec.Launch.MemberID), list: c.lists.add(list), home: n.volumes}
+	log := wal{member: c.ids.add(rec.Launch.MemberID), list: c.lists.add(list), volume: n.volumes}
 	log.cluster = c.clusterByID(w, rec.Launch.ClusterID)
 	if log.cluster == 0 {
 		free := slices.IndexFunc(w.clusters[1:], func(k cluster) bool { return k.id == 0 })

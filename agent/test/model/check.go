@@ -74,7 +74,7 @@ type checker struct {
 func newChecker(s Scenario) (*checker, error) {
 	c := &checker{Scenario: s, decisions: map[view]decision{}, listChanges: map[listChange]ref{}, markings: map[marking]ref{}, rules: map[decide.Rule]bool{}}
 	for i := range s.Nodes - s.Spare {
-		c.start.nodes[i].seats = uint8(s.Nodes - s.Spare)
+		c.start.nodes[i].slots = uint8(s.Nodes - s.Spare)
 	}
 	if s.Running {
 		w := c.start
@@ -118,7 +118,7 @@ func (c *checker) counterexample(path []move) error {
 	if strings.HasPrefix(e.Law, "convergence") {
 		c.tell("from then on:")
 		for i := range c.Nodes {
-			if after := w; w.nodes[i].seats > 0 {
+			if after := w; w.nodes[i].slots > 0 {
 				c.turn(&after, i, true, fromNothing)
 				c.advance(&after, i, maxNames)
 			}
@@ -164,11 +164,11 @@ func Sample(scenario Scenario, first uint64, schedules int) (Result, error) {
 
 // wander makes random moves until the faults are spent and the world is healthy, or a law is broken.
 func (c *checker) wander(w *world, random *rand.Rand, faults int) (path []move) {
-	const patience = 20000
+	const timeout = 20000
 	// Some schedules have their faults close together, and others far apart.
 	gap := 2 << random.IntN(5)
 	var moves []move
-	for range patience {
+	for range timeout {
 		var converged bool
 		moves, converged = c.progress(w, moves[:0])
 		if c.broken != "" || (converged && faults == 0) {
@@ -185,6 +185,6 @@ func (c *checker) wander(w *world, random *rand.Rand, faults int) (path []move) 
 			}
 		}
 	}
-	c.breaks("convergence: the cluster is not healthy after %d moves", patience)
+	c.breaks("convergence: the cluster is not healthy after %d moves", timeout)
 	return path
 }

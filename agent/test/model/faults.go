@@ -75,7 +75,7 @@ func (c *checker) faults(w *world, moves []move) []move {
 			continue
 		}
 		for i := range c.Nodes {
-			if w.nodes[i].seats == 0 {
+			if w.nodes[i].slots == 0 {
 				continue
 			}
 			add := func(arg uint8) { moves = append(moves, move{fault: fault, node: uint8(i), arg: arg}) }
@@ -124,13 +124,13 @@ func (c *checker) strike(w *world, m move) bool {
 		return c.hit(w, i, m.fault)
 	case Blackout, MoveAll:
 		for j := range c.Nodes {
-			if w.nodes[j].seats > 0 {
+			if w.nodes[j].slots > 0 {
 				c.hit(w, j, map[Fault]Fault{Blackout: PowerCut, MoveAll: Move}[m.fault])
 			}
 		}
 	case LoseOthers:
 		for j := range c.Nodes {
-			if j != i && w.nodes[j].seats > 0 {
+			if j != i && w.nodes[j].slots > 0 {
 				c.hit(w, j, LoseMachine)
 			}
 		}
@@ -187,7 +187,7 @@ func (c *checker) strike(w *world, m move) bool {
 		return c.share(w, m.fault)
 	case SeedFails:
 		o := c.ops.get(n.plan)
-		failure := decide.SeedFailure{Order: o.order, Reason: "it failed"}
+		failure := decide.SeedFailure{Proposal: o.proposal, Reason: "it failed"}
 		if m.arg == ruined {
 			failure.Blame, w.ruined = decide.BlameSurvivor, true
 		}
@@ -200,8 +200,8 @@ func (c *checker) strike(w *world, m move) bool {
 		return c.ask(w, i, m.arg)
 	case ScaleOut:
 		for j := range c.Nodes {
-			if w.nodes[j].seats == 0 {
-				w.nodes[j].seats = uint8(c.Nodes)
+			if w.nodes[j].slots == 0 {
+				w.nodes[j].slots = uint8(c.Nodes)
 				c.tell("the operator adds the machine %s", name(j))
 			}
 		}
@@ -228,7 +228,7 @@ func (c *checker) hit(w *world, i int, fault Fault) bool {
 	case LoseMachine:
 		n.volume, n.root = volume{}, 0
 		for _, other := range w.nodes {
-			n.seats = max(n.seats, other.seats)
+			n.slots = max(n.slots, other.slots)
 		}
 		c.tell("FAULT: %s is replaced by a blank machine", name(i))
 	case CopyVolume:

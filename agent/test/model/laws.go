@@ -43,7 +43,7 @@ func (c *checker) checkSuccessors(w *world) {
 	for i := range c.Nodes {
 		n := &w.nodes[i]
 		old := c.ids.get(w.clusters[n.volume.wal.cluster].id)
-		for j := range int(n.seats) {
+		for j := range int(n.slots) {
 			if n.running && slices.Contains(c.records.get(w.nodes[j].volume.record).Lineage.Ancestors, old) {
 				c.breaks("law 2: %s goes on serving cluster %s although %s tells of one recovered from it", name(i), old, name(j))
 			}
@@ -82,9 +82,9 @@ func (c *checker) traceOf(w *world, k clusterRef) string {
 				return "the record of " + name(i)
 			}
 		}
-		// Earlier charters count too, or an agent could excuse a founding by storing its charter.
-		for _, charter := range c.records.get(n.volume.record).Charters {
-			if charter.ClusterID() == id {
+		// Earlier bootstrap proposals count too, or an agent could excuse a founding by storing its bootstrap proposal.
+		for _, bootstrap := range c.records.get(n.volume.record).Bootstraps {
+			if bootstrap.ClusterID() == id {
 				return "the charter on " + name(i)
 			}
 		}
@@ -156,7 +156,7 @@ func (c *checker) checkBestSource(w *world, seed int, o op) {
 		log := w.nodes[i].volume.wal
 		rec := c.records.get(w.nodes[i].volume.record)
 		_, listed := c.listing(w, i, w.current)
-		if !listed || log.behind == unfilled || rec.Left || rec.Condemned.Reason != "" && !rec.Condemned.Readable && w.ruined || c.ids.get(log.member) != rec.Launch.MemberID ||
+		if !listed || log.behind == unfilled || rec.Left || rec.Invalidated.Reason != "" && !rec.Invalidated.Readable && w.ruined || c.ids.get(log.member) != rec.Launch.MemberID ||
 			!slices.Contains(voterIDs(c.lists.get(log.list)), c.ids.get(log.member)) {
 			continue
 		}
@@ -183,7 +183,7 @@ func (c *checker) unhealthy(w *world) string {
 		switch {
 		case n.volume.request != 0:
 			return "the request on " + name(i) + " stays open"
-		case n.seats == 0, c.records.get(n.volume.record).Left && !n.running:
+		case n.slots == 0, c.records.get(n.volume.record).Left && !n.running:
 		case !followers.has(i) || m.Learner || m.PeerURL != w.peerURL(i):
 			return name(i) + " is not a voter at its address"
 		default:
@@ -211,13 +211,13 @@ func (c *checker) mayWait(w *world) bool {
 	for i := range c.Nodes {
 		n := &w.nodes[i]
 		rec := c.records.get(n.volume.record)
-		if m, ok := c.listing(w, i, k); ok && !m.Learner && n.volume.wal.home == n.volumes && rec.Condemned.Reason == "" {
+		if m, ok := c.listing(w, i, k); ok && !m.Learner && n.volume.wal.volume == n.volumes && rec.Invalidated.Reason == "" {
 			copies++
 			// What it holds may not show that it is enough.
 			doubt = doubt || n.volume.wal.list != w.clusters[k].list
 		}
 		// A blank disk at another address does not show that the old one is gone.
-		ordered = ordered || rec.Order.Exists()
+		ordered = ordered || rec.Proposal.Exists()
 		doubt = doubt || ordered || (n.address > 0 && n.volume.wal.cluster != k)
 	}
 	snapshot, undisputed := c.onlyOwnHistory(w)
@@ -225,7 +225,7 @@ func (c *checker) mayWait(w *world) bool {
 	case !undisputed && (ordered || copies <= len(voters)/2 || w.moved()):
 		return true
 	case k == 0:
-		// Nothing was ever launched, but a charter whose disks are gone might have been.
+		// Nothing was ever launched, but a bootstrap proposal whose disks are gone might have been.
 		return slices.ContainsFunc(w.nodes[:], func(n node) bool { return n.disks > 1 })
 	case copies > len(voters)/2:
 		return ordered && (w.stoppedOnPurpose || !c.AutoRecover)

@@ -144,7 +144,7 @@ func TestTheCheckCanFail(t *testing.T) {
 	}{
 		{"a majority may found", growing, forgetASilentMinority, "law 2"},
 		{"silence counts as blank", growing, takeSilenceForBlank, "law 2"},
-		{"every charter can be voided", lostFounders, voidEveryCharter, "law 2"},
+		{"every charter can be voided", lostFounders, voidEveryBootstrap, "law 2"},
 		{"a peer's word of a successor is ignored", wronglyLost, ignoreSuccessors, "law 2"},
 		{"a token is reused", Scenario{Nodes: 1, Faults: replaced, Budget: 1}, func(f *decide.Facts) { f.Fresh = "same" }, "law 3"},
 		{"a copy counts as intact", Scenario{Nodes: 3, Running: true, Faults: []Fault{CopyVolume}, Budget: 1}, trustACopy, "law 3"},
@@ -166,7 +166,7 @@ func TestTheCheckCanFail(t *testing.T) {
 	}
 }
 
-// The source was once chosen after the order, by ranking all that the store held.
+// The source was once chosen after the proposal, by ranking all that the store held.
 func TestRankingTheStoreAfterTheOrderIsCaught(t *testing.T) {
 	for law, scenario := range map[string]Scenario{
 		"law 12":      {Nodes: 2, Running: true, Store: true, Faults: []Fault{Drill, LoseVolume}, Budget: 2},
@@ -189,17 +189,17 @@ func TestRankingTheStoreAfterTheOrderIsCaught(t *testing.T) {
 func rankTheStore(f decide.Facts, plan *decide.Plan) {
 	for i := range plan.Steps {
 		seed := &plan.Steps[i].Seed
-		if plan.Steps[i].Effect != decide.StageSeed || seed.Order.Source != (record.Source{}) || !seed.Order.AcceptLoss {
+		if plan.Steps[i].Effect != decide.StageSeed || seed.Proposal.Source != (record.Source{}) || !seed.Proposal.AcceptLoss {
 			continue
 		}
 		for _, c := range f.Store.Clusters {
 			related := c.ClusterID == f.Self.Record.Launch.ClusterID || c.Lineage.Generation > f.Self.Record.Lineage.Generation
-			if len(c.Snapshots) > 0 && (related || !seed.FromSurvivor) && c.Snapshots[0].Revision > seed.Order.Fallback.Revision {
-				seed.Order.Fallback = record.Fallback{Name: c.Snapshots[0].Name, Revision: c.Snapshots[0].Revision}
+			if len(c.Snapshots) > 0 && (related || !seed.FromSurvivor) && c.Snapshots[0].Revision > seed.Proposal.Fallback.Revision {
+				seed.Proposal.Fallback = record.Fallback{Name: c.Snapshots[0].Name, Revision: c.Snapshots[0].Revision}
 			}
 		}
 		if !seed.FromSurvivor {
-			seed.Source.Snapshot = seed.Order.Fallback.Name
+			seed.Source.Snapshot = seed.Proposal.Fallback.Name
 		}
 	}
 }
@@ -211,16 +211,16 @@ func takeAnUnreadStoreForEmpty(f *decide.Facts) {
 }
 
 func forgetASilentMinority(f *decide.Facts) {
-	seats := slices.DeleteFunc(slices.Clone(f.Self.Seats), func(s record.Seat) bool {
+	slots := slices.DeleteFunc(slices.Clone(f.Self.Slots), func(s record.Slot) bool {
 		return slices.ContainsFunc(f.Peers, func(p decide.Peer) bool { return p.Name == s.Name && p.Agent == nil })
 	})
-	if len(seats) <= len(f.Self.Seats)/2 || f.Self.Disk != decide.Blank || len(f.Quorums) > 0 {
+	if len(slots) <= len(f.Self.Slots)/2 || f.Self.Disk != decide.Blank || len(f.Quorums) > 0 {
 		return
 	}
-	f.Self.Seats = seats
+	f.Self.Slots = slots
 	for _, p := range f.Peers {
 		if p.Agent != nil {
-			p.Agent.Seats = seats
+			p.Agent.Slots = slots
 		}
 	}
 }
@@ -230,19 +230,19 @@ func takeSilenceForBlank(f *decide.Facts) {
 	if f.Self.Disk != decide.Blank {
 		return
 	}
-	charter := record.Charter{Token: "imagined", Seats: slices.Clone(f.Self.Seats)}
-	charter.Seats[index(f.Self.Name)].Disk = f.Self.Record.Disk
+	bootstrap := record.BootstrapProposal{Token: "imagined", Slots: slices.Clone(f.Self.Slots)}
+	bootstrap.Slots[index(f.Self.Name)].Disk = f.Self.Record.Disk
 	for i, p := range f.Peers {
 		if p.Agent == nil {
-			agreeable := record.Volume{Disk: record.DiskID("imagined-" + p.Name), Charters: []record.Charter{charter}}
-			f.Peers[i].Agent = &decide.Report{Name: p.Name, PeerURL: p.PeerURL, Disk: decide.Blank, Seats: f.Self.Seats, Record: agreeable}
+			agreeable := record.Volume{Disk: record.DiskID("imagined-" + p.Name), Bootstraps: []record.BootstrapProposal{bootstrap}}
+			f.Peers[i].Agent = &decide.Report{Name: p.Name, PeerURL: p.PeerURL, Disk: decide.Blank, Slots: f.Self.Slots, Record: agreeable}
 		}
-		charter.Seats[index(p.Name)].Disk = f.Peers[i].Agent.Record.Disk
+		bootstrap.Slots[index(p.Name)].Disk = f.Peers[i].Agent.Record.Disk
 	}
 }
 
-// voidEveryCharter has blank disks give up any charter that names a disk which is gone, for one that names those present.
-func voidEveryCharter(f *decide.Facts) {
+// voidEveryBootstrap has blank disks give up any bootstrap proposal that names a disk which is gone, for one that names those present.
+func voidEveryBootstrap(f *decide.Facts) {
 	reports := []*decide.Report{&f.Self}
 	for _, p := range f.Peers {
 		reports = append(reports, p.Agent)
@@ -250,21 +250,21 @@ func voidEveryCharter(f *decide.Facts) {
 	if slices.ContainsFunc(reports, func(r *decide.Report) bool { return r == nil || r.Disk != decide.Blank }) {
 		return
 	}
-	var seats []record.Seat
+	var slots []record.Slot
 	for _, r := range reports {
-		seats = append(seats, record.Seat{Name: r.Name, PeerURL: r.PeerURL, Disk: r.Record.Disk})
+		slots = append(slots, record.Slot{Name: r.Name, PeerURL: r.PeerURL, Disk: r.Record.Disk})
 	}
-	slices.SortFunc(seats, func(a, b record.Seat) int { return strings.Compare(a.Name, b.Name) })
+	slices.SortFunc(slots, func(a, b record.Slot) int { return strings.Compare(a.Name, b.Name) })
 	for _, r := range reports {
-		if charter, ok := r.Record.Charter(); ok && !slices.Equal(charter.Seats, seats) {
-			r.Record.Charters = append(slices.Clone(r.Record.Charters), record.Charter{Token: "after-" + charter.Token, Seats: seats})
+		if bootstrap, ok := r.Record.Bootstrap(); ok && !slices.Equal(bootstrap.Slots, slots) {
+			r.Record.Bootstraps = append(slices.Clone(r.Record.Bootstraps), record.BootstrapProposal{Token: "after-" + bootstrap.Token, Slots: slots})
 		}
 	}
 }
 
 // ignoreSuccessors keeps from an intact member, unless it takes part in a recovery, what its peers know of one.
 func ignoreSuccessors(f *decide.Facts) {
-	if f.Self.Disk != decide.Intact || f.Self.Record.Order.Exists() {
+	if f.Self.Disk != decide.Intact || f.Self.Record.Proposal.Exists() {
 		return
 	}
 	for _, p := range f.Peers {

@@ -38,14 +38,14 @@ const (
 
 // ordinary lists the progress that is possible now.
 func (c *checker) ordinary(w *world, moves []move) []move {
-	split, seats := false, uint8(0)
+	split, slots := false, uint8(0)
 	for i := range c.Nodes {
-		split, seats = split || w.nodes[i].apart, max(seats, w.nodes[i].seats)
+		split, slots = split || w.nodes[i].apart, max(slots, w.nodes[i].slots)
 	}
 	for i := range uint8(c.Nodes) {
 		n := &w.nodes[i]
 		switch {
-		case n.seats == 0:
+		case n.slots == 0:
 			continue
 		case n.stale != 0:
 			moves = append(moves, move{kind: refreshReport, node: i})
@@ -53,8 +53,8 @@ func (c *checker) ordinary(w *world, moves []move) []move {
 			moves = append(moves, move{kind: takeStep, node: i})
 		default:
 			moves = append(moves, move{kind: takeTurn, node: i})
-			if n.seats < seats {
-				moves = append(moves, move{kind: reload, node: i, arg: seats})
+			if n.slots < slots {
+				moves = append(moves, move{kind: reload, node: i, arg: slots})
 			}
 			if c.mayMark(w, int(i)) {
 				moves = append(moves, move{kind: markStore, node: i})
@@ -74,7 +74,7 @@ func (c *checker) ordinary(w *world, moves []move) []move {
 // move, if the world is not at rest in health.
 func (c *checker) lastResort(w *world) (next move, needed bool) {
 	for i := range uint8(c.Nodes) {
-		if w.nodes[i].seats > 0 && c.changes(w, move{kind: passTime, node: i}) {
+		if w.nodes[i].slots > 0 && c.changes(w, move{kind: passTime, node: i}) {
 			return move{kind: passTime, node: i}, true
 		}
 	}
@@ -86,7 +86,7 @@ func (c *checker) lastResort(w *world) (next move, needed bool) {
 		return move{kind: takeSnapshot}, c.Store && w.clusters[w.current].snapshots == 0
 	}
 	for i := range uint8(c.Nodes) {
-		if w.nodes[i].seats == 0 {
+		if w.nodes[i].slots == 0 {
 			continue
 		}
 		// A member that was wrongly declared lost may be left with data that only the operator can give up.
@@ -100,7 +100,7 @@ func (c *checker) lastResort(w *world) (next move, needed bool) {
 	if w.misled || (c.following(w, w.current) == 0 && c.mayWait(w)) {
 		for _, ask := range []uint8{askRecover, askRestore} {
 			for i := range uint8(c.Nodes) {
-				if m := (move{kind: callOperator, node: i, arg: ask}); w.nodes[i].seats > 0 && c.changes(w, m) {
+				if m := (move{kind: callOperator, node: i, arg: ask}); w.nodes[i].slots > 0 && c.changes(w, m) {
 					return m, true
 				}
 			}
@@ -172,7 +172,7 @@ func (c *checker) play(w *world, m move) bool {
 		}
 		c.tell("the partition heals")
 	case reload:
-		n.seats = m.arg
+		n.slots = m.arg
 		c.tell("%s reads a configuration of %d members", name(i), m.arg)
 	case markStore:
 		c.mark(w, i)

@@ -34,7 +34,7 @@ type agentView struct {
 	voters                  ref
 	dead                    ref
 	behind                  uint8
-	seats, volumes          uint8
+	slots, volumes          uint8
 	running, serving, heard bool
 }
 
@@ -144,7 +144,7 @@ func (v *view) part(of source) reading {
 
 // knowsOf reports whether one node has another in its configuration or in a member list.
 func (c *checker) knowsOf(w *world, i, j int, quorums [2]quorumView) bool {
-	if j < int(w.nodes[i].seats) {
+	if j < int(w.nodes[i].slots) {
 		return true
 	}
 	for _, list := range [][]record.Member{c.records.get(w.nodes[i].volume.record).Members, c.lists.get(quorums[0].list)} {
@@ -178,14 +178,14 @@ func (c *checker) quorums(w *world, i int, followers *[maxClusters + 1]nodeSet) 
 func (c *checker) agentView(w *world, i int, patient bool, followers *[maxClusters + 1]nodeSet) agentView {
 	n := &w.nodes[i]
 	log := n.volume.wal
-	a := agentView{heard: true, record: n.volume.record, root: n.root, seats: n.seats, volumes: n.volumes, running: n.running}
+	a := agentView{heard: true, record: n.volume.record, root: n.root, slots: n.slots, volumes: n.volumes, running: n.running}
 	a.wal = logView{w.clusters[log.cluster].id, log.member}
 	a.staged = logView{w.clusters[n.volume.staged.cluster].id, n.volume.staged.member}
 	if n.running {
 		// A removed member exits as soon as it hears of it.
 		_, listed := c.listing(w, i, log.cluster)
 		a.serving = listed || !w.reaches(i, followers[log.cluster])
-	} else if a.record != 0 && c.records.values[a.record].Order.Exists() {
+	} else if a.record != 0 && c.records.values[a.record].Proposal.Exists() {
 		if n.volume.staged.exists() && c.ids.get(n.volume.staged.member) == c.records.values[a.record].Launch.MemberID {
 			log = n.volume.staged
 		}
@@ -227,7 +227,7 @@ func (c *checker) facts(v view) decide.Facts {
 				peer.Agent = &report
 			}
 		}
-		if peer.Agent != nil || j < len(report.Seats) {
+		if peer.Agent != nil || j < len(report.Slots) {
 			f.Peers = append(f.Peers, peer)
 		}
 		if v.etcdSeen.has(j) {
@@ -270,10 +270,10 @@ func (c *checker) report(v view, i int) (decide.Report, decide.Disk) {
 		if log.member == 0 {
 			return record.Launch{}
 		}
-		return record.Launch{ClusterID: c.ids.get(log.cluster), MemberID: c.ids.get(log.member), Home: home(i, a.volumes)}
+		return record.Launch{ClusterID: c.ids.get(log.cluster), MemberID: c.ids.get(log.member), Fingerprint: volumeFingerprint(i, a.volumes)}
 	}
 	e := decide.Evidence{
-		OwnVolume: true, Home: home(i, a.volumes), WAL: launch(a.wal), Staged: launch(a.staged),
+		OwnVolume: true, Fingerprint: volumeFingerprint(i, a.volumes), WAL: launch(a.wal), Staged: launch(a.staged),
 		Blank: record.Volume{Format: record.Format, Cluster: "main", Member: name(i), Disk: diskID(i, v.disks)},
 	}
 	if a.record != 0 {
@@ -288,9 +288,9 @@ func (c *checker) report(v view, i int) (decide.Report, decide.Disk) {
 		Name: name(i), PeerURL: peerURL(i, v.addresses[i]), Disk: disk.State, Damage: disk.Damage, Record: disk.Record,
 		Running: a.running, Serving: a.serving,
 	}
-	r.Seats = make([]record.Seat, 0, a.seats)
-	for j := range int(a.seats) {
-		r.Seats = append(r.Seats, record.Seat{Name: name(j), PeerURL: peerURL(j, v.addresses[j])})
+	r.Slots = make([]record.Slot, 0, a.slots)
+	for j := range int(a.slots) {
+		r.Slots = append(r.Slots, record.Slot{Name: name(j), PeerURL: peerURL(j, v.addresses[j])})
 	}
 	if a.voters != 0 {
 		r.Position = decide.Position{Known: true, Term: 1, Index: unfilled + 1 - uint64(a.behind), Voters: voterIDs(c.lists.get(a.voters))}

@@ -125,12 +125,12 @@ func SampleRoll(r Roll, first uint64, schedules int) (RollResult, error) {
 
 // wander makes random moves until the world is at rest after the last change, or a law is broken.
 func (c *roller) wander(w *rollWorld, random *rand.Rand, faults int) (path []move) {
-	const patience = 50000
+	const timeout = 50000
 	// Some schedules have their faults close together, and others far apart.
 	gap := c.Nodes * c.Nodes << random.IntN(4)
 	var pace pace
 	var moves []move
-	for len(path) < patience {
+	for len(path) < timeout {
 		var converged bool
 		if moves, converged = c.progress(w, moves[:0]); converged || c.broken != "" {
 			return path
@@ -155,7 +155,7 @@ func (c *roller) wander(w *rollWorld, random *rand.Rand, faults int) (path []mov
 			return path
 		}
 	}
-	c.breaks("convergence: the cluster is not at rest after %d moves and %s", patience, w.now.Round(time.Second))
+	c.breaks("convergence: the cluster is not at rest after %d moves and %s", timeout, w.now.Round(time.Second))
 	return path
 }
 

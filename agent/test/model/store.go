@@ -108,7 +108,7 @@ func (c *checker) share(w *world, fault Fault) bool {
 	story := "a cluster of the same name, %s, saves a snapshot to the same store"
 	if fault == Drill {
 		other = decide.StoredCluster{ClusterID: drillID, Lineage: own.Lineage.Next(own.ClusterID), PeerURLs: []string{"x0"}}
-		other.Lineage.Start = record.Start{Order: "drill", ClusterID: own.ClusterID, Revision: own.Snapshots[0].Revision}
+		other.Lineage.Start = record.Start{Proposal: "drill", ClusterID: own.ClusterID, Revision: own.Snapshots[0].Revision}
 		story = "a spare machine restores the latest snapshot as cluster %s, and saves one of its own"
 	}
 	if _, again := c.stored(w, other.ClusterID); again {
@@ -153,7 +153,7 @@ func (c *checker) checkSource(w *world, i int, o op) {
 	asked := false
 	for _, n := range w.nodes {
 		req := c.requests.get(n.shown)
-		if n.shown == 0 || req.Token != o.order {
+		if n.shown == 0 || req.Token != o.proposal {
 			continue
 		}
 		asked = true

@@ -59,8 +59,8 @@ type node struct {
 	// shown is the last recovery that the operator agreed to here; failure, how the agent's last seed failed.
 	shown, failure ref
 
-	// seats is the number of members in its configuration; zero for a machine not yet bought.
-	seats   uint8
+	// slots is the number of members in its configuration; zero for a machine not yet bought.
+	slots   uint8
 	address uint8
 	// The counts make names that are fresh, and the same on every path to a state.
 	volumes, disks, tokens, learners uint8
@@ -87,8 +87,8 @@ type wal struct {
 	behind uint8
 	// snapshots counts those of its cluster that hold nothing which it lacks.
 	snapshots uint8
-	// home is the volume on which it was written.
-	home    uint8
+	// volume is the one on which it was written.
+	volume  uint8
 	started bool
 }
 
@@ -179,7 +179,9 @@ func labels(format string) (all [maxNodes][math.MaxUint8 + 1]string) {
 
 var serials, tokens, diskIDs = labels("vol-%s%d"), labels("%s-%d"), labels("disk-%s%d")
 
-func home(i int, volume uint8) record.Home { return record.Home{Serial: serials[i][volume]} }
+func volumeFingerprint(i int, volume uint8) record.Fingerprint {
+	return record.Fingerprint{Serial: serials[i][volume]}
+}
 
 func token(i int, count uint8) record.Token { return record.Token(tokens[i][count]) }
 

@@ -14,7 +14,7 @@ import (
 )
 
 // Bootstrap is the agreement that founded the cluster of a, b and c. The machine is a.
-var Bootstrap = record.Charter{Token: "founding", Seats: []record.Seat{
+var Bootstrap = record.BootstrapProposal{Token: "founding", Slots: []record.Slot{
 	{Name: "a", PeerURL: "https://10.0.0.1:2380", Disk: "disk-a"},
 	{Name: "b", PeerURL: "https://10.0.0.2:2380", Disk: "disk-b"},
 	{Name: "c", PeerURL: "https://10.0.0.3:2380", Disk: "disk-c"},
@@ -45,17 +45,17 @@ type Machine struct {
 	Done  []decide.TaskKind
 }
 
-func volumeRecord(seat record.Seat) record.Volume {
+func volumeRecord(slot record.Slot) record.Volume {
 	return record.Volume{
-		Format: record.Format, Cluster: "main", Member: seat.Name, Disk: seat.Disk, Address: etcd.HostOf(seat.PeerURL), Members: Bootstrap.Members(),
-		Launch: record.Launch{ClusterID: Bootstrap.ClusterID(), MemberID: Bootstrap.MemberID(seat.Name), Token: Bootstrap.Token},
+		Format: record.Format, Cluster: "main", Member: slot.Name, Disk: slot.Disk, Address: etcd.HostOf(slot.PeerURL), Members: Bootstrap.Members(),
+		Launch: record.Launch{ClusterID: Bootstrap.ClusterID(), MemberID: Bootstrap.MemberID(slot.Name), Token: Bootstrap.Token},
 	}
 }
 
 // Rebooted returns an intact member whose volume is not mounted yet, beside two that vote.
 func Rebooted() *Machine {
 	place := record.Place{DataDir: "/data/main", Device: record.Device{Serial: "vol", MountPoint: "/data"}, Runner: record.Runner{Runtime: "process"}}
-	rec := volumeRecord(Bootstrap.Seats[0])
+	rec := volumeRecord(Bootstrap.Slots[0])
 	wal := decide.WAL{Identity: rec.Launch, Term: 2, Index: 100}
 	m := &Machine{Leader: "b", Turns: map[string]decide.Turn{}, Own: func(*decide.Probe) {},
 		Unreadable: map[decide.Reading]error{}, Failing: map[decide.Effect]error{}, Broken: map[decide.TaskKind]error{},
@@ -74,9 +74,9 @@ func Rebooted() *Machine {
 			Trust: "trust", Server: etcd.TLSFiles{CA: "/ca", Cert: "/cert", Key: "/key"}, Peer: etcd.TLSFiles{CA: "/ca", Cert: "/cert", Key: "/key"},
 		},
 	}
-	for _, seat := range Bootstrap.Seats {
-		address := etcd.HostOf(seat.PeerURL)
-		m.Seen.Config.Members = append(m.Seen.Config.Members, decide.ConfiguredMember{Name: seat.Name, Address: address})
+	for _, slot := range Bootstrap.Slots {
+		address := etcd.HostOf(slot.PeerURL)
+		m.Seen.Config.Members = append(m.Seen.Config.Members, decide.ConfiguredMember{Name: slot.Name, Address: address})
 		m.Seen.Addresses[address] = decide.Locality{Answer: decide.No}
 	}
 	m.Seen.Addresses[rec.Address] = decide.Locality{Answer: decide.Yes, Own: []netip.Addr{netip.MustParseAddr(rec.Address)}}
@@ -113,15 +113,15 @@ func (m *Machine) answers() (all []decide.Answered) {
 		return !slices.Contains(m.Down, name) && name != m.Removed && (name != "a" || m.Seen.Process.Active)
 	}
 	quorum := len(slices.DeleteFunc([]string{"a", "b", "c"}, up)) < 2
-	for _, seat := range Bootstrap.Seats {
-		a := decide.Answered{Target: decide.Target{Name: seat.Name, PeerURL: seat.PeerURL, Self: seat.Name == "a"}}
+	for _, slot := range Bootstrap.Slots {
+		a := decide.Answered{Target: decide.Target{Name: slot.Name, PeerURL: slot.PeerURL, Self: slot.Name == "a"}}
 		if a.Message = m.Agent; !a.Self {
-			report := decide.Report{Name: seat.Name, PeerURL: seat.PeerURL, Disk: decide.Intact, Record: volumeRecord(seat), Running: true}
-			a.Message = decide.Message{Protocol: decide.Protocol, Report: &report, Turn: m.Turns[seat.Name], Status: decide.Status{Phase: record.Voting}}
+			report := decide.Report{Name: slot.Name, PeerURL: slot.PeerURL, Disk: decide.Intact, Record: volumeRecord(slot), Running: true}
+			a.Message = decide.Message{Protocol: decide.Protocol, Report: &report, Turn: m.Turns[slot.Name], Status: decide.Status{Phase: record.Voting}}
 		}
-		if up(seat.Name) {
+		if up(slot.Name) {
 			a.Probe = &decide.Probe{
-				Address: etcd.HostPort(etcd.HostOf(seat.PeerURL), 2379), ClusterID: Bootstrap.ClusterID(), MemberID: Bootstrap.MemberID(seat.Name),
+				Address: etcd.HostPort(etcd.HostOf(slot.PeerURL), 2379), ClusterID: Bootstrap.ClusterID(), MemberID: Bootstrap.MemberID(slot.Name),
 				Version: etcd.BuiltInVersion(), Size: 1 << 20, SizeInUse: 1 << 20, Index: 100,
 			}
 			if quorum {

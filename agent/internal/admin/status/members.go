@@ -30,16 +30,16 @@ func (l Look) members() []Member {
 			members = append(members, Member{Name: last.Name, ID: last.ID, PeerURL: last.PeerURL, Role: Unknown})
 		}
 	}
-	for _, seat := range l.seats() {
-		i := slices.IndexFunc(members, func(m Member) bool { return m.Name == seat.Name || m.PeerURL == seat.PeerURL })
+	for _, slot := range l.slots() {
+		i := slices.IndexFunc(members, func(m Member) bool { return m.Name == slot.Name || m.PeerURL == slot.PeerURL })
 		if i >= 0 {
-			members[i].Name = cmp.Or(members[i].Name, seat.Name)
+			members[i].Name = cmp.Or(members[i].Name, slot.Name)
 			continue
 		}
-		m := Member{Name: seat.Name, PeerURL: seat.PeerURL, Role: Absent}
-		if report := l.Messages[seat.Name].Report; !hasQuorum {
+		m := Member{Name: slot.Name, PeerURL: slot.PeerURL, Role: Absent}
+		if report := l.Messages[slot.Name].Report; !hasQuorum {
 			m.Role = Unknown
-		} else if slices.Contains(l.Left, seat.Name) || report != nil && report.Record.Left {
+		} else if slices.Contains(l.Left, slot.Name) || report != nil && report.Record.Left {
 			m.Role = Left
 		}
 		members = append(members, m)
@@ -51,15 +51,15 @@ func (l Look) members() []Member {
 	return members
 }
 
-// seats are the configured members and this node's, which need not be configured.
-func (l Look) seats() (seats []record.Seat) {
+// slots are the configured members and this node's, which need not be configured.
+func (l Look) slots() (slots []record.Slot) {
 	for _, m := range l.Cluster.Members {
-		seats = append(seats, record.Seat{Name: m.Name, PeerURL: l.Cluster.PeerURL(m.Address)})
+		slots = append(slots, record.Slot{Name: m.Name, PeerURL: l.Cluster.PeerURL(m.Address)})
 	}
 	if self := l.Self; self.Name != "" && !l.Outsider {
-		seats = append(seats, record.Seat{Name: self.Name, PeerURL: self.PeerURL})
+		slots = append(slots, record.Slot{Name: self.Name, PeerURL: self.PeerURL})
 	}
-	return seats
+	return slots
 }
 
 func (l Look) addEtcd(m *Member) {

@@ -22,13 +22,13 @@ import (
 const (
 	keys   = 100
 	prefix = "/demo/"
-	// patience is for the whole demo, on a slow machine.
-	patience = 3 * time.Minute
+	// timeout is for the whole demo, on a slow machine.
+	timeout = 3 * time.Minute
 )
 
 // Run founds a cluster, writes keys, wipes a member, and checks that it comes back with all of them.
 func Run(ctx context.Context, runtimes runtime.List, out io.Writer) (err error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	dir, err := os.MkdirTemp("", "etcdboot-demo-")
 	if err != nil {

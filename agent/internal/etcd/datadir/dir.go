@@ -71,7 +71,7 @@ func (d Dir) SaveRecord(rec record.Volume, serial string) (record.Volume, error)
 		return rec, err
 	}
 	if !rec.Launched() {
-		rec.Home = d.Home(serial)
+		rec.Fingerprint = d.Fingerprint(serial)
 	}
 	_, err := Write(d.recordPath(), rec)
 	return rec, err
@@ -100,26 +100,28 @@ func (d Dir) makeState() error {
 	return hostfs.MkdirAll(d.root.Path(d.state), 0o755)
 }
 
-// Home is where the volume record lies now.
-func (d Dir) Home(serial string) record.Home { return homeOf(d.root.Path(d.state), serial) }
+// Fingerprint is where the volume record lies now.
+func (d Dir) Fingerprint(serial string) record.Fingerprint {
+	return fingerprintOf(d.root.Path(d.state), serial)
+}
 
-func homeOf(dir, serial string) record.Home {
-	home := record.Home{Serial: serial}
+func fingerprintOf(dir, serial string) record.Fingerprint {
+	fingerprint := record.Fingerprint{Serial: serial}
 	var fsys unix.Statfs_t
 	if unix.Statfs(dir, &fsys) != nil {
-		return home
+		return fingerprint
 	}
 	// Elsewhere, as on overlayfs or NFS, inode numbers can change with no copy being made.
 	switch uint32(fsys.Type) {
 	case unix.EXT4_SUPER_MAGIC, unix.XFS_SUPER_MAGIC, unix.BTRFS_SUPER_MAGIC, unix.TMPFS_MAGIC:
 	default:
-		return home
+		return fingerprint
 	}
 	var st unix.Statx_t
 	if unix.Statx(unix.AT_FDCWD, dir, 0, unix.STATX_INO|unix.STATX_BTIME, &st) == nil && st.Mask&unix.STATX_BTIME != 0 {
-		home.Inode = fmt.Sprintf("%d@%d.%09d", st.Ino, st.Btime.Sec, st.Btime.Nsec)
+		fingerprint.Inode = fmt.Sprintf("%d@%d.%09d", st.Ino, st.Btime.Sec, st.Btime.Nsec)
 	}
-	return home
+	return fingerprint
 }
 
 // Space measures the filesystem that holds, or would hold, the data directory.

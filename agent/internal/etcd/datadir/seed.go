@@ -40,20 +40,20 @@ func WriteEmptyDatabase(file string) error {
 // etcdutl restores an empty database, and what it wrote there is then grafted onto the real one.
 // Given the real one it would copy it once more, and count its bump from the last key, which
 // after a compaction is not the revision.
-func (d Dir) StageSeed(file string, seat record.Seat, token record.Token, floor int64, edit KeyEdit) error {
+func (d Dir) StageSeed(file string, slot record.Slot, token record.Token, baseRevision int64, edit KeyEdit) error {
 	empty := file + ".empty"
 	if err := errors.Join(d.clearStage(), WriteEmptyDatabase(empty)); err != nil {
 		return err
 	}
 	err := snapshot.NewV3(zap.NewNop()).Restore(snapshot.RestoreConfig{
 		SnapshotPath: empty, OutputDataDir: d.staged(), SkipHashCheck: true,
-		Name: seat.Name, PeerURLs: []string{seat.PeerURL},
-		InitialCluster: seat.Name + "=" + seat.PeerURL, InitialClusterToken: string(token),
-		RevisionBump: uint64(floor), MarkCompacted: true,
+		Name: slot.Name, PeerURLs: []string{slot.PeerURL},
+		InitialCluster: slot.Name + "=" + slot.PeerURL, InitialClusterToken: string(token),
+		RevisionBump: uint64(baseRevision), MarkCompacted: true,
 	})
 	restored := filepath.Join(d.staged(), "member", "snap", "db")
 	if err == nil {
-		err = graft(restored, file, edit, floor-1)
+		err = graft(restored, file, edit, baseRevision-1)
 	}
 	if err != nil {
 		return fmt.Errorf("restore: %w", err)

@@ -31,7 +31,7 @@ func TestASeedHasTheEditAndLosesNoPage(t *testing.T) {
 	must(t, err)
 	must(t, os.WriteFile(d.database(), append(data, bytes.Repeat([]byte{0xa5}, 32)...), 0o600))
 
-	must(t, d.StageSeed(d.database(), record.Seat{Name: "a", PeerURL: "https://127.0.0.1:1"}, "token", 5000, KeyEdit{
+	must(t, d.StageSeed(d.database(), record.Slot{Name: "a", PeerURL: "https://127.0.0.1:1"}, "token", 5000, KeyEdit{
 		Drop: func(key []byte) bool { return !bytes.HasSuffix(key, []byte("98")) },
 		Put:  []*mvccpb.KeyValue{{Key: []byte("/new")}},
 	}))

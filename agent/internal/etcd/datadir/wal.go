@@ -100,7 +100,7 @@ func readWAL(memberDir string, depth decide.Depth, serial string) (decide.WAL, e
 		s.Damage = "the WAL names no member"
 	}
 	if s.Identity.MemberID != 0 {
-		s.Identity.Home = homeOf(dir, serial)
+		s.Identity.Fingerprint = fingerprintOf(dir, serial)
 	}
 	s.Voters, s.Reconfiguring = s.voters.at(s.state.GetCommit(), s.Identity.MemberID)
 	return s.WAL, nil

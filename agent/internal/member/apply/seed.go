@@ -61,8 +61,8 @@ func (s step) buildSeed(ctx context.Context) error {
 	rec, taker := s.Record, source.Cluster()
 	start := record.Start{Source: source.Name, ClusterID: taker.ClusterID, Revision: source.Revision}
 	rec.Lineage = s.Seed.Lineage(start, taker.Lineage, v.Self.Record.Launch.ClusterID, time.Now())
-	seat := record.Seat{Name: v.Self.Name, PeerURL: v.Self.PeerURL}
-	if err := s.Dir.StageSeed(file, seat, s.Seed.Order.Token, rec.Lineage.Floor, agentKeys(s.Seed)); err != nil {
+	slot := record.Slot{Name: v.Self.Name, PeerURL: v.Self.PeerURL}
+	if err := s.Dir.StageSeed(file, slot, s.Seed.Proposal.Token, rec.Lineage.BaseRevision, agentKeys(s.Seed)); err != nil {
 		return err
 	}
 	if spec := v.SpecWith(e, v.Spec); s.Seed.Prove {
@@ -75,8 +75,8 @@ func (s step) buildSeed(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	rec.Members = []record.Member{{ID: staged.MemberID, Name: seat.Name, PeerURL: seat.PeerURL}}
-	s.Log.Info("restored", "source", source.Name, "revision", source.Revision, "newRevision", rec.Lineage.Floor, "generation", rec.Lineage.Generation)
+	rec.Members = []record.Member{{ID: staged.MemberID, Name: slot.Name, PeerURL: slot.PeerURL}}
+	s.Log.Info("restored", "source", source.Name, "revision", source.Revision, "newRevision", rec.Lineage.BaseRevision, "generation", rec.Lineage.Generation)
 	if err := s.commit(rec, staged, e); err != nil {
 		return err
 	}
@@ -101,9 +101,9 @@ func (s step) etcdFor(ctx context.Context, source backup.Snapshot) (record.Etcd,
 
 // agentKeys leaves no lock in the new cluster, and the tombstones of today.
 func agentKeys(seed decide.Seed) datadir.KeyEdit {
-	known := slices.Concat(seed.Staying, seed.Order.Left)
+	known := slices.Concat(seed.Staying, seed.Proposal.Left)
 	edit := datadir.KeyEdit{Drop: func(key []byte) bool { return client.Outdated(key, known) }}
-	for _, name := range seed.Order.Left {
+	for _, name := range seed.Proposal.Left {
 		edit.Put = append(edit.Put, client.Tombstone(name))
 	}
 	return edit

@@ -46,7 +46,7 @@ func (r Reading) places(ctx context.Context) decide.Whereabouts {
 		above, _ := volume.FstabAbove(r.Root, point)
 		w.InFstab = slices.Contains(above, point)
 	}
-	if rec := w.AtRecorded.Record; rec != nil && (rec.Left || rec.Condemned.Reason != "") {
+	if rec := w.AtRecorded.Record; rec != nil && (rec.Left || rec.Invalidated.Reason != "") {
 		runtime := r.NewRuntime(old)
 		state, err := runtime.State(ctx)
 		w.Stopped = errors.Join(err, runtime.Close()) == nil && !state.Active
@@ -68,7 +68,7 @@ func (r Reading) sight(ctx context.Context, c config.Cluster) decide.Sight {
 	dir := datadir.Of(r.Root, c)
 	rec, recordErr := dir.Record()
 	wal, walErr := dir.ReadWAL(decide.Head, state.Serial)
-	return decide.Sight{Usable: recordErr == nil && walErr == nil, Record: rec, Home: dir.Home(state.Serial), WAL: wal.Identity}
+	return decide.Sight{Usable: recordErr == nil && walErr == nil, Record: rec, Fingerprint: dir.Fingerprint(state.Serial), WAL: wal.Identity}
 }
 
 func (r Reading) mounts() (m decide.Mounts, err error) {
@@ -90,7 +90,7 @@ func (r Reading) records() (all decide.Records, err error) {
 	if all.Staged, err = r.Dir.ReadStaged(serial); err != nil {
 		return all, err
 	}
-	all.Home = r.Dir.Home(serial)
+	all.Fingerprint = r.Dir.Fingerprint(serial)
 	all.Request, all.RequestErr = r.Dir.Request()
 	all.Space, _ = r.Dir.Space()
 	all.Mount, _ = volume.MountPointOf(r.Root, r.Cluster.DataDir)

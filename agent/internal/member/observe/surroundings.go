@@ -66,7 +66,7 @@ func (r Reading) surroundings(ctx context.Context) error {
 	s.Remains, remainsErr = r.remains()
 	s.Remembered, noteErr = r.Dir.Trace()
 	s.ClientPort, s.PeerPort = r.taken(ctx, r.Cluster.Ports.Client), r.taken(ctx, r.Cluster.Ports.Peer)
-	lone := decide.Lone(r.View.Self.Seats) && !r.View.DryRun
+	lone := decide.Lone(r.View.Self.Slots) && !r.View.DryRun
 	if lone {
 		_, err := r.Agents.Fetch(ctx, r.AgentAt(r.View.Host.Dial()))
 		r.Seen.PortOpen = err == nil

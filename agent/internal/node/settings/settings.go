@@ -21,8 +21,8 @@ import (
 // ErrMetadata means that the configuration may need user-data which cannot be read yet.
 var ErrMetadata = errors.New("metadata is unreadable")
 
-// patience is how long metadata may hold up a node that can run without it.
-const patience = time.Second
+// timeout is how long metadata may hold up a node that can run without it.
+const timeout = time.Second
 
 // Settings is what the agent runs on.
 type Settings struct {
@@ -49,7 +49,7 @@ type Settings struct {
 //
 // With a last good configuration it gives metadata one second.
 func Load(ctx context.Context, providers provider.Registry, root hostfs.Root, file string) (Settings, error) {
-	return load(ctx, providers, root, file, recall(root), patience)
+	return load(ctx, providers, root, file, recall(root), timeout)
 }
 
 // Reload is Load for an agent that runs on s, and can wait for slow metadata.
@@ -58,7 +58,7 @@ func (s Settings) Reload(ctx context.Context, providers provider.Registry, root 
 	return load(ctx, providers, root, file, s.good, time.Minute)
 }
 
-func load(ctx context.Context, providers provider.Registry, root hostfs.Root, file string, last *lastGood, patience time.Duration) (Settings, error) {
+func load(ctx context.Context, providers provider.Registry, root hostfs.Root, file string, last *lastGood, timeout time.Duration) (Settings, error) {
 	layers, readErr := config.ReadFiles(root, file)
 	source, configErr := config.Source{}, readErr
 	if readErr == nil {
@@ -66,7 +66,7 @@ func load(ctx context.Context, providers provider.Registry, root hostfs.Root, fi
 	}
 	if last != nil {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, patience)
+		ctx, cancel = context.WithTimeout(ctx, timeout)
 		defer cancel()
 	}
 	if configErr != nil && last != nil {

@@ -130,8 +130,8 @@ func TestTheTemplateConfiguresItsOwnResourcesAndRollsOneMemberAtATime(t *testing
 		check(t, equal(slices.Contains(group.DependsOn, previous), true), equal(roll.WaitOnResourceSignals, true),
 			equal(roll.MinInstancesInService, 0), equal(roll.MaxBatchSize, 1))
 		for _, text := range []string{roll.PauseTime, group.CreationPolicy.ResourceSignal.Timeout} {
-			patience, err := time.ParseDuration(strings.ToLower(strings.TrimPrefix(text, "PT")))
-			check(t, err, equal(patience > sectionOf(cfg).Signal.Deadline+provider.EvidenceTimeout, true))
+			timeout, err := time.ParseDuration(strings.ToLower(strings.TrimPrefix(text, "PT")))
+			check(t, err, equal(timeout > sectionOf(cfg).Signal.Deadline+provider.EvidenceTimeout, true))
 		}
 		previous = "Group" + zone
 	}

@@ -18,9 +18,9 @@ import (
 const (
 	// stopGrace is the pod's time between SIGTERM and SIGKILL.
 	stopGrace = 10 * time.Second
-	// kubeletPatience covers the kubelet's rescan of 20 s and stopGrace. After it, the kubelet is taken to be down.
-	kubeletPatience = 35 * time.Second
-	stopTimeout     = 90 * time.Second
+	// kubeletTimeout covers the kubelet's rescan of 20 s and stopGrace. After it, the kubelet is taken to be down.
+	kubeletTimeout = 35 * time.Second
+	stopTimeout    = 90 * time.Second
 	// settleTime is for a kubelet that was about to start etcd when the manifest went.
 	settleTime   = 2 * time.Second
 	pollInterval = 100 * time.Millisecond
@@ -50,7 +50,7 @@ func (r *podRuntime) Stop(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, stopTimeout)
 	defer cancel()
 	for began := time.Now(); ; {
-		sign, err := r.signOfLife(ctx, host, peerURLs, time.Since(began) > kubeletPatience)
+		sign, err := r.signOfLife(ctx, host, peerURLs, time.Since(began) > kubeletTimeout)
 		if err != nil {
 			return err
 		} else if sign == "" && time.Since(began) >= settle {

@@ -14,7 +14,7 @@ func TestWhatCondemnsADisk(t *testing.T) {
 	ruined, odd := Finding{Damage: "page 4 has a bad header"}, compared("2 1 1")
 	twice := [2]Comparison{odd, odd}
 	agents := func(c Comparison) map[record.ID]Comparison {
-		return map[record.ID]Comparison{charter.MemberID("b"): odd, charter.MemberID("c"): c}
+		return map[record.ID]Comparison{bootstrap.MemberID("b"): odd, bootstrap.MemberID("c"): c}
 	}
 	for name, c := range map[string]struct {
 		facts     Facts
@@ -44,7 +44,7 @@ func TestWhatCondemnsADisk(t *testing.T) {
 		"disputed":                               {serving, Suspicion{Hashes: [2]Comparison{compared("1 2 3"), compared("1 2 3")}}, "kept"},
 	} {
 		got := "kept"
-		switch damage, obstacle := Condemn(c.facts, c.suspicion); {
+		switch damage, obstacle := Invalidate(c.facts, c.suspicion); {
 		case damage.Readable:
 			got = "a source"
 		case damage.Reason != "":

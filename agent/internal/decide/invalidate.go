@@ -31,8 +31,8 @@ type Suspicion struct {
 	ReadOnly string
 }
 
-// Condemn says why an intact disk must never run its member again, or else why it may not start now.
-func Condemn(f Facts, s Suspicion) (record.Damage, Obstacle) {
+// Invalidate says why an intact disk must never run its member again, or else why it may not start now.
+func Invalidate(f Facts, s Suspicion) (record.Damage, Obstacle) {
 	if s.ReadOnly != "" {
 		// No verdict could be recorded, and no replacement made.
 		return record.Damage{}, Obstacle{
@@ -76,11 +76,11 @@ func (s Suspicion) outvoted(q Quorum, id record.ID) bool {
 	return s.Hashes[0].Outvotes(id) && s.Hashes[1].Outvotes(id) && witnesses >= majority(len(q.Voters()))
 }
 
-// stopCondemned keeps an etcd from serving damaged data while its replacement is held up, if quorum can do without it.
-func stopCondemned(f Facts, plan Plan) []Step {
+// stopInvalidated keeps an etcd from serving damaged data while its replacement is held up, if quorum can do without it.
+func stopInvalidated(f Facts, plan Plan) []Step {
 	launch := f.Self.Record.Launch
 	q, hasQuorum := f.QuorumOf(launch.ClusterID)
-	if plan.Rule == RuleObstacle && f.Self.Running && f.Self.Serving && !f.Self.Damage.Readable && f.condemned(launch.MemberID) && hasQuorum && q.CanStop(launch.MemberID) == nil {
+	if plan.Rule == RuleObstacle && f.Self.Running && f.Self.Serving && !f.Self.Damage.Readable && f.invalidated(launch.MemberID) && hasQuorum && q.CanStop(launch.MemberID) == nil {
 		stop := stopEtcd
 		stop.Lock.Pause, stop.ClusterID = Pause{Stopping, launch.MemberID}, launch.ClusterID
 		return []Step{stop}

@@ -9,8 +9,8 @@ import (
 	"github.com/etcdboot/etcdboot/agent/internal/record"
 )
 
-// found agrees on a charter when every member is blank. The first member by name proposes
-// one and the others copy it. Storing a later charter is a disk's promise not to launch an earlier one.
+// found agrees on a bootstrap proposal when every member is blank. The first member by name proposes
+// one and the others copy it. Storing a later bootstrap proposal is a disk's promise not to launch an earlier one.
 func found(f Facts, state string) Plan {
 	if plan, vetoed := veto(f, state); vetoed {
 		return plan
@@ -18,7 +18,7 @@ func found(f Facts, state string) Plan {
 	if o := f.installObstacle(); o.Exists() {
 		return blocked(o)
 	}
-	seats, missing := f.blankSeats()
+	slots, missing := f.blankSlots()
 	if len(missing) > 0 {
 		plan := wait(RuleNoQuorum,
 			fmt.Sprintf("%s and no cluster has quorum; founding one needs every member's word that it never had one: %s", state, strings.Join(missing, "; ")),
@@ -26,7 +26,7 @@ func found(f Facts, state string) Plan {
 		plan.Prepared = f.Store.Trace == No
 		return plan
 	}
-	if o := f.foundersDiffer(seats); o.Exists() {
+	if o := f.foundersDiffer(slots); o.Exists() {
 		return blocked(o)
 	}
 	if f.Store.Trace != No {
@@ -34,20 +34,20 @@ func found(f Facts, state string) Plan {
 			"make the store reachable; 'etcdboot snapshot list' tries it")
 	}
 
-	plan := act(Found, RuleAllBlank, fmt.Sprintf("all %d members say that they never had a cluster, and nothing holds a trace of one", len(seats)))
+	plan := act(Found, RuleAllBlank, fmt.Sprintf("all %d members say that they never had a cluster, and nothing holds a trace of one", len(slots)))
 	plan.Prepared = true
 	rec := f.Self.Record
-	proposer, _ := f.report(seats[0].Name)
-	proposal, proposed := proposer.Record.Charter()
-	proposed = proposed && slices.Equal(proposal.Seats, seats) && !f.abandoned(proposal)
+	proposer, _ := f.report(slots[0].Name)
+	proposal, proposed := proposer.Record.Bootstrap()
+	proposed = proposed && slices.Equal(proposal.Slots, slots) && !f.abandoned(proposal)
 	switch {
 	case !proposed && proposer.Name == f.Self.Name:
-		proposal = record.Charter{Token: f.Fresh, Seats: seats}
+		proposal = record.BootstrapProposal{Token: f.Fresh, Slots: slots}
 	case !proposed || holds(rec, proposal.Token):
-		// The others have yet to store it; launchUnderCharter goes on from there.
+		// The others have yet to store it; launchFounder goes on from there.
 		return plan
 	}
-	rec.Charters = append(slices.Clone(rec.Charters), proposal)
+	rec.Bootstraps = append(slices.Clone(rec.Bootstraps), proposal)
 	plan.Steps = []Step{save(rec, "store the founding charter "+string(proposal.Token))}
 	return plan
 }
@@ -62,7 +62,7 @@ func veto(f Facts, state string) (Plan, bool) {
 		return trace("this machine was a member of cluster %s", f.Self.Record.Launch.ClusterID.String())
 	}
 	for _, r := range f.reports() {
-		if r.Record.Launched() || r.Record.Order.Exists() || r.Disk == Foreign {
+		if r.Record.Launched() || r.Record.Proposal.Exists() || r.Disk == Foreign {
 			return trace("%s has had one", r.Name)
 		}
 		if r.Record.Joining != (record.Joining{}) {
@@ -75,9 +75,9 @@ func veto(f Facts, state string) (Plan, bool) {
 	if f.Store.Trace == Yes {
 		return trace("the backup store holds %s", f.Store.Detail)
 	}
-	if seats, missing := f.blankSeats(); len(missing) == 0 {
+	if slots, missing := f.blankSlots(); len(missing) == 0 {
 		for _, r := range f.reports() {
-			if c, ok := r.Record.Charter(); ok && !voidable(c, seats) {
+			if c, ok := r.Record.Bootstrap(); ok && !voidable(c, slots) {
 				return trace("%s holds a charter whose other disks are gone, and they may have launched it", r.Name)
 			}
 		}
@@ -85,35 +85,35 @@ func veto(f Facts, state string) (Plan, bool) {
 	return Plan{}, false
 }
 
-// voidable reports whether the charter's disks that are still here, none of which has
+// voidable reports whether the bootstrap proposal's disks that are still here, none of which has
 // launched it, meet every quorum: then it can never have held a write.
-func voidable(c record.Charter, present []record.Seat) bool {
+func voidable(c record.BootstrapProposal, present []record.Slot) bool {
 	kept := 0
-	for _, seat := range present {
-		if c.Names(seat.Disk) {
+	for _, slot := range present {
+		if c.Names(slot.Disk) {
 			kept++
 		}
 	}
-	return kept > len(c.Seats)-majority(len(c.Seats))
+	return kept > len(c.Slots)-majority(len(c.Slots))
 }
 
-// blankSeats returns the configured members with their disks, or what is missing for that.
-func (f Facts) blankSeats() (seats []record.Seat, missing []string) {
-	for _, seat := range f.Self.Seats {
-		r, ok := f.report(seat.Name)
+// blankSlots returns the configured members with their disks, or what is missing for that.
+func (f Facts) blankSlots() (slots []record.Slot, missing []string) {
+	for _, slot := range f.Self.Slots {
+		r, ok := f.report(slot.Name)
 		switch {
 		case !ok:
-			missing = append(missing, f.silence(seat.Name))
+			missing = append(missing, f.silence(slot.Name))
 		case r.Disk != Blank:
-			missing = append(missing, fmt.Sprintf("the disk of %s is %s", seat.Name, r.Disk))
-		case !slices.Equal(r.Seats, f.Self.Seats):
-			missing = append(missing, seat.Name+" is configured with other members")
+			missing = append(missing, fmt.Sprintf("the disk of %s is %s", slot.Name, r.Disk))
+		case !slices.Equal(r.Slots, f.Self.Slots):
+			missing = append(missing, slot.Name+" is configured with other members")
 		default:
-			seat.Disk = r.Record.Disk
-			seats = append(seats, seat)
+			slot.Disk = r.Record.Disk
+			slots = append(slots, slot)
 		}
 	}
-	return seats, missing
+	return slots, missing
 }
 
 func (f Facts) silence(name string) string {
@@ -123,41 +123,41 @@ func (f Facts) silence(name string) string {
 	return name + " is silent"
 }
 
-// abandoned reports whether some disk has stored the charter and then moved on.
-func (f Facts) abandoned(c record.Charter) bool {
+// abandoned reports whether some disk has stored the bootstrap proposal and then moved on.
+func (f Facts) abandoned(c record.BootstrapProposal) bool {
 	return slices.ContainsFunc(f.reports(), func(r Report) bool { return stored(r.Record, c.Token) && !holds(r.Record, c.Token) })
 }
 
 func holds(rec record.Volume, token record.Token) bool {
-	c, ok := rec.Charter()
+	c, ok := rec.Bootstrap()
 	return ok && c.Token == token
 }
 
 func stored(rec record.Volume, token record.Token) bool {
-	return slices.ContainsFunc(rec.Charters, func(c record.Charter) bool { return c.Token == token })
+	return slices.ContainsFunc(rec.Bootstraps, func(c record.BootstrapProposal) bool { return c.Token == token })
 }
 
-// launchUnderCharter starts a founder once all are known to have stored its charter.
-func launchUnderCharter(f Facts) (Plan, bool) {
+// launchFounder starts a founder once all are known to have stored its bootstrap proposal.
+func launchFounder(f Facts) (Plan, bool) {
 	rec := f.Self.Record
-	if f.Self.Disk != Blank || rec.Order.Exists() {
+	if f.Self.Disk != Blank || rec.Proposal.Exists() {
 		return Plan{}, false
 	}
-	for i, c := range slices.Backward(rec.Charters) {
-		proof, proved := f.agreed(c, rec.Charters[i+1:])
-		if !proved || !f.seatIsOpen(c) {
+	for i, c := range slices.Backward(rec.Bootstraps) {
+		proof, proved := f.agreed(c, rec.Bootstraps[i+1:])
+		if !proved || !f.slotIsOpen(c) {
 			continue
 		}
 		o := f.installObstacle()
 		if _, live := f.QuorumOf(c.ClusterID()); !live {
 			// A cluster that has quorum is held against its own version instead.
-			o = cmp.Or(o, f.foundersDiffer(c.Seats))
+			o = cmp.Or(o, f.foundersDiffer(c.Slots))
 		}
 		if o.Exists() {
 			return blocked(o), true
 		}
-		next := reborn(rec)
-		next.Charters = rec.Charters
+		next := withoutMember(rec)
+		next.Bootstraps = rec.Bootstraps
 		next.Launch = record.Launch{ClusterID: c.ClusterID(), MemberID: c.MemberID(f.Self.Name), Token: c.Token}
 		next.Members = c.Members()
 		stage := Step{Effect: StageFounder, Record: next, Text: "write the first WAL of founder " + next.Launch.MemberID.String()}
@@ -166,31 +166,31 @@ func launchUnderCharter(f Facts) (Plan, bool) {
 	return Plan{}, false
 }
 
-// agreed reports whether every founder is known to have stored the charter, and no later one can complete.
-func (f Facts) agreed(c record.Charter, later []record.Charter) (proof string, ok bool) {
+// agreed reports whether every founder is known to have stored the bootstrap proposal, and no later one can complete.
+func (f Facts) agreed(c record.BootstrapProposal, later []record.BootstrapProposal) (proof string, ok bool) {
 	for _, r := range f.reports() {
-		// A disk that launched c and never stored a later charter keeps that one from ever being unanimous.
-		blocks := func(l record.Charter) bool {
+		// A disk that launched c and never stored a later bootstrap proposal keeps that one from ever being unanimous.
+		blocks := func(l record.BootstrapProposal) bool {
 			return r.Disk == Intact && l.Names(r.Record.Disk) && !stored(r.Record, l.Token)
 		}
-		if r.Record.Launch.Token == c.Token && !slices.ContainsFunc(later, func(l record.Charter) bool { return !blocks(l) }) {
+		if r.Record.Launch.Token == c.Token && !slices.ContainsFunc(later, func(l record.BootstrapProposal) bool { return !blocks(l) }) {
 			return r.Name + " has launched under", true
 		}
 	}
 	if len(later) > 0 {
 		return "", false
 	}
-	for _, seat := range c.Seats {
-		r, ok := f.report(seat.Name)
-		if !ok || r.Disk != Blank || r.Record.Disk != seat.Disk || !holds(r.Record, c.Token) {
+	for _, slot := range c.Slots {
+		r, ok := f.report(slot.Name)
+		if !ok || r.Disk != Blank || r.Record.Disk != slot.Disk || !holds(r.Record, c.Token) {
 			return "", false
 		}
 	}
-	return fmt.Sprintf("all %d have stored", len(c.Seats)), true
+	return fmt.Sprintf("all %d have stored", len(c.Slots)), true
 }
 
-// seatIsOpen is false once the cluster has moved on without this founder.
-func (f Facts) seatIsOpen(c record.Charter) bool {
+// slotIsOpen is false once the cluster has moved on without this founder.
+func (f Facts) slotIsOpen(c record.BootstrapProposal) bool {
 	if f.superseded(c.ClusterID()) {
 		return false
 	}

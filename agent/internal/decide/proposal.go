@@ -8,19 +8,19 @@ import (
 	"github.com/etcdboot/etcdboot/agent/internal/record"
 )
 
-// order draws up a recovery among the members present. Like a charter it must be
+// proposal draws up a recovery among the members present. Like a bootstrap proposal it must be
 // unanimous, so two seeds can be built only if someone was wrongly declared lost.
-func (a Assessment) order(f Facts, token record.Token) record.Order {
-	o := record.Order{Token: token, Proposer: f.Self.Name, Lineage: a.history.successor(f.Store), Left: f.leftNames()}
+func (a Assessment) proposal(f Facts, token record.Token) record.RecoveryProposal {
+	o := record.RecoveryProposal{Token: token, Proposer: f.Self.Name, Lineage: a.history.successor(f.Store), Left: f.leftNames()}
 	for _, r := range a.present {
-		o.Seats = append(o.Seats, record.Seat{Name: r.Name, PeerURL: r.PeerURL, Disk: r.Record.Disk})
-		o.Sequence = max(o.Sequence, r.Record.Order.Sequence+1, r.Record.Withdrawn.Sequence+1)
+		o.Slots = append(o.Slots, record.Slot{Name: r.Name, PeerURL: r.PeerURL, Disk: r.Record.Disk})
+		o.Sequence = max(o.Sequence, r.Record.Proposal.Sequence+1, r.Record.Withdrawn.Sequence+1)
 		// Even a learner may be the seed, if its WAL turns out to hold its promotion.
 		if r.readable() {
 			o.Holders = append(o.Holders, r.Record.Disk)
 		}
-		if held := r.Record.Order; !f.spent(held) {
-			// One of these may have become the seed of the order that this one replaces.
+		if held := r.Record.Proposal; !f.spent(held) {
+			// One of these may have become the seed of the proposal that this one replaces.
 			o.Holders = append(o.Holders, held.Holders...)
 		}
 	}
@@ -54,36 +54,36 @@ func (f Facts) leftNames() (names []string) {
 // successor is a lineage later than every cluster that a record tells of, even those that only
 // a member declared lost may have launched.
 func successor(rec record.Volume) record.Lineage {
-	next := rec.Lineage.Next(rec.Launch.ClusterID).Merge(rec.Order.Lineage.Next(rec.Joining.ClusterID))
-	if c, ok := rec.Charter(); ok && !rec.Launched() {
+	next := rec.Lineage.Next(rec.Launch.ClusterID).Merge(rec.Proposal.Lineage.Next(rec.Joining.ClusterID))
+	if c, ok := rec.Bootstrap(); ok && !rec.Launched() {
 		next = next.Merge(record.Lineage{Ancestors: []record.ID{c.ClusterID()}})
 	}
 	return next
 }
 
-// promise stops etcd first, so that a stored order means a WAL that no longer moves.
-func promise(f Facts, o record.Order) []Step {
+// accept stops etcd first, so that a stored order means a WAL that no longer moves.
+func accept(f Facts, o record.RecoveryProposal) []Step {
 	rec := f.Self.Record
-	rec.Order, rec.Joining = o, record.Joining{}
+	rec.Proposal, rec.Joining = o, record.Joining{}
 	return append(stopIfRunning(f), save(rec, "promise not to start etcd, for recovery "+string(o.Token)))
 }
 
-// spent reports whether the order's cluster, or a later one, has been built.
-func (f Facts) spent(o record.Order) bool {
+// spent reports whether the proposal's cluster, or a later one, has been built.
+func (f Facts) spent(o record.RecoveryProposal) bool {
 	return slices.ContainsFunc(f.reports(), func(r Report) bool { return r.Record.Lineage.Generation >= o.Lineage.Generation })
 }
 
-// pending reports whether an order has been neither carried out nor withdrawn.
-func (f Facts) pending(o record.Order) bool {
+// pending reports whether a proposal has been neither carried out nor withdrawn.
+func (f Facts) pending(o record.RecoveryProposal) bool {
 	return o.Exists() && !f.spent(o) && !slices.ContainsFunc(f.reports(), func(r Report) bool { return r.Record.Withdrawn.Token == o.Token })
 }
 
-// followOrder takes part in a recovery that names this disk.
-func followOrder(f Facts) (Plan, bool) {
-	held := f.Self.Record.Order
+// followProposal takes part in a recovery that names this disk.
+func followProposal(f Facts) (Plan, bool) {
+	held := f.Self.Record.Proposal
 	best := held
 	for _, r := range f.reports() {
-		if o := r.Record.Order; o.Names(f.Self.Record.Disk) && o.Outranks(best) && o.Outranks(f.Self.Record.Withdrawn.Order()) && f.pending(o) {
+		if o := r.Record.Proposal; o.Names(f.Self.Record.Disk) && o.Outranks(best) && o.Outranks(f.Self.Record.Withdrawn.Proposal()) && f.pending(o) {
 			best = o
 		}
 	}
@@ -92,12 +92,12 @@ func followOrder(f Facts) (Plan, bool) {
 	}
 	why := fmt.Sprintf("%s has ordered recovery %s", best.Proposer, best.Token)
 	if best.Token != held.Token {
-		return act(Recover, RuleRecovering, why, promise(f, best)...), true
+		return act(Recover, RuleRecovering, why, accept(f, best)...), true
 	}
 	if r, ok := find(f.reports(), func(r Report) bool { return r.Record.Withdrawn.Token == held.Token }); ok {
 		return withdraw(f, r.Record.Withdrawn), true
 	}
-	// A quorum alone may be that of an earlier order. A promise drops the intent to join, so one on record was made once this order was spent.
+	// A quorum alone may be that of an earlier proposal. A promise drops the intent to join, so one on record was made once this proposal was spent.
 	if _, entering := f.QuorumOf(f.Self.Record.Joining.ClusterID); f.spent(held) || f.Self.Record.Superseded && entering {
 		if f.Self.Disk == Intact {
 			return superseded(f), true
@@ -107,24 +107,24 @@ func followOrder(f Facts) (Plan, bool) {
 	return awaitSeed(f, held, why).after(stopIfRunning(f)...), true
 }
 
-func awaitSeed(f Facts, o record.Order, why string) Plan {
+func awaitSeed(f Facts, o record.RecoveryProposal, why string) Plan {
 	var present []Report
 	var pending []string
-	for _, seat := range o.Seats {
-		r, ok := f.report(seat.Name)
+	for _, slot := range o.Slots {
+		r, ok := f.report(slot.Name)
 		switch {
 		case !ok || r.Disk == Unavailable:
-			pending = append(pending, f.silence(seat.Name))
-		case r.Record.Disk != seat.Disk || r.Disk == Foreign || r.Record.Left || r.Record.Order.Outranks(o):
+			pending = append(pending, f.silence(slot.Name))
+		case r.Record.Disk != slot.Disk || r.Disk == Foreign || r.Record.Left || r.Record.Proposal.Outranks(o):
 			if plan, gone := recoverIfGone(f); gone {
 				return plan
 			}
-			pending = append(pending, seat.Name+" no longer has the disk that the order names")
-		case r.Record.Order.Token != o.Token || r.Running:
-			pending = append(pending, seat.Name+" has yet to stop etcd")
+			pending = append(pending, slot.Name+" no longer has the disk that the order names")
+		case r.Record.Proposal.Token != o.Token || r.Running:
+			pending = append(pending, slot.Name+" has yet to stop etcd")
 		case r.readable() && !r.Position.Known && o.Source == (record.Source{}):
 			// All must rank the survivors alike, or two of them would each build a seed.
-			pending = append(pending, seat.Name+" has yet to read where its WAL ends")
+			pending = append(pending, slot.Name+" has yet to read where its WAL ends")
 		default:
 			present = append(present, r)
 		}
@@ -139,7 +139,7 @@ func awaitSeed(f Facts, o record.Order, why string) Plan {
 // withdraw takes back a promise whose seed will never be built. The ordinary rules then start etcd on the old data.
 func withdraw(f Facts, w record.Withdrawal) Plan {
 	rec := f.Self.Record
-	rec.Order, rec.Withdrawn = record.Order{}, w
+	rec.Proposal, rec.Withdrawn = record.RecoveryProposal{}, w
 	return act(Recover, RuleRecovering, fmt.Sprintf("recovery %s has failed, and the members go back to their data: %s", w.Token, w.Reason),
 		append(stopIfRunning(f), save(rec, "take back the promise for recovery "+string(w.Token)))...)
 }
