@@ -12,9 +12,6 @@ import (
 	"github.com/etcdboot/etcdboot/agent/internal/host/crashpoint"
 )
 
-// leftoverAge is how much older than a published snapshot an unpublished one must be to count as abandoned.
-const leftoverAge = 24 * time.Hour
-
 // Prune deletes those snapshots of one cluster that retention does not keep. It leaves all others alone,
 // even an ancestor's: a restore drill cannot tell that the cluster which it copied goes on.
 // Before it deletes any, it reads the best one back from the store, so that what stays is known to be good.
@@ -44,9 +41,8 @@ func (r *Repository) Prune(ctx context.Context, clusterID uint64) error {
 	oldestKept := slices.MinFunc(kept, func(a, b Snapshot) int { return a.Taken.Compare(b.Taken) }).Taken
 	for _, s := range slices.Backward(all) {
 		named := func(other Snapshot) bool { return other.Name == s.Name }
-		// A damaged snapshot stays as evidence until retention has moved past it.
-		evidence := !slices.ContainsFunc(good, named) && !s.Taken.Before(oldestKept)
-		if s.format > formatVersion || evidence || slices.ContainsFunc(kept, named) {
+		stored := decide.StoredSnapshot{Taken: s.Taken, Newer: s.format > formatVersion, Good: slices.ContainsFunc(good, named), Retained: slices.ContainsFunc(kept, named)}
+		if stored.Stays(oldestKept) {
 			continue
 		}
 		if err := r.delete(ctx, s); err != nil {
@@ -54,7 +50,7 @@ func (r *Repository) Prune(ctx context.Context, clusterID uint64) error {
 		}
 	}
 	for _, l := range leftovers {
-		if good[0].Taken.Sub(l.taken) > leftoverAge {
+		if decide.UploadAbandoned(l.taken, good[0].Taken) {
 			if err := r.store.Delete(ctx, l.key); err != nil {
 				return err
 			}

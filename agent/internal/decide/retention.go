@@ -31,3 +31,18 @@ func Retain[S any](good []S, taken func(S) time.Time, keep Retention) (kept []S)
 	}
 	return kept
 }
+
+// StoredSnapshot is what pruning knows of one of the cluster's own snapshots.
+type StoredSnapshot struct {
+	Taken time.Time
+	// Newer is true if a later release wrote it, Good if it is not known to be damaged, and Retained if Retain picked it.
+	Newer, Good, Retained bool
+}
+
+// Stays reports whether pruning spares it. A damaged snapshot stays as evidence until retention has moved past it.
+func (s StoredSnapshot) Stays(oldestRetained time.Time) bool {
+	return s.Newer || s.Retained || !s.Good && !s.Taken.Before(oldestRetained)
+}
+
+// UploadAbandoned reports whether a snapshot that was never published is so much older than one that was that nobody still writes it.
+func UploadAbandoned(begun, published time.Time) bool { return published.Sub(begun) > 24*time.Hour }

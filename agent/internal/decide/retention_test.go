@@ -23,3 +23,32 @@ func TestRetainKeepsTheBestOfEachPeriodThatHasASnapshot(t *testing.T) {
 		}
 	}
 }
+
+func TestPruningSparesWhatIsRetainedUnknownOrEvidence(t *testing.T) {
+	oldest := time.Date(2026, 1, 5, 12, 0, 0, 0, time.UTC)
+	before := oldest.Add(-time.Second)
+	for _, tt := range []struct {
+		name     string
+		snapshot StoredSnapshot
+		stays    bool
+	}{
+		{"retained", StoredSnapshot{Taken: oldest, Good: true, Retained: true}, true},
+		{"not retained", StoredSnapshot{Taken: oldest, Good: true}, false},
+		{"of a later release", StoredSnapshot{Taken: before, Newer: true}, true},
+		{"damaged", StoredSnapshot{Taken: oldest}, true},
+		{"damaged, and older than all that is retained", StoredSnapshot{Taken: before}, false},
+	} {
+		if got := tt.snapshot.Stays(oldest); got != tt.stays {
+			t.Errorf("%s: stays is %v, want %v", tt.name, got, tt.stays)
+		}
+	}
+}
+
+func TestAnUploadIsAbandonedADayBeforeAPublishedSnapshot(t *testing.T) {
+	published := time.Date(2026, 1, 5, 12, 0, 0, 0, time.UTC)
+	for age, want := range map[time.Duration]bool{-48 * time.Hour: false, 24 * time.Hour: false, 24*time.Hour + time.Second: true} {
+		if got := UploadAbandoned(published.Add(-age), published); got != want {
+			t.Errorf("%s older: abandoned is %v, want %v", age, got, want)
+		}
+	}
+}

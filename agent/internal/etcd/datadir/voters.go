@@ -7,39 +7,28 @@ import (
 	"go.etcd.io/raft/v3/raftpb"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/record"
 )
 
-// voterLog follows the changes of voters through a WAL. A change that etcd went on to reject
-// can only add a voter too many, which never makes a recovery look safer than it is.
-type voterLog struct {
-	// known is false until the start of the log, or a snapshot that lists its voters, has been seen.
-	known   bool
-	base    []record.ID
-	changes []voterChange
-}
-
-type voterChange struct {
-	index uint64
-	id    record.ID
-	added bool
-}
+// voterLog follows the changes of voters through a WAL.
+type voterLog struct{ decide.VoterLog }
 
 func (l *voterLog) takeSnapshot(snap *walpb.Snapshot) {
 	// Before 3.5 a snapshot does not list its voters.
 	if snap.GetIndex() > 0 && snap.ConfState == nil {
 		return
 	}
-	l.known, l.base = true, nil
+	l.Known, l.Base = true, nil
 	for _, id := range snap.GetConfState().GetVoters() {
-		l.base = append(l.base, record.ID(id))
+		l.Base = append(l.Base, record.ID(id))
 	}
-	l.changes = slices.DeleteFunc(l.changes, func(c voterChange) bool { return c.index <= snap.GetIndex() })
+	l.Changes = slices.DeleteFunc(l.Changes, func(c decide.VoterChange) bool { return c.Index <= snap.GetIndex() })
 }
 
 func (l *voterLog) takeEntry(entry *raftpb.Entry) error {
 	// A new leader overwrites entries that were never committed.
-	l.changes = slices.DeleteFunc(l.changes, func(c voterChange) bool { return c.index >= entry.GetIndex() })
+	l.Changes = slices.DeleteFunc(l.Changes, func(c decide.VoterChange) bool { return c.Index >= entry.GetIndex() })
 	if entry.GetType() != raftpb.EntryConfChange {
 		return nil
 	}
@@ -48,29 +37,7 @@ func (l *voterLog) takeEntry(entry *raftpb.Entry) error {
 		return err
 	}
 	if kind := change.GetType(); kind == raftpb.ConfChangeAddNode || kind == raftpb.ConfChangeRemoveNode {
-		l.changes = append(l.changes, voterChange{entry.GetIndex(), record.ID(change.GetNodeId()), kind == raftpb.ConfChangeAddNode})
+		l.Changes = append(l.Changes, decide.VoterChange{Index: entry.GetIndex(), ID: record.ID(change.GetNodeId()), Added: kind == raftpb.ConfChangeAddNode})
 	}
 	return nil
-}
-
-// at returns the voters at the commit index, and whether a later change could make a quorum without self.
-func (l *voterLog) at(commit uint64, self record.ID) (voters []record.ID, reconfiguring bool) {
-	voters = slices.Clone(l.base)
-	for _, c := range l.changes {
-		if c.index > commit {
-			// One fewer of four voters is a smaller quorum; one fewer of two still needs this member.
-			shrinks := len(voters)%2 == 0 && len(voters) > 2
-			reconfiguring = reconfiguring || c.added || c.id == self || shrinks
-			continue
-		}
-		voters = slices.DeleteFunc(voters, func(id record.ID) bool { return id == c.id })
-		if c.added {
-			voters = append(voters, c.id)
-		}
-	}
-	if !l.known {
-		return nil, reconfiguring
-	}
-	slices.Sort(voters)
-	return voters, reconfiguring
 }

@@ -102,6 +102,6 @@ func readWAL(memberDir string, depth decide.Depth, serial string) (decide.WAL, e
 	if s.Identity.MemberID != 0 {
 		s.Identity.Fingerprint = fingerprintOf(dir, serial)
 	}
-	s.Voters, s.Reconfiguring = s.voters.at(s.state.GetCommit(), s.Identity.MemberID)
+	s.Voters, s.Reconfiguring = s.voters.At(s.state.GetCommit(), s.Identity.MemberID)
 	return s.WAL, nil
 }
