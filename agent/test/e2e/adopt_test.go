@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -139,6 +140,21 @@ func TestAdoptFromKubeadmUnderLoadAndRevert(t *testing.T) {
 	if text := a.ReadFile(lab.ConfigFile); !strings.Contains(text, "name: kube-apiserver-etcd-client") {
 		t.Errorf("the API server's certificate is not looked after:\n%s", text)
 	}
+	// Once all have an agent, a roll closes the peer ports. A revert waits for that, and the kubelets move only when synced.
+	for _, n := range s.Nodes {
+		s.Eventually(n.Name+" has closed its peer port", func() error {
+			s.syncPods()
+			if manifest, _ := os.ReadFile(n.Path(staticPodDir, "etcd.yaml")); !strings.Contains(string(manifest), "--peer-cert-allowed-hostname") {
+				return errors.New("its manifest lacks the flag")
+			}
+			message, err := agentSays(s.Cluster, n)
+			if err == nil && message.Status.Change.Exists() {
+				err = fmt.Errorf("its change is %+v", message.Status.Change)
+			}
+			return err
+		})
+	}
+	s.waitHealthy()
 	expectExit(t, a.Run("adopt", "--revert"), 1, "the agent is running")
 	a.Stop()
 	s.mustAdopt(a, "--revert")
