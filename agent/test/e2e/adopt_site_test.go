@@ -192,6 +192,8 @@ func (s *oldSite) mustAdopt(n *lab.Node, arguments ...string) {
 // adoptUnderLoad takes the nodes over one by one, and expects the same members with every write.
 func (s *oldSite) adoptUnderLoad(adopt func(*lab.Node)) lab.Membership {
 	s.t.Helper()
+	// The agents may begin a roll at any moment, which needs the kubelets to go on.
+	s.Meanwhile = s.syncPods
 	before := s.waitHealthy()
 	s.waitForClusterVersion()
 	s.WriteKeys(20)

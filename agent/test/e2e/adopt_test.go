@@ -140,10 +140,9 @@ func TestAdoptFromKubeadmUnderLoadAndRevert(t *testing.T) {
 	if text := a.ReadFile(lab.ConfigFile); !strings.Contains(text, "name: kube-apiserver-etcd-client") {
 		t.Errorf("the API server's certificate is not looked after:\n%s", text)
 	}
-	// Once all have an agent, a roll closes the peer ports. A revert waits for that, and the kubelets move only when synced.
+	// Once all have an agent, a roll closes the peer ports. A revert would wait for it, and Run leaves the kubelets standing.
 	for _, n := range s.Nodes {
 		s.Eventually(n.Name+" has closed its peer port", func() error {
-			s.syncPods()
 			if manifest, _ := os.ReadFile(n.Path(staticPodDir, "etcd.yaml")); !strings.Contains(string(manifest), "--peer-cert-allowed-hostname") {
 				return errors.New("its manifest lacks the flag")
 			}

@@ -67,6 +67,8 @@ type Cluster struct {
 	ClientPort, PeerPort, AgentPort int
 	// Shared is the test's path to SharedDir.
 	Shared string
+	// Meanwhile, if set, runs before each check of Eventually.
+	Meanwhile func()
 	// TLS holds a client certificate signed by the cluster's CA.
 	TLS *tls.Config
 

@@ -29,7 +29,12 @@ func poll(check func() error) error {
 // Eventually waits until the check passes.
 func (c *Cluster) Eventually(what string, check func() error) {
 	c.t.Helper()
-	if err := poll(check); err != nil {
+	if err := poll(func() error {
+		if c.Meanwhile != nil {
+			c.Meanwhile()
+		}
+		return check()
+	}); err != nil {
 		c.t.Fatalf("waited %s until %s: %v", Patience, what, err)
 	}
 }
