@@ -73,7 +73,7 @@ func (c RecoveryChoice) namedSource(ctx context.Context, root hostfs.Root, v mem
 	}
 	for _, file := range []string{c.From, root.Path(c.From)} {
 		if info, err := os.Stat(file); err == nil && info.Mode().IsRegular() {
-			s, err := backup.InspectFile(file)
+			s, err := v.SnapshotFiles().Check(ctx, file)
 			s.Name = c.From
 			return record.Source{File: file, Checksum: s.Checksum()}, s, err
 		}
@@ -97,11 +97,11 @@ func verifyNamed(ctx context.Context, repository *backup.Repository, name string
 }
 
 // CheckUnchanged fails if the file to restore has changed since it was shown.
-func (r Recovery) CheckUnchanged() error {
+func (r Recovery) CheckUnchanged(ctx context.Context, v member.View) error {
 	if r.Source.File == "" {
 		return nil
 	}
-	now, err := backup.InspectFile(r.Source.File)
+	now, err := v.SnapshotFiles().Check(ctx, r.Source.File)
 	if err = cmp.Or(err, now.CheckUnchanged(r.Source)); err != nil {
 		return fmt.Errorf("nothing was changed: %w", err)
 	}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/etcdboot/etcdboot/agent/internal/backup"
+	"github.com/etcdboot/etcdboot/agent/internal/backup/room"
 	"github.com/etcdboot/etcdboot/agent/internal/config"
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/etcd/datadir"
@@ -178,10 +179,7 @@ func snapshotChecks(ctx context.Context, o node.Options, args []string, progress
 			names = append(names, arg)
 			continue
 		}
-		checks = append(checks, func() (string, error) {
-			s, err := backup.InspectFile(arg)
-			return snapshotVerdict(s), err
-		})
+		checks = append(checks, func() (string, error) { return verifyFile(ctx, o, arg) })
 	}
 	if len(args) > 0 && len(names) == 0 {
 		return checks, nil
@@ -206,6 +204,27 @@ func snapshotChecks(ctx context.Context, o node.Options, args []string, progress
 	return checks, nil
 }
 
+// SnapshotFiles returns what reads a file on any machine. Without a configuration it has no key, and knows of no etcd.
+func SnapshotFiles(ctx context.Context, o node.Options) backup.Files {
+	files := backup.Files{Guard: room.Guard{Root: o.Root}}
+	s, err := o.Load(ctx)
+	if files.KeysErr = err; err == nil {
+		files.Guard.Clusters = s.Config.Clusters
+		files.KeysOf, files.KeysErr = s.Config.Select(o.Cluster)
+	}
+	return files
+}
+
+func verifyFile(ctx context.Context, o node.Options, path string) (string, error) {
+	files := backup.Files{Guard: room.Guard{Root: o.Root}}
+	// Loading the configuration may wait for metadata.
+	if !backup.IsPlain(path) {
+		files = SnapshotFiles(ctx, o)
+	}
+	s, err := files.Check(ctx, path)
+	return snapshotVerdict(s), err
+}
+
 func verifyStored(ctx context.Context, s StoredSnapshot, progress Progress) (string, error) {
 	defer progress(s.repository, "verifying "+s.Name)()
 	verified, err := s.repository.Verify(ctx, s.snapshot)
@@ -219,8 +238,15 @@ func snapshotVerdict(s backup.Snapshot) string {
 	if s.ChecksumOnly {
 		return "ok " + s.Name + ": by its checksum alone, for want of scratch space in /var/lib/etcdboot"
 	}
-	if s.Version.IsZero() {
-		return fmt.Sprintf("ok %s: revision %d", s.Name, s.Revision)
+	verdict := fmt.Sprintf("ok %s: revision %d", s.Name, s.Revision)
+	if !s.Version.IsZero() {
+		verdict += ", etcd " + s.Version.Series()
 	}
-	return fmt.Sprintf("ok %s: revision %d, etcd %s", s.Name, s.Revision, s.Version.Series())
+	if s.Entry != "" {
+		verdict += fmt.Sprintf(", entry %q", s.Entry)
+	}
+	if s.Bare {
+		verdict += "; " + backup.BareCaveat
+	}
+	return verdict
 }

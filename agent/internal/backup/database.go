@@ -22,6 +22,8 @@ import (
 	"github.com/etcdboot/etcdboot/agent/internal/etcd/boltfile"
 )
 
+var errNotEtcds = errors.New("its database is not etcd's")
+
 // trailerCheck is written a whole snapshot: a database followed by its SHA-256.
 type trailerCheck struct {
 	hash hash.Hash
@@ -43,8 +45,7 @@ func (c *trailerCheck) Write(p []byte) (int, error) {
 
 // sum returns the checksum, if the snapshot is whole.
 func (c *trailerCheck) sum() (string, error) {
-	const sector = 512
-	if c.size < sector || c.size%sector != sha256.Size {
+	if !endsInChecksum(c.size) {
 		return "", fmt.Errorf("%w: its %d bytes do not end in etcd's checksum, so it was cut short or not made by 'etcdctl snapshot save'", ErrDamaged, c.size)
 	}
 	if !bytes.Equal(c.hash.Sum(nil), c.tail) {
@@ -53,32 +54,61 @@ func (c *trailerCheck) sum() (string, error) {
 	return hex.EncodeToString(c.tail), nil
 }
 
-// InspectFile verifies a plain `etcdctl snapshot save` file, and reads its revision and version.
+// seal ends a bare database with the checksum that etcd would have given it.
+func (c *trailerCheck) seal() {
+	c.hash.Write(c.tail)
+	c.tail, c.size = c.hash.Sum(nil), c.size+sha256.Size
+}
+
+// endsInChecksum goes by the size, as etcdutl does.
+func endsInChecksum(size int64) bool {
+	const sector = 512
+	return size >= sector && size%sector == sha256.Size
+}
+
+// InspectFile verifies a plain `etcdctl snapshot save` file, and reads its revision and version. Files reads those that users give.
 func InspectFile(path string) (Snapshot, error) {
-	f, err := os.Open(path)
+	return withFile(path, func(f *os.File) (s Snapshot, err error) {
+		check := newTrailerCheck()
+		if _, err := io.Copy(check, f); err != nil {
+			return s, err
+		}
+		s.DatabaseSize = check.size
+		if s.sums.DatabaseSHA256, err = check.sum(); err != nil {
+			return s, err
+		}
+		return describe(f, s)
+	})
+}
+
+// withFile completes what read finds in a file with the file's name, time and size.
+func withFile(path string, read func(*os.File) (Snapshot, error)) (Snapshot, error) {
+	f, info, err := openRegular(path)
 	if err != nil {
 		return Snapshot{}, err
 	}
 	defer func() { _ = f.Close() }()
-	info, err := f.Stat()
-	if err != nil {
-		return Snapshot{}, err
-	}
-	if !info.Mode().IsRegular() {
-		return Snapshot{}, fmt.Errorf("%s is not a regular file; expected what 'etcdctl snapshot save' writes", path)
-	}
-	check := newTrailerCheck()
-	if _, err := io.Copy(check, f); err != nil {
-		return Snapshot{}, err
-	}
-	s := Snapshot{Name: filepath.Base(path), Taken: info.ModTime().UTC(), Size: check.size, DatabaseSize: check.size}
-	if s.sums.DatabaseSHA256, err = check.sum(); err == nil {
-		s, err = describe(f, s)
-	}
-	if err != nil {
+	s, err := read(f)
+	if errors.Is(err, ErrNotSnapshot) {
+		return Snapshot{}, fmt.Errorf("%s: %w", path, err)
+	} else if err != nil {
 		return Snapshot{}, fmt.Errorf("snapshot %s: %w", path, err)
 	}
+	s.Name, s.Taken, s.Size = filepath.Base(path), info.ModTime().UTC(), info.Size()
 	return s, nil
+}
+
+// openRegular looks first, because opening a pipe waits for a writer.
+func openRegular(path string) (*os.File, os.FileInfo, error) {
+	info, err := os.Stat(path)
+	if err != nil {
+		return nil, nil, err
+	}
+	if !info.Mode().IsRegular() {
+		return nil, nil, fmt.Errorf("%s is not a regular file; expected what 'etcdctl snapshot save' writes", path)
+	}
+	f, err := os.Open(path)
+	return f, info, err
 }
 
 // Checksum is etcd's own, of the database.
@@ -104,7 +134,7 @@ func describe(f *os.File, s Snapshot) (Snapshot, error) {
 	} else if err != nil {
 		return s, err
 	} else if !slices.Contains(c.buckets, schema.Key.String()) || !slices.Contains(c.buckets, schema.Meta.String()) {
-		return s, fmt.Errorf("%w: its database is not etcd's", ErrDamaged)
+		return s, fmt.Errorf("%w: %w", ErrDamaged, errNotEtcds)
 	}
 	s.Revision, s.Access = max(c.revision, 1), c.access
 	// A new cluster starts at 3.0, which only says that its members have yet to compare versions.

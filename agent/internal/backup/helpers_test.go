@@ -37,6 +37,7 @@ const secretValue = "a value that must stay secret"
 type member struct {
 	*clientv3.Client
 	maintenance pb.MaintenanceClient
+	dataDir     string
 }
 
 // startEtcd returns a member with 50 keys, at revision 51.
@@ -44,7 +45,8 @@ func startEtcd(t testing.TB, version string) member {
 	t.Helper()
 	ports := storetest.FreePorts(t, 2)
 	clientURL, peerURL := fmt.Sprintf("http://127.0.0.1:%d", ports[0]), fmt.Sprintf("http://127.0.0.1:%d", ports[1])
-	cmd := exec.Command(need.Etcd(t, version), "--data-dir="+filepath.Join(t.TempDir(), "data"), "--quota-backend-bytes=8589934592",
+	dataDir := filepath.Join(t.TempDir(), "data")
+	cmd := exec.Command(need.Etcd(t, version), "--data-dir="+dataDir, "--quota-backend-bytes=8589934592",
 		"--listen-client-urls="+clientURL, "--advertise-client-urls="+clientURL, "--heartbeat-interval=20", "--election-timeout=200",
 		"--listen-peer-urls="+peerURL, "--initial-advertise-peer-urls="+peerURL, "--initial-cluster=default="+peerURL)
 	var client *clientv3.Client
@@ -62,7 +64,7 @@ func startEtcd(t testing.TB, version string) member {
 		_, err := client.Put(t.Context(), fmt.Sprintf("/k/%d", i), secretValue)
 		must(t, err)
 	}
-	return member{client, pb.NewMaintenanceClient(client.ActiveConnection())}
+	return member{client, pb.NewMaintenanceClient(client.ActiveConnection()), dataDir}
 }
 
 // plain returns what `etcdctl snapshot save` would write, by way of etcd's own client.

@@ -80,6 +80,9 @@ type Snapshot struct {
 	Damage string `json:"-"`
 	// Access is known only once the database has been opened.
 	Access Access `json:"-"`
+	// Bare says that a file held a member/snap/db, which has no checksum. Entry is the database's name in an archive.
+	Bare  bool   `json:"-"`
+	Entry string `json:"-"`
 
 	key    string
 	format int

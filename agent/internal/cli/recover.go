@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/etcdboot/etcdboot/agent/internal/admin"
+	"github.com/etcdboot/etcdboot/agent/internal/backup"
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/member"
 	"github.com/etcdboot/etcdboot/agent/internal/text"
@@ -28,7 +29,7 @@ what will be lost, and asks first. A member that is silent must be named with --
 		Example: `  etcdboot recover                         # quorum is gone: use the best that survives
   etcdboot recover --lost b,c              # ...and b and c will never answer again
   etcdboot recover --snapshot NAME         # go back to a snapshot in the store
-  etcdboot recover --snapshot ./backup.db  # ...or to a file from 'etcdctl snapshot save'
+  etcdboot recover --snapshot ./backup.db  # ...or to a file, which may be packed or encrypted
   etcdboot recover --empty                 # start over`,
 		PreRunE: func(cmd *cobra.Command, _ []string) error {
 			if cmd.Flags().Changed("snapshot") && choice.From == "" {
@@ -43,7 +44,7 @@ what will be lost, and asks first. A member that is silent must be named with --
 			}
 			if err == nil && !flags.yes {
 				if err = confirm(cmd, "Every member will stop etcd."); err == nil {
-					err = plan.CheckUnchanged()
+					err = plan.CheckUnchanged(cmd.Context(), v)
 				}
 			}
 			if err != nil {
@@ -78,6 +79,9 @@ func describeRecovery(v member.View, plan admin.Recovery) string {
 	case plan.Choice.Empty:
 		loss = "every key"
 	case plan.Source.File != "":
+		if s.Entry != "" {
+			source += fmt.Sprintf(", entry %q", s.Entry)
+		}
 		// A file's time is that of its last copying.
 		source += fmt.Sprintf("; at revision %d, of unknown age", s.Revision)
 		loss = "every write that the file lacks"
@@ -92,6 +96,9 @@ func describeRecovery(v member.View, plan admin.Recovery) string {
 	line("Lost", loss)
 	if len(plan.Survivors) > 1 || len(plan.Survivors) == 1 && plan.Fallback.Name != "" {
 		line("Fallback", "data that proves damaged is passed over for the next latest of these, and writes that only it had are lost")
+	}
+	if s.Bare {
+		line("Warning", "this is "+backup.BareCaveat)
 	}
 	if taker := s.Cluster(); decide.KinshipOf(v.Facts, taker) == decide.Branch {
 		line("Warning", "this snapshot is of another branch of the cluster's history, cluster "+taker.ClusterID.String())

@@ -83,7 +83,8 @@ func snapshotVerifyCommand(g *globals) *cobra.Command {
 		Short: "Read snapshots back and check them",
 		Long: `Check snapshots as a recovery would: etcd's checksum, and every key of the database.
 With no argument, check all in the store. A FILE is one that 'etcdctl snapshot save'
-wrote. Exit 1 if any is bad or cannot be read.`,
+wrote or a bare member/snap/db, as it is or in gzip, zstd, age, zip or tar.
+Exit 1 if any is bad or cannot be read.`,
 		Example: `  etcdboot snapshot verify
   etcdboot snapshot verify 20270104T120000Z-5f3a9c01
   etcdboot snapshot verify ./snapshot.db`,

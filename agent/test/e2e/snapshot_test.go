@@ -77,6 +77,6 @@ func TestSnapshotCommands(t *testing.T) {
 	a.WriteFile(file, a.ReadFile(file)[:100])
 	expectExit(t, a.Run("snapshot", "verify"), 1, "FAILED snapshot "+sealed, "1 of 2 snapshots failed")
 	expectExit(t, a.Run("snapshot", "list"), 0, "DAMAGED")
-	expectExit(t, a.Run("snapshot", "verify", a.Path(file)), 1, "not made by 'etcdctl snapshot save'")
+	expectExit(t, a.Run("snapshot", "verify", a.Path(file)), 1, "damaged")
 	expectExit(t, a.Run("snapshot", "verify", "nonesuch"), 1, "neither a file nor a snapshot")
 }

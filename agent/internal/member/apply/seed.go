@@ -16,6 +16,7 @@ import (
 
 	"github.com/etcdboot/etcdboot/agent/internal/backup"
 	"github.com/etcdboot/etcdboot/agent/internal/backup/store"
+	"github.com/etcdboot/etcdboot/agent/internal/config"
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/etcd"
 	"github.com/etcdboot/etcdboot/agent/internal/etcd/client"
@@ -116,9 +117,10 @@ func (s step) readSource(ctx context.Context, scratch, file string) (found backu
 	case source.Empty:
 		return backup.Snapshot{Name: "an empty database"}, datadir.WriteEmptyDatabase(file)
 	case source.File != "":
-		if err = hostfs.CopyFile(s.Root.Path(source.File), file, 0o600); err == nil {
-			found, err = backup.InspectFile(file)
-		}
+		// This cluster's etcd has stopped, and the file is to be its database: only the others' room is kept.
+		files := s.SnapshotFiles()
+		files.Guard.Clusters = slices.DeleteFunc(slices.Clone(s.Clusters), func(c config.Cluster) bool { return c.Name == s.Cluster.Name })
+		found, err = files.Unpack(ctx, s.Root.Path(source.File), file)
 		found.Name = "the file " + source.File
 		return found, cmp.Or(err, found.CheckUnchanged(source))
 	case s.Seed.FromSurvivor:

@@ -12,6 +12,7 @@ import (
 	"reflect"
 
 	"github.com/etcdboot/etcdboot/agent/internal/backup"
+	"github.com/etcdboot/etcdboot/agent/internal/backup/room"
 	"github.com/etcdboot/etcdboot/agent/internal/config"
 	"github.com/etcdboot/etcdboot/agent/internal/etcd"
 	"github.com/etcdboot/etcdboot/agent/internal/etcd/client"
@@ -139,6 +140,11 @@ func (d *Set) AgentAt(host string) string { return etcd.HostPort(host, d.Cluster
 // Binaries is the volume's cache of etcd.
 func (d *Set) Binaries() datadir.BinaryCache {
 	return datadir.BinaryCache{Root: d.Root, Dir: d.Cluster.StateDir()}
+}
+
+// SnapshotFiles reads the files that an operator names, with this cluster's key.
+func (d *Set) SnapshotFiles() backup.Files {
+	return backup.Files{Guard: room.Guard{Root: d.Root, Clusters: d.Clusters}, KeysOf: []config.Cluster{d.Cluster}}
 }
 
 // ExplainCertificates keeps an operator from making a CA that another tool is about to make.
