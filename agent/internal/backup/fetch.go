@@ -2,6 +2,7 @@ package backup
 
 import (
 	"bufio"
+	"cmp"
 	"compress/gzip"
 	"context"
 	"errors"
@@ -13,6 +14,7 @@ import (
 	"github.com/klauspost/compress/zstd"
 
 	"github.com/etcdboot/etcdboot/agent/internal/backup/store"
+	"github.com/etcdboot/etcdboot/agent/internal/decide"
 )
 
 // ErrNoIdentity means that a snapshot is encrypted and no key is configured to open it.
@@ -26,7 +28,7 @@ const maxWindow = 32 << 20
 func (r *Repository) Fetch(ctx context.Context, s Snapshot, dst string) (Snapshot, error) {
 	err := writeVerified(dst, func(f *os.File) (err error) {
 		if err = r.unpack(ctx, s, f); err == nil {
-			s, err = describe(f, s)
+			s, err = r.complete(ctx, f, s)
 		}
 		return err
 	})
@@ -43,14 +45,30 @@ func (r *Repository) Verify(ctx context.Context, s Snapshot) (Snapshot, error) {
 	}
 	scratch := r.scratch(size)
 	if s.ChecksumOnly = scratch == nil; scratch == nil {
-		return s, about(s, r.unpack(ctx, s, io.Discard))
+		return s, about(s, cmp.Or(r.unpack(ctx, s, io.Discard), r.readThrough(ctx, s)))
 	}
 	defer func() { _ = scratch.Close() }()
 	err := r.unpack(ctx, s, r.limitScratch(scratch))
 	if err == nil {
-		s, err = describe(scratch, s)
+		s, err = r.complete(ctx, scratch, s)
 	}
 	return s, about(s, err)
+}
+
+// complete opens the snapshot that f holds, and adds the changes that belong to s.
+func (r *Repository) complete(ctx context.Context, f *os.File, s Snapshot) (Snapshot, error) {
+	s, err := describe(f, s)
+	if err != nil || s.point.until == 0 {
+		return s, err
+	}
+	return r.replay(ctx, f, s)
+}
+
+// readThrough checks the changes that belong to s, as far as that needs no database.
+func (r *Repository) readThrough(ctx context.Context, s Snapshot) error {
+	return r.readSegments(ctx, s.ClusterID, s.point.chain, func(segment decide.Segment, _ digest, body []byte) error {
+		return readChanges(body, segment.First, segment.Last, func(change) error { return nil })
+	})
 }
 
 // VerifyStored checks that one of our snapshots is byte for byte what was published. It needs no age identity.
@@ -105,16 +123,24 @@ func (r *Repository) unpack(ctx context.Context, s Snapshot, w io.Writer) error 
 	if err := source.finish(s); err != nil {
 		return err
 	}
-	if _, wrongKey := errors.AsType[*age.NoIdentityMatchError](decodeErr); wrongKey {
-		return fmt.Errorf("no key in %s opens it; set backup.ageIdentity to the key of one of its recipients", r.config.AgeIdentity)
-	} else if decodeErr != nil {
-		return fmt.Errorf("%w: %w", ErrDamaged, decodeErr)
+	if decodeErr != nil {
+		return r.explainDecoding(decodeErr)
 	}
 	sum, err := check.sum()
 	if err == nil && !s.Foreign && sum != s.sums.DatabaseSHA256 {
 		return fmt.Errorf("%w: it holds another database than its metadata describes", ErrDamaged)
 	}
 	return err
+}
+
+// explainDecoding is for an object that was read whole. It takes nil.
+func (r *Repository) explainDecoding(err error) error {
+	if _, wrongKey := errors.AsType[*age.NoIdentityMatchError](err); wrongKey {
+		return fmt.Errorf("no key in %s opens it; set backup.ageIdentity to the key of one of its recipients", r.config.AgeIdentity)
+	} else if err != nil {
+		return fmt.Errorf("%w: %w", ErrDamaged, err)
+	}
+	return nil
 }
 
 func (r *Repository) identities(s Snapshot) ([]age.Identity, error) {

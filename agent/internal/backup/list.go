@@ -39,18 +39,6 @@ func (r *Repository) List(ctx context.Context) ([]Snapshot, error) {
 	return append(own, foreign...), nil
 }
 
-// Find returns the snapshot with this name.
-func (r *Repository) Find(ctx context.Context, name string) (Snapshot, error) {
-	all, err := r.List(ctx)
-	if err != nil {
-		return Snapshot{}, err
-	}
-	if i := slices.IndexFunc(all, func(s Snapshot) bool { return s.Name == name }); i >= 0 {
-		return all[i], nil
-	}
-	return Snapshot{}, fmt.Errorf("snapshot %q is %w %s; run 'etcdboot snapshot list'", name, store.ErrNotFound, r.URL())
-}
-
 func bestFirst(a, b Snapshot) int {
 	return cmp.Or(cmp.Compare(b.Generation, a.Generation), cmp.Compare(b.Revision, a.Revision), b.Taken.Compare(a.Taken), cmp.Compare(b.Name, a.Name))
 }

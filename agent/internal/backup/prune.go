@@ -7,12 +7,14 @@ import (
 	"slices"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/etcdboot/etcdboot/agent/internal/config"
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/host/crashpoint"
 )
 
-// Prune deletes those snapshots of one cluster that retention does not keep. It leaves all others alone,
+// Prune deletes those snapshots of one cluster that retention does not keep, with their changes. It leaves all others alone,
 // even an ancestor's: a restore drill cannot tell that the cluster which it copied goes on.
 // Before it deletes any, it reads the best one back from the store, so that what stays is known to be good.
 // If it met damage on the way, it prunes around it and returns an error that wraps ErrDamaged.
@@ -39,12 +41,22 @@ func (r *Repository) Prune(ctx context.Context, clusterID uint64) error {
 
 	kept := retain(good, r.config.Keep)
 	oldestKept := slices.MinFunc(kept, func(a, b Snapshot) int { return a.Taken.Compare(b.Taken) }).Taken
+	var staying, dropped []int64
+	var going []Snapshot
 	for _, s := range slices.Backward(all) {
 		named := func(other Snapshot) bool { return other.Name == s.Name }
 		stored := decide.StoredSnapshot{Taken: s.Taken, Newer: s.format > formatVersion, Good: slices.ContainsFunc(good, named), Retained: slices.ContainsFunc(kept, named)}
 		if stored.Stays(oldestKept) {
-			continue
+			staying = append(staying, s.Revision)
+		} else {
+			dropped, going = append(dropped, s.Revision), append(going, s)
 		}
+	}
+	// The changes go first: only their snapshot shows where they end.
+	if err := r.pruneChanges(ctx, clusterID, staying, dropped); err != nil {
+		return err
+	}
+	for _, s := range going {
 		if err := r.delete(ctx, s); err != nil {
 			return err
 		}
@@ -57,6 +69,19 @@ func (r *Repository) Prune(ctx context.Context, clusterID uint64) error {
 		}
 	}
 	return errors.Join(damage...)
+}
+
+func (r *Repository) pruneChanges(ctx context.Context, clusterID uint64, staying, dropped []int64) error {
+	if len(dropped) == 0 {
+		return nil
+	}
+	changes, err := r.Changes(ctx, clusterID)
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(listWorkers)
+	for _, s := range changes.Expired(staying, dropped) {
+		group.Go(func() error { return r.store.Delete(ctx, s.Name) })
+	}
+	return errors.Join(err, group.Wait())
 }
 
 // delete unpublishes first, so that a kill leaves a leftover and never a listed snapshot with no data.

@@ -1,10 +1,11 @@
-// Package backup takes, lists, verifies and prunes the snapshots of one cluster.
+// Package backup takes, lists, verifies and prunes the snapshots of one cluster, and ships and replays its changes.
 //
 // Under the store's URL it writes only:
 //
 //	CLUSTER/generation-N-ID.json         a marker: this cluster has existed
 //	CLUSTER/snapshots/NAME.db.zst[.age]  what `etcdctl snapshot save` writes, compressed
 //	CLUSTER/snapshots/NAME.json          written last; it publishes the snapshot
+//	CLUSTER/changes/ID/FIRST/SEGMENT     the change stream
 //	CLUSTER/bundles/NAME                 diagnostics
 package backup
 
@@ -87,6 +88,7 @@ type Snapshot struct {
 	key    string
 	format int
 	sums   checksums
+	point  point
 }
 
 // checksums are of the stored object, which needs no key to check, and of the database in it.
@@ -139,6 +141,9 @@ func Open(stores provider.Registry, on config.Platform, root hostfs.Root, cluste
 	}
 	return r, nil
 }
+
+// ReadOnly, if called before use, makes every write to the store fail.
+func (r *Repository) ReadOnly() { r.store = store.ReadOnly{Store: r.store} }
 
 // URL is the store's, as configured.
 func (r *Repository) URL() string { return r.config.Store }

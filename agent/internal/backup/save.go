@@ -123,6 +123,6 @@ type storedCheck struct {
 
 func (c *storedCheck) Write(p []byte) (int, error) {
 	c.size += int64(len(p))
-	c.crc = crc32.Update(c.crc, crc32.MakeTable(crc32.Castagnoli), p)
+	c.crc = crc32.Update(c.crc, castagnoli, p)
 	return len(p), nil
 }

@@ -23,17 +23,18 @@ import (
 
 // suite is what every store must pass. Each case gets an empty store.
 var suite = map[string]func(*testing.T, *site, member){
-	"a snapshot comes back byte for byte":          roundTrip,
-	"a large object appears whole or not at all":   largeObjects,
-	"a bad stream is never published":              badStreams,
-	"damage in the store is found":                 damageInTheStore,
-	"an encrypted snapshot needs its identity":     encryption,
-	"markers and snapshots are traces":             traces,
-	"retention touches one cluster's snapshots":    generations,
-	"failures do not count towards retention":      retentionAfterFailures,
-	"the newest good snapshot outlives newer rot":  retentionAfterRot,
-	"pruning touches nothing that is not ours":     othersFiles,
-	"other tools' backups are read and left alone": foreignBackups,
+	"a snapshot comes back byte for byte":              roundTrip,
+	"a large object appears whole or not at all":       largeObjects,
+	"a bad stream is never published":                  badStreams,
+	"damage in the store is found":                     damageInTheStore,
+	"an encrypted snapshot needs its identity":         encryption,
+	"markers and snapshots are traces":                 traces,
+	"retention touches one cluster's snapshots":        generations,
+	"failures do not count towards retention":          retentionAfterFailures,
+	"the newest good snapshot outlives newer rot":      retentionAfterRot,
+	"pruning touches nothing that is not ours":         othersFiles,
+	"other tools' backups are read and left alone":     foreignBackups,
+	"changes are replayed, and go with their snapshot": changesRoundTrip,
 }
 
 func TestEveryStore(t *testing.T) {

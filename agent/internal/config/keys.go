@@ -145,6 +145,8 @@ func backupShape(b *Backup) shape {
 	fields := []Field{
 		{"store", Forms(FileStore, vocabulary.Stores) + ".", value(&b.Store, storeRule(vocabulary.Stores))},
 		{"every", "Default 15m.", value(&b.Every, duration(time.Millisecond))},
+		{"stream", "How often the leader ships the changes since, or off. Default 5s.", value(&b.Stream, interval(100*time.Millisecond))},
+		{"drill", "How often a restore is tried, or off. Default 24h.", value(&b.Drill, interval(time.Second))},
 		{"keep", "Which snapshots retention keeps.", object(
 			Field{"last", "The newest so many. Default 8.", value(&b.Keep.Last, integer[int](1, most))},
 			Field{"hourly", "The newest of each of so many hours. Default 24.", value(&b.Keep.Hourly, integer[int](0, most))},
@@ -156,7 +158,7 @@ func backupShape(b *Backup) shape {
 		fields = append(fields, keys(b)...)
 	}
 	return object(append(fields,
-		Field{"ageRecipients", "age public keys to encrypt snapshots to.", texts(&b.AgeRecipients, ageRecipient)},
+		Field{"ageRecipients", "age public keys to encrypt snapshots and changes to.", texts(&b.AgeRecipients, ageRecipient)},
 		Field{"ageIdentity", "The file whose age key decrypts them.", value(&b.AgeIdentity, hostPath)},
 	)...)
 }

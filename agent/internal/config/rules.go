@@ -122,6 +122,20 @@ func duration(least time.Duration) rule[time.Duration] {
 	}, schema{Type: []string{"string"}, Pattern: `^([0-9]+d|([0-9.]+(ns|us|ms|s|m|h))+)$`}}
 }
 
+func interval(least time.Duration) rule[Interval] {
+	r := duration(least)
+	return rule[Interval]{func(text string) (Interval, *fault) {
+		if text == "off" {
+			return Off, nil
+		}
+		d, f := r.parse(text)
+		if f != nil {
+			f.suggestion += ", or write off"
+		}
+		return Interval(d), f
+	}, schema{Type: r.schema.Type, Pattern: "^off$|" + r.schema.Pattern}}
+}
+
 var versionForm = matching(`^v?[0-9]{1,3}\.[0-9]{1,3}(\.[0-9]{1,4})?$`, "an etcd version", "write one such as 3.7 or 3.7.4")
 
 var etcdVersion = rule[string]{func(text string) (string, *fault) {

@@ -3,6 +3,7 @@
 package config
 
 import (
+	"cmp"
 	"path"
 	"time"
 )
@@ -179,12 +180,28 @@ type Backup struct {
 	Store     string        `json:"Store"`
 	Every     time.Duration `json:"Every"`
 	Keep      Retention     `json:"Keep"`
+	Stream    Interval      `json:"Stream,omitzero"`
+	Drill     Interval      `json:"Drill,omitzero"`
 	Endpoint  string        `json:"Endpoint"`
 	Region    string        `json:"Region"`
 	PathStyle bool          `json:"PathStyle"`
 	// AgeRecipients encrypt snapshots; AgeIdentity is the file that decrypts them.
 	AgeRecipients []string `json:"AgeRecipients"`
 	AgeIdentity   string   `json:"AgeIdentity"`
+}
+
+// Interval is how often something is done. Zero is the default, also in a last good configuration that knew no such key.
+type Interval time.Duration
+
+// Off is never.
+const Off Interval = -1
+
+// The default intervals.
+const DefaultStream, DefaultDrill = 5 * time.Second, 24 * time.Hour
+
+// Or returns the interval, or the default, or 0 for Off.
+func (i Interval) Or(usual time.Duration) time.Duration {
+	return max(0, cmp.Or(time.Duration(i), usual))
 }
 
 // Retention keeps the newest Last snapshots, and the newest of each of so many hours, days and weeks.

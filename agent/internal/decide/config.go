@@ -27,6 +27,8 @@ type Config struct {
 	// BackupEvery is 0 without a store. StoreErr says why that cannot be opened.
 	BackupEvery time.Duration
 	StoreErr    error
+	// StreamEvery is 0 if no changes are shipped, and DrillEvery if no restore is tried.
+	StreamEvery, DrillEvery time.Duration
 	// Backup and PKI change whenever those sections do.
 	Backup, PKI string
 	// Neighbours are the node's other clusters.

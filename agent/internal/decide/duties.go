@@ -144,6 +144,8 @@ type backupMemory struct {
 	marked bool
 	// last is when the newest snapshot was taken, and due when the store is next worth a look.
 	last, due time.Time
+	// revision is that of the best snapshot, or 0.
+	revision int64
 	// listed is true from a listing until the look that acts on it.
 	listed, failed bool
 }
@@ -161,7 +163,7 @@ func (in *interpreter) backedUp(r Result) {
 		in.m.warn("backup", "backups are failing: "+r.Err.Error())
 		return
 	}
-	b.marked, b.listed, b.last = true, r.Kind == CheckStore, time.Time{}
+	b.marked, b.listed, b.last, b.revision = true, r.Kind == CheckStore, time.Time{}, r.Revision
 	for _, taken := range r.Snapshots {
 		// A snapshot from a clock that was fast must not put off the next.
 		if taken.After(b.last) && taken.Sub(in.Now) < every {
@@ -190,13 +192,21 @@ func (in *interpreter) planBackup() {
 	case c.BackupEvery == 0 || c.StoreErr != nil:
 		in.m.warnErr("backup", c.StoreErr)
 	case b.failed:
-		// Each try may hash every member's database.
-		b.failed, b.due = false, in.Now.Add(min(storeRetry*time.Duration(1+in.databaseInUse()>>26), c.BackupEvery))
-	case listed && in.leads() && in.since(b.last) >= c.BackupEvery:
+		b.failed, b.due = false, in.Now.Add(in.snapshotPause())
+	case listed && in.leads() && (in.since(b.last) >= c.BackupEvery || in.streamLacksBase()):
 		in.begin(Task{Kind: SaveSnapshot, Key: b.of})
 	case listed:
 		in.m.warn("backup", "")
-	case !in.Now.Before(b.due) && !in.busy(SaveSnapshot):
+	case in.busy(SaveSnapshot):
+	case in.streamLacksBase() && in.since(in.m.stream.rooted) >= in.snapshotPause():
+		in.m.stream.rooted = in.Now
+		fallthrough
+	case !in.Now.Before(b.due):
 		in.begin(Task{Kind: CheckStore, Key: b.of, Mark: !b.marked})
 	}
+}
+
+// snapshotPause lies between tries at a snapshot. Each may hash every member's database.
+func (in *interpreter) snapshotPause() time.Duration {
+	return min(storeRetry*time.Duration(1+in.databaseInUse()>>26), in.Config.BackupEvery)
 }

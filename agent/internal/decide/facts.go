@@ -184,7 +184,7 @@ func (f Facts) QuorumOf(clusterID record.ID) (Quorum, bool) {
 	return find(f.Quorums, func(q Quorum) bool { return q.ClusterID == clusterID })
 }
 
-func find[T Report | Quorum | Member | Peer | PeerTurn | Probe | ConfiguredMember | Step | Task | record.Member](items []T, match func(T) bool) (T, bool) {
+func find[T Report | Quorum | Member | Peer | PeerTurn | Probe | ConfiguredMember | Step | Task | Segment | record.Member](items []T, match func(T) bool) (T, bool) {
 	if i := slices.IndexFunc(items, match); i >= 0 {
 		return items[i], true
 	}

@@ -13,7 +13,7 @@ type history struct {
 	own StoredCluster
 	// remembered is true if a member's record names it; elsewhere, if it is only known to have run on other machines.
 	remembered, elsewhere bool
-	// snapshots hold earlier states of its data, latest first.
+	// snapshots hold earlier states of its data, latest first. The first includes its changes.
 	snapshots []Snapshot
 	// branches are the other clusters that could as well be meant. Only the operator can choose.
 	branches []StoredCluster
@@ -93,7 +93,17 @@ func (c StoredCluster) outlived(successor StoredCluster) bool {
 
 // snapshotsOf follows a cluster's data back through its recoveries. What a source wrote after it was copied is no part of that.
 func (s Store) snapshotsOf(c StoredCluster) []Snapshot {
-	all := slices.Clone(c.Snapshots)
+	var all []Snapshot
+	// Only the first is ever used: one that proves damaged is left out of the store.
+	add := func(c StoredCluster, snapshot Snapshot, until int64) {
+		if len(all) == 0 {
+			snapshot = c.extend(snapshot, until)
+		}
+		all = append(all, snapshot)
+	}
+	for _, snapshot := range c.Snapshots {
+		add(c, snapshot, Latest)
+	}
 	for c.Lineage.Generation > 0 {
 		start := c.Lineage.Start
 		source, stored := s.cluster(start.ClusterID)
@@ -102,7 +112,7 @@ func (s Store) snapshotsOf(c StoredCluster) []Snapshot {
 		}
 		for _, snapshot := range source.Snapshots {
 			if snapshot.Revision <= start.Revision {
-				all = append(all, snapshot)
+				add(source, snapshot, start.Revision)
 			}
 		}
 		c = source

@@ -36,6 +36,7 @@ type Memory struct {
 	upgrade upgradeMemory
 	upkeep  upkeepMemory
 	backup  backupMemory
+	stream  streamMemory
 	pace    paceMemory
 
 	// request is the open one, made when this agent first saw it.
@@ -173,7 +174,7 @@ func Interpret(m Memory, seen *Seen) (View, Memory, Need) {
 	in.runStages(in.collect, in.findPlace, in.identify)
 	if !in.unnamed {
 		in.runStages(in.prepare, in.askPeers, in.guardPeerPorts, in.chooseEtcd, in.lookAround, in.judgeHealth, in.readRequest, in.readStore,
-			in.findObstacles, in.planMembership, in.planUpgrade, in.planUpkeep, in.planBackup, in.takeTurn)
+			in.findObstacles, in.planMembership, in.planUpgrade, in.planUpkeep, in.planStream, in.planBackup, in.takeTurn)
 	} else if in.DryRun {
 		// An operator still wants to see the other members.
 		in.runStages(in.askPeers)

@@ -102,7 +102,7 @@ type storeMemory struct {
 	// config is the store that was asked, and when.
 	config string
 	asked  time.Time
-	// damaged are the snapshots that were fetched, and are bad.
+	// damaged are the snapshots and segments that were fetched, and are bad.
 	damaged []string
 }
 
@@ -120,8 +120,12 @@ func (in *interpreter) readStore() {
 	case !in.DryRun && !NeedsStore(in.Facts):
 		*s = storeMemory{facts: Store{Detail: "it was not asked"}}
 	case in.since(s.asked) >= storeFreshness:
-		if s.facts, s.asked = in.seen.Store, in.Now; in.read(ReadStore) != nil {
-			s.facts = Store{Detail: in.read(ReadStore).Error()}
+		reading := ReadStore
+		if NeedsStore(in.Facts) {
+			reading = ReadChanges
+		}
+		if s.facts, s.asked = in.seen.Store, in.Now; in.read(reading) != nil {
+			s.facts = Store{Detail: in.read(reading).Error()}
 		}
 	}
 	in.Store = s.facts.Without(s.damaged)

@@ -67,4 +67,6 @@ type Status struct {
 	CertExpiry   time.Time `json:"certExpiry,omitzero"`
 	CAExpiry     time.Time `json:"caExpiry,omitzero"`
 	LastSnapshot time.Time `json:"lastSnapshot,omitzero"`
+	// Stream is zero on a member that does not ship the changes.
+	Stream Stream `json:"stream,omitzero"`
 }

@@ -125,7 +125,7 @@ func (r Recovery) changeSince(shown record.Shown) string {
 	case shown.Lossless && !r.Lossless:
 		return "it has become doubtful that the survivors hold every write"
 	case r.Fallback.Revision > shown.Fallback.Revision && shown.Fallback.Name == "":
-		return "snapshot " + r.Fallback.Name + " has turned up in the backup store"
+		return record.ParsePoint(r.Fallback.Name).String() + " has turned up in the backup store"
 	}
 	return ""
 }

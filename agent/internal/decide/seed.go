@@ -136,7 +136,7 @@ func (s Seed) String() string {
 	case s.Proposal.Fallback.Name == "":
 		return "this member's data, the latest that survives"
 	}
-	return "this member's data, the latest that survives, or snapshot " + s.Proposal.Fallback.Name + " if that proves later"
+	return "this member's data, the latest that survives, or " + record.ParsePoint(s.Proposal.Fallback.Name).String() + " if that proves later"
 }
 
 // replan is for a proposal that cannot be carried out as it stands. Another source needs another proposal.

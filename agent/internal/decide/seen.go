@@ -46,6 +46,7 @@ const (
 	ReadDatabase       Reading = "etcd's database"
 	ReadClutter        Reading = "what fills the volume"
 	ReadStore          Reading = "the backup store"
+	ReadChanges        Reading = "the backup store with its changes"
 	ReadManifest       Reading = "the other tool's manifest"
 	ReadFreePort       Reading = "a new port"
 	ReadPeerPort       Reading = "a member's new peer port"
@@ -70,7 +71,7 @@ func (n Need) Timeout() time.Duration {
 		return 10 * time.Minute
 	case n.Reading == ReadWALAgain, n.Reading == ReadLoggedVersion, n.Reading == ReadConfiguredEtcd, n.Reading == ReadWAL && n.Depth == Whole:
 		return time.Minute
-	case n.Reading == ReadStore:
+	case n.Reading == ReadStore, n.Reading == ReadChanges:
 		return 5 * time.Second
 	}
 	return 10 * time.Second

@@ -43,6 +43,9 @@ func (a Assessment) plan(f Facts) Recovery {
 	if f.Store.Trace == Unknown {
 		r.Doubts = append(r.Doubts, "the backup store may hold later data, and cannot be read: "+f.Store.Detail)
 	}
+	if gap := h.own.Gap(); gap != "" && !a.Lossless {
+		r.Doubts = append(r.Doubts, "in the backup store, "+gap)
+	}
 	if h.elsewhere {
 		r.Doubts = append(r.Doubts, fmt.Sprintf("the backup store holds only a cluster that ran on other machines, and may still run (%s)", h.own))
 	}
@@ -54,7 +57,7 @@ func (a Assessment) plan(f Facts) Recovery {
 
 // String names the source.
 func (r Recovery) String() string {
-	snapshot := "snapshot " + r.Fallback.Name
+	snapshot := record.ParsePoint(r.Fallback.Name).String()
 	switch {
 	case r.Source != record.Source{}:
 		return sourceText(r.Source)
@@ -86,7 +89,7 @@ func sourceText(s record.Source) string {
 	case s.File != "":
 		return "the file " + s.File
 	}
-	return "snapshot " + s.Snapshot
+	return record.ParsePoint(s.Snapshot).String()
 }
 
 func listClusters(clusters []StoredCluster) string {

@@ -40,7 +40,7 @@ func (r *Round) fixStatus() {
 	s := Status{
 		Member: v.Self.Name, Phase: r.phase(), Action: plan.Action, Rule: plan.Rule, Reason: text.Plain(plan.Reason), Next: text.Plain(plan.Next),
 		Observed: v.Began, Since: v.Now, Quorum: hasQuorum, Space: v.Space, Change: v.Change, Settling: v.Upgrade.queued || v.Upgrade.settling,
-		CertExpiry: m.certs.LeafEnd, CAExpiry: m.certs.CAEnd, LastSnapshot: m.backup.last,
+		CertExpiry: m.certs.LeafEnd, CAExpiry: m.certs.CAEnd, LastSnapshot: m.backup.last, Stream: m.stream.status,
 	}
 	switch {
 	case m.claim.Reason == Defragmenting && s.Phase != record.Voting && v.Self.Running:

@@ -29,16 +29,19 @@ type StoredCluster struct {
 	PeerURLs []string `json:"peerURLs,omitempty"`
 	// Snapshots are those not known to be damaged, latest first.
 	Snapshots []Snapshot `json:"snapshots,omitempty"`
+	// Changes are listed only where a recovery is in question. damagedUntil is the last revision of those that proved damaged.
+	Changes      Changes `json:"-"`
+	damagedUntil int64
 }
 
-// Snapshot is one in the store. Another tool's has no revision.
+// Snapshot is one in the store, or a record.Point. Another tool's has no revision.
 type Snapshot struct {
 	Name     string    `json:"name"`
 	Revision int64     `json:"revision,omitempty"`
 	Taken    time.Time `json:"taken"`
 }
 
-// Without leaves out snapshots that have turned out to be damaged.
+// Without leaves out snapshots and segments that have turned out to be damaged.
 func (s Store) Without(damaged []string) Store {
 	good := func(all []Snapshot) []Snapshot {
 		kept := slices.DeleteFunc(slices.Clone(all), func(x Snapshot) bool { return slices.Contains(damaged, x.Name) })
@@ -47,7 +50,17 @@ func (s Store) Without(damaged []string) Store {
 	}
 	s.Clusters = slices.Clone(s.Clusters)
 	for i := range s.Clusters {
-		s.Clusters[i].Snapshots = good(s.Clusters[i].Snapshots)
+		c := &s.Clusters[i]
+		if c.Snapshots = good(c.Snapshots); len(damaged) == 0 {
+			continue
+		}
+		c.Changes = slices.DeleteFunc(slices.Clone(c.Changes), func(x Segment) bool {
+			bad := slices.Contains(damaged, x.Name)
+			if bad {
+				c.damagedUntil = max(c.damagedUntil, x.Last)
+			}
+			return bad
+		})
 	}
 	s.Foreign = good(s.Foreign)
 	return s

@@ -55,6 +55,8 @@ const (
 	// CheckStore writes the cluster's marker if Task.Mark is set, and lists its snapshots.
 	CheckStore   TaskKind = "check-store"
 	SaveSnapshot TaskKind = "save-snapshot"
+	// ShipChanges goes on until it fails or is stopped, and gives a result for each segment.
+	ShipChanges TaskKind = "ship-changes"
 )
 
 // onlyReads reports whether a dry run may do such work.
@@ -71,6 +73,8 @@ type Task struct {
 	Wait time.Duration
 	// Routine tasks wake the loop only if their result differs from the last.
 	Routine bool
+	// Stop ends the running task of this kind, and begins none.
+	Stop bool
 
 	Etcd record.Etcd
 	Spec etcd.Spec
@@ -105,6 +109,9 @@ type Result struct {
 	Differs bool
 	// Snapshots are when the cluster's sound ones were taken.
 	Snapshots []time.Time
+	// Revision is that of the best of them.
+	Revision int64
+	Shipped  Shipped
 }
 
 // A job that fails is run again after firstRetry, and then ever later.
@@ -142,6 +149,8 @@ func (in *interpreter) collect() {
 			in.defragmented(r)
 		case CheckStore, SaveSnapshot:
 			in.backedUp(r)
+		case ShipChanges:
+			in.streamed(r)
 		}
 	}
 }
@@ -150,7 +159,7 @@ func (in *interpreter) collect() {
 func (in *interpreter) watchTasks() {
 	since, warning := map[TaskKind]time.Time{}, ""
 	for _, kind := range in.seen.Busy {
-		if since[kind] = cmp.Or(in.m.busySince[kind], in.Now); in.since(since[kind]) > max(in.m.taskTimeout, trialTimeout) {
+		if since[kind] = cmp.Or(in.m.busySince[kind], in.Now); kind != ShipChanges && in.since(since[kind]) > max(in.m.taskTimeout, trialTimeout) {
 			warning = fmt.Sprintf("the task %s has not ended since %s; see 'dmesg' for a disk or a mount that hangs", kind, since[kind].UTC().Format(time.RFC3339))
 		}
 	}

@@ -56,10 +56,10 @@ func (w *world) Apply(ctx context.Context, v *decide.View, step decide.Step) dec
 	return w.applier.Apply(ctx, w.set.Load(), v, step)
 }
 
-func (w *world) Work(ctx context.Context, v *decide.View, t decide.Task) decide.Result {
+func (w *world) Work(ctx context.Context, v *decide.View, t decide.Task, report func(decide.Result)) decide.Result {
 	d := w.set.Load()
 	if t.Kind != decide.FlushHistory {
-		return task.Do(ctx, d, v, t)
+		return task.Do(ctx, d, v, t, report)
 	}
 	if err := w.history.Flush(d.Root.Path(d.Cluster.StateDir())); err != nil {
 		return decide.Result{Err: fmt.Errorf("decisions are missing from the history: %w; check the data volume", err)}

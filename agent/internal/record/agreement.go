@@ -78,7 +78,7 @@ type RecoveryProposal struct {
 	AcceptLoss bool `json:"acceptLoss,omitempty"`
 }
 
-// Fallback is a snapshot of the cluster's own history.
+// Fallback is a Point of the cluster's own history.
 type Fallback struct {
 	Name     string `json:"name"`
 	Revision int64  `json:"revision"`
@@ -98,7 +98,7 @@ func (w Withdrawal) Proposal() RecoveryProposal {
 
 // Source says what to recover from. The zero value means the latest survivor, or else the proposal's Fallback.
 type Source struct {
-	// Snapshot is a name in the store, and File a path on the proposer.
+	// Snapshot names a Point in the store, and File is a path on the proposer.
 	Snapshot string `json:"snapshot,omitempty"`
 	File     string `json:"file,omitempty"`
 	Empty    bool   `json:"empty,omitempty"`

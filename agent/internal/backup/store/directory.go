@@ -10,6 +10,7 @@ import (
 	"path"
 	"sync"
 	"sync/atomic"
+	"syscall"
 
 	"github.com/coreos/go-systemd/v22/unit"
 	"github.com/moby/sys/mountinfo"
@@ -145,5 +146,13 @@ func (d *directory) Delete(_ context.Context, key string) error {
 		return err
 	}
 	// The last part is not resolved: a link goes, and what it points to stays.
-	return hostfs.Remove(d.root.Entry(path.Join(d.path, key)))
+	err := hostfs.Remove(d.root.Entry(path.Join(d.path, key)))
+	// As in a bucket, a directory ends with its last object.
+	if dir := path.Dir(key); dir != "." {
+		_ = syscall.Rmdir(d.root.Entry(path.Join(d.path, dir)))
+	}
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil // Another deletion has ended it.
+	}
+	return err
 }

@@ -47,3 +47,14 @@ func Directory(s Store) (dir string, is bool) {
 func InDirectory(root hostfs.Root, dir string) Store {
 	return &directory{root: root, path: path.Clean(dir)}
 }
+
+// ReadOnly is a store that nothing can change through it.
+type ReadOnly struct{ Store }
+
+var errReadOnly = errors.New("this store is only read")
+
+// Put fails.
+func (ReadOnly) Put(context.Context, string, io.Reader) error { return errReadOnly }
+
+// Delete fails.
+func (ReadOnly) Delete(context.Context, string) error { return errReadOnly }

@@ -30,7 +30,8 @@ func (d *Set) Config() decide.Config {
 		}
 	}
 	if c.Backup != nil {
-		out.BackupEvery = c.Backup.Every
+		out.BackupEvery, out.StreamEvery = c.Backup.Every, c.Backup.Stream.Or(config.DefaultStream)
+		out.DrillEvery = c.Backup.Drill.Or(config.DefaultDrill)
 	}
 	return out
 }

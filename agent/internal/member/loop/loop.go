@@ -19,7 +19,8 @@ type World interface {
 	Read(context.Context, decide.Need, *decide.View, *decide.Seen) error
 	// Apply takes one step, and chooses nothing.
 	Apply(context.Context, *decide.View, decide.Step) decide.Outcome
-	Work(context.Context, *decide.View, decide.Task) decide.Result
+	// Work does one task. One that goes on may report results meanwhile.
+	Work(ctx context.Context, v *decide.View, t decide.Task, report func(decide.Result)) decide.Result
 	// Notify asks the agent on a host to look again.
 	Notify(ctx context.Context, host string)
 	// Remember adds a decision to the history.

@@ -72,7 +72,7 @@ func (f *fake) Apply(_ context.Context, v *decide.View, step decide.Step) (o dec
 	return o
 }
 
-func (f *fake) Work(_ context.Context, v *decide.View, t decide.Task) (r decide.Result) {
+func (f *fake) Work(_ context.Context, v *decide.View, t decide.Task, _ func(decide.Result)) (r decide.Result) {
 	f.pass(string(t.Kind))
 	// Reading the view lets the race detector see if the loop still changes it.
 	_ = fmt.Sprint(v.Self, v.Probes, v.Messages, v.Quorums)

@@ -10,7 +10,6 @@ import (
 	"os"
 	"slices"
 
-	"github.com/etcdboot/etcdboot/agent/internal/backup"
 	"github.com/etcdboot/etcdboot/agent/internal/config"
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/etcd/datadir"
@@ -88,7 +87,9 @@ func (r Reading) Make(ctx context.Context) (err error) {
 	case decide.ReadClutter:
 		s.Clutter = r.clutter()
 	case decide.ReadStore:
-		s.Store, err = r.store(ctx)
+		s.Store, err = r.Store.Catalog(ctx)
+	case decide.ReadChanges:
+		s.Store, err = r.Store.WholeCatalog(ctx)
 	case decide.ReadManifest:
 		s.StrayDataDir, err = strayDataDir(r.Root, r.Cluster)
 	case decide.ReadFreePort:
@@ -130,36 +131,4 @@ func (r Reading) tampered() string {
 		}
 	}
 	return ""
-}
-
-// store sorts what the backup store holds by the cluster that wrote it.
-func (r Reading) store(ctx context.Context) (decide.Store, error) {
-	trace, err := r.Store.Trace(ctx)
-	if err != nil || !trace.Found {
-		return decide.Store{Trace: decide.No}, err
-	}
-	facts := decide.Store{Trace: decide.Yes, Detail: trace.What, Snapshots: len(trace.Snapshots)}
-	clusterOf := func(origin backup.Origin) *decide.StoredCluster {
-		writer := origin.Cluster()
-		i := slices.IndexFunc(facts.Clusters, func(c decide.StoredCluster) bool { return c.ClusterID == writer.ClusterID })
-		if i < 0 {
-			i, facts.Clusters = len(facts.Clusters), append(facts.Clusters, writer)
-		}
-		c := &facts.Clusters[i]
-		c.Lineage = c.Lineage.Merge(writer.Lineage)
-		c.PeerURLs = slices.Compact(slices.Sorted(slices.Values(append(c.PeerURLs, origin.PeerURLs...))))
-		return c
-	}
-	for _, origin := range trace.Markers {
-		clusterOf(origin)
-	}
-	for _, s := range trace.Snapshots {
-		if snapshot := (decide.Snapshot{Name: s.Name, Revision: s.Revision, Taken: s.Taken}); s.Foreign {
-			facts.Foreign = append(facts.Foreign, snapshot)
-		} else {
-			c := clusterOf(s.Origin)
-			c.Snapshots = append(c.Snapshots, snapshot)
-		}
-	}
-	return facts, nil
 }

@@ -26,6 +26,8 @@ const (
 	snapshotTimeout = time.Hour
 )
 
+var errNoStore = errors.New("no backup.store is configured")
+
 func (w work) backUp(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, snapshotTimeout)
 	defer cancel()
@@ -34,13 +36,29 @@ func (w work) backUp(ctx context.Context) error {
 		return w.snapshotBeforeChange(ctx)
 	case w.Store == nil:
 		// The configuration has changed since the task was planned.
-		return cmp.Or(w.StoreErr, errors.New("no backup.store is configured"))
+		return cmp.Or(w.StoreErr, errNoStore)
 	case w.task.Kind == decide.CheckStore:
 		return w.checkStore(ctx)
 	case w.task.Kind == decide.SaveSnapshot:
 		return w.saveOnSchedule(ctx)
 	}
 	return fmt.Errorf("unknown task %q", w.task.Kind)
+}
+
+func (w work) ship(ctx context.Context, me decide.Probe) error {
+	if w.Store == nil {
+		return cmp.Or(w.StoreErr, errNoStore)
+	}
+	conn, err := w.Etcd.Dial(me.Address)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = conn.Close() }()
+	err = w.Store.Ship(ctx, conn, uint64(me.ClusterID), w.view.Config.StreamEvery, func(s decide.Shipped) { w.report(decide.Result{Shipped: s}) })
+	if errors.Is(err, backup.ErrOvertaken) {
+		w.Log.Warn("some revisions will not be in the backup store", "because", err)
+	}
+	return err
 }
 
 func (w work) checkStore(ctx context.Context) error {
@@ -52,7 +70,7 @@ func (w work) checkStore(ctx context.Context) error {
 	all, err := w.Store.List(ctx)
 	for _, s := range all {
 		if record.ID(s.ClusterID) == w.view.ClusterID() && s.Damage == "" {
-			w.result.Snapshots = append(w.result.Snapshots, s.Taken)
+			w.result.Snapshots, w.result.Revision = append(w.result.Snapshots, s.Taken), max(w.result.Revision, s.Revision)
 		}
 	}
 	return err
@@ -62,7 +80,7 @@ func (w work) saveOnSchedule(ctx context.Context) error {
 	hashes := CompareHashes(ctx, w.Set, w.view)
 	s, err := SaveSnapshot(ctx, w.Set, w.view, hashes, "schedule")
 	if w.result.Differs = hashes.Differs(); err == nil {
-		w.result.Snapshots = []time.Time{s.Taken}
+		w.result.Snapshots, w.result.Revision = []time.Time{s.Taken}, s.Revision
 		w.Log.Info("saved a snapshot", "name", s.Name, "revision", s.Revision)
 	}
 	// Where there was no room, a lower backup.keep could otherwise never make any.

@@ -26,11 +26,12 @@ type work struct {
 	task   decide.Task
 	view   *decide.View
 	result *decide.Result
+	report func(decide.Result)
 }
 
 // Do does one task.
-func Do(ctx context.Context, d *deps.Set, v *decide.View, t decide.Task) (r decide.Result) {
-	r.Err = work{d, t, v, &r}.do(ctx)
+func Do(ctx context.Context, d *deps.Set, v *decide.View, t decide.Task, report func(decide.Result)) (r decide.Result) {
+	r.Err = work{d, t, v, &r, report}.do(ctx)
 	return r
 }
 
@@ -107,6 +108,8 @@ func (w work) do(ctx context.Context) (err error) {
 		return w.Etcd.Recount(ctx, me.Address)
 	case decide.Defragment:
 		return w.defragment(ctx, me)
+	case decide.ShipChanges:
+		return w.ship(ctx, me)
 	default:
 		return w.backUp(ctx)
 	}
