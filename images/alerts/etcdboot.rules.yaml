@@ -55,6 +55,14 @@ groups:
           summary: "{{ $labels.etcd_cluster }} has missed two snapshots in a row"
           next: etcdboot snapshot save
 
+      - alert: EtcdbootStreamLags
+        expr: etcdboot_stream_lag_seconds > 120
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "the latest changes of {{ $labels.etcd_cluster }} are not in the backup store"
+          next: etcdboot status
+
       - alert: EtcdbootNoSnapshot
         expr: etcdboot_last_snapshot_timestamp_seconds == 0 and ignoring (phase) etcdboot_phase{phase="voting"} == 1
         for: 15m

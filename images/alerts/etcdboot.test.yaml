@@ -127,6 +127,23 @@ tests:
           - exp_labels: {instance: b, etcd_cluster: main, severity: warning}
             exp_annotations: {summary: b knows of no snapshot of main, next: etcdboot snapshot save}
 
+  - name: a stream that has stopped, and one that keeps up
+    interval: 1m
+    input_series:
+      - series: 'etcdboot_stream_lag_seconds{instance="a",etcd_cluster="main"}'
+        values: 0+60x20
+      - series: 'etcdboot_stream_lag_seconds{instance="a",etcd_cluster="events"}'
+        values: 5x20
+    alert_rule_test:
+      - alertname: EtcdbootStreamLags
+        eval_time: 7m
+        exp_alerts: []
+      - alertname: EtcdbootStreamLags
+        eval_time: 9m
+        exp_alerts:
+          - exp_labels: {instance: a, etcd_cluster: main, severity: warning}
+            exp_annotations: {summary: the latest changes of main are not in the backup store, next: etcdboot status}
+
   - name: certificates with 13 and 15 days, and CAs with 89 and 91
     interval: 1m
     input_series:

@@ -113,7 +113,7 @@ func (r Recovery) CheckUnchanged(ctx context.Context, v member.View) error {
 func (r Requester) Recover(ctx context.Context, m *member.Member, before member.View, plan Recovery) (built record.Volume, err error) {
 	if before.Store != nil && plan.Quorum {
 		// A cluster that cannot be saved may be the very one that needs restoring.
-		if saved, err := task.SaveSnapshot(ctx, before.Set, before.View, task.CompareHashes(ctx, before.Set, before.View), "before recovery"); err != nil {
+		if saved, err := task.SaveSnapshot(ctx, before.Set, before.Store, before.View, task.CompareHashes(ctx, before.Set, before.View), "before recovery"); err != nil {
 			r.Log.Warn("the present state could not be saved to the store, and is kept only in each member's quarantine", "error", err)
 		} else {
 			r.Log.Info("saved the present state", "snapshot", saved.Name)

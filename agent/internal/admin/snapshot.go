@@ -136,7 +136,7 @@ func saveSnapshot(ctx context.Context, o node.Options, v member.View, progress P
 		o.Log.Warn(text.Plain(trouble.Reason)+"; the snapshot is of the majority's", "next", text.Plain(trouble.Next))
 	}
 	finish := progress(v.Store, "saving "+v.Cluster.Name)
-	s, err := task.SaveSnapshot(ctx, v.Set, v.View, hashes, "manual")
+	s, err := task.SaveSnapshot(ctx, v.Set, v.Store, v.View, hashes, "manual")
 	if finish(); err != nil {
 		return fmt.Errorf("cluster %s: %w", v.Cluster.Name, err)
 	}

@@ -113,6 +113,7 @@ type Repository struct {
 	cluster    string
 	config     config.Backup
 	store      store.Store
+	onVolume   bool
 	recipients []age.Recipient
 	now        func() time.Time
 	guard      room.Guard

@@ -26,7 +26,7 @@ func (r *Repository) checkRoom(size int64) (err error) {
 	if dir, local := store.Directory(r.store); local {
 		_, err = r.guard.Check(dir, decide.Lasting, size)
 	}
-	return explainRoom(err)
+	return r.explainRoom(err)
 }
 
 // leastSize is what a snapshot is known to need. Only trying shows how well one compresses,
@@ -38,8 +38,10 @@ func (r *Repository) leastSize(inUse int64) int64 {
 	return 1
 }
 
-func explainRoom(err error) error {
-	if errors.Is(err, room.ErrNone) {
+func (r *Repository) explainRoom(err error) error {
+	if errors.Is(err, room.ErrNone) && r.onVolume {
+		return fmt.Errorf("%w; set backup.store, or enlarge the volume", err)
+	} else if errors.Is(err, room.ErrNone) {
 		return fmt.Errorf("%w; move backup.store to another filesystem, enlarge this one, or lower backup.keep", err)
 	}
 	return err

@@ -66,7 +66,7 @@ func (r *Repository) Save(ctx context.Context, client pb.MaintenanceClient, o Or
 		r.misfit.Store(&misfit{s.Size + copyBuffer, status.DbSizeInUse})
 	}
 	if err = cmp.Or(err, <-stored); err != nil {
-		return Snapshot{}, explainRoom(err)
+		return Snapshot{}, r.explainRoom(err)
 	}
 	r.misfit.Store(nil)
 	crashpoint.Pass("storing a snapshot's data")

@@ -27,6 +27,8 @@ type Config struct {
 	// BackupEvery is 0 without a store. StoreErr says why that cannot be opened.
 	BackupEvery time.Duration
 	StoreErr    error
+	// InDirectory is true if snapshots go to a directory, on the data volume or elsewhere, which other members may not see.
+	InDirectory bool
 	// StreamEvery is 0 if no changes are shipped, and DrillEvery if no restore is tried.
 	StreamEvery, DrillEvery time.Duration
 	// Backup and PKI change whenever those sections do.

@@ -51,6 +51,8 @@ type Report struct {
 	Position Position `json:"position,omitzero"`
 	// Dead are the members that have not answered for the grace period, while a quorum has.
 	Dead []record.ID `json:"dead,omitempty"`
+	// Shares is true if the agent lets the others read its backup directory.
+	Shares bool `json:"shares,omitempty"`
 	// Trace is why a blank disk cannot say that there never was a cluster, and Etcd what it would found one with.
 	Trace Obstacle     `json:"trace,omitzero"`
 	Etcd  etcd.Version `json:"etcd,omitzero"`

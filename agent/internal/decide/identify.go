@@ -254,7 +254,7 @@ func (in *interpreter) takeSlot(asConfigured, shared bool) {
 	here := in.lookUp(member.Address)
 	in.Host = Host{member.Address, here.Own, shared, !configured && in.External}
 	in.AddressIsLocal, in.FixedAddress = here.Answer, IsFixed(member.Address)
-	in.Self.PeerURL, in.Self.Slots = in.Config.peerURL(member.Address), in.Config.slots()
+	in.Self.PeerURL, in.Self.Slots, in.Self.Shares = in.Config.peerURL(member.Address), in.Config.slots(), in.Config.InDirectory
 	if d.State != Unavailable && d.State != Foreign && (d.Record.Member != name || d.Record.Address != member.Address) {
 		d.Record.Member, d.Record.Address, d.Unrecorded = name, member.Address, true
 	}

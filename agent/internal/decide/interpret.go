@@ -37,7 +37,12 @@ type Memory struct {
 	upkeep  upkeepMemory
 	backup  backupMemory
 	stream  streamMemory
+	drill   drillMemory
 	pace    paceMemory
+
+	onVolume volumeSnapshotMemory
+	// trimmed is when the snapshots on the data volume were last held against its room.
+	trimmed time.Time
 
 	// request is the open one, made when this agent first saw it.
 	request record.Request
@@ -174,7 +179,7 @@ func Interpret(m Memory, seen *Seen) (View, Memory, Need) {
 	in.runStages(in.collect, in.findPlace, in.identify)
 	if !in.unnamed {
 		in.runStages(in.prepare, in.askPeers, in.guardPeerPorts, in.chooseEtcd, in.lookAround, in.judgeHealth, in.readRequest, in.readStore,
-			in.findObstacles, in.planMembership, in.planUpgrade, in.planUpkeep, in.planStream, in.planBackup, in.takeTurn)
+			in.findObstacles, in.planMembership, in.planUpgrade, in.planUpkeep, in.planStream, in.planBackup, in.planVolumeSnapshots, in.planDrill, in.takeTurn)
 	} else if in.DryRun {
 		// An operator still wants to see the other members.
 		in.runStages(in.askPeers)

@@ -99,9 +99,9 @@ func (in *interpreter) listen() (done bool) {
 
 type storeMemory struct {
 	facts Store
-	// config is the store that was asked, and when.
-	config string
-	asked  time.Time
+	// config is the store that was asked, how and with which members' directories, and when.
+	config, how string
+	asked       time.Time
 	// damaged are the snapshots and segments that were fetched, and are bad.
 	damaged []string
 }
@@ -112,20 +112,26 @@ func (in *interpreter) readStore() {
 	if s.config != c.Backup {
 		*s = storeMemory{config: c.Backup}
 	}
+	needed, reading := NeedsStore(in.Facts), ReadStore
+	if needed {
+		reading = ReadChanges
+	}
+	how := string(reading)
+	for _, p := range in.Sharing() {
+		how += " " + p.Name
+	}
 	switch {
-	case c.BackupEvery == 0:
-		s.facts = Store{Trace: No}
+	case c.BackupEvery == 0 && (!needed || !c.InDirectory || !slices.ContainsFunc(in.reports(), func(r Report) bool { return r.Record.Launched() })):
+		*s = storeMemory{facts: Store{Trace: No}}
 	case c.StoreErr != nil:
 		s.facts = Store{Detail: c.StoreErr.Error()}
-	case !in.DryRun && !NeedsStore(in.Facts):
+	case !in.DryRun && !needed:
 		*s = storeMemory{facts: Store{Detail: "it was not asked"}}
-	case in.since(s.asked) >= storeFreshness:
-		reading := ReadStore
-		if NeedsStore(in.Facts) {
-			reading = ReadChanges
-		}
-		if s.facts, s.asked = in.seen.Store, in.Now; in.read(reading) != nil {
+	case in.since(s.asked) >= storeFreshness || s.how != how:
+		if s.facts, s.asked, s.how = in.seen.Store, in.Now, how; in.read(reading) != nil {
 			s.facts = Store{Detail: in.read(reading).Error()}
+		} else if c.BackupEvery == 0 {
+			s.facts = s.facts.OnVolumes()
 		}
 	}
 	in.Store = s.facts.Without(s.damaged)

@@ -69,4 +69,5 @@ type Status struct {
 	LastSnapshot time.Time `json:"lastSnapshot,omitzero"`
 	// Stream is zero on a member that does not ship the changes.
 	Stream Stream `json:"stream,omitzero"`
+	Drill  Drill  `json:"drill,omitzero"`
 }

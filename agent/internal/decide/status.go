@@ -1,6 +1,7 @@
 package decide
 
 import (
+	"cmp"
 	"maps"
 	"reflect"
 	"slices"
@@ -40,7 +41,7 @@ func (r *Round) fixStatus() {
 	s := Status{
 		Member: v.Self.Name, Phase: r.phase(), Action: plan.Action, Rule: plan.Rule, Reason: text.Plain(plan.Reason), Next: text.Plain(plan.Next),
 		Observed: v.Began, Since: v.Now, Quorum: hasQuorum, Space: v.Space, Change: v.Change, Settling: v.Upgrade.queued || v.Upgrade.settling,
-		CertExpiry: m.certs.LeafEnd, CAExpiry: m.certs.CAEnd, LastSnapshot: m.backup.last, Stream: m.stream.status,
+		CertExpiry: m.certs.LeafEnd, CAExpiry: m.certs.CAEnd, LastSnapshot: cmp.Or(m.backup.last, m.onVolume.last), Stream: m.stream.status, Drill: m.drill.status,
 	}
 	switch {
 	case m.claim.Reason == Defragmenting && s.Phase != record.Voting && v.Self.Running:

@@ -124,7 +124,7 @@ func (c StoredCluster) String() string {
 
 // StoreWarnings names the clusters that share the store with this member's, and are not of its own history.
 func (f Facts) StoreWarnings() (warnings []string) {
-	if !f.Self.Record.Launched() || f.Self.Disk == Foreign || f.superseded(f.Self.Record.Launch.ClusterID) {
+	if f.Store.Trace != Yes || !f.Self.Record.Launched() || f.Self.Disk == Foreign || f.superseded(f.Self.Record.Launch.ClusterID) {
 		return nil
 	}
 	own := f.Store.ClusterOf(f.Self.Record)
@@ -143,6 +143,21 @@ func (f Facts) StoreWarnings() (warnings []string) {
 		}
 	}
 	return warnings
+}
+
+// Sharing are the members in sight whose backup directories count as part of this member's store.
+func (f Facts) Sharing() []Peer {
+	return slices.DeleteFunc(slices.Clone(f.Peers), func(p Peer) bool {
+		return !f.Self.Shares || p.Agent == nil || !p.Agent.Shares || p.Agent.Disk == Unavailable || p.Agent.Disk == Foreign
+	})
+}
+
+// OnVolumes is the store of a cluster that has none. Such snapshots are a source for a recovery, and say nothing about founding.
+func (s Store) OnVolumes() Store {
+	if s.Trace == Yes {
+		s.Trace, s.Detail = No, ""
+	}
+	return s
 }
 
 // NeedsStore reports whether a founding or a recovery is in question. Only then does the agent wait for the store.

@@ -57,6 +57,10 @@ const (
 	SaveSnapshot TaskKind = "save-snapshot"
 	// ShipChanges goes on until it fails or is stopped, and gives a result for each segment.
 	ShipChanges TaskKind = "ship-changes"
+	// TrimVolume drops from the data volume the snapshots that must go, and lists the rest. SaveOnVolume first adds one.
+	TrimVolume   TaskKind = "trim-volume"
+	SaveOnVolume TaskKind = "save-on-volume"
+	RunDrill     TaskKind = "drill"
 )
 
 // onlyReads reports whether a dry run may do such work.
@@ -112,6 +116,7 @@ type Result struct {
 	// Revision is that of the best of them.
 	Revision int64
 	Shipped  Shipped
+	Drill    Drill
 }
 
 // A job that fails is run again after firstRetry, and then ever later.
@@ -151,6 +156,10 @@ func (in *interpreter) collect() {
 			in.backedUp(r)
 		case ShipChanges:
 			in.streamed(r)
+		case TrimVolume, SaveOnVolume:
+			in.savedOnVolume(r)
+		case RunDrill:
+			in.drilled(r)
 		}
 	}
 }

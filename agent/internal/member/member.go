@@ -6,6 +6,7 @@ import (
 	"crypto/tls"
 	"log/slog"
 
+	"github.com/etcdboot/etcdboot/agent/internal/backup/store"
 	"github.com/etcdboot/etcdboot/agent/internal/config"
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
@@ -34,7 +35,10 @@ func New(root hostfs.Root, setup deps.Setup, log *slog.Logger) *Member {
 // Run keeps the member converged until ctx ends. It calls changed when its status has.
 func (m *Member) Run(ctx context.Context, server *peers.Server, changed func()) {
 	name := m.Deps().Cluster.Name
-	source := peers.Source{TLS: func() (*tls.Config, error) { return m.Deps().PKI.PeerTLS() }, Message: m.Message, Wake: m.Wake}
+	source := peers.Source{
+		TLS: func() (*tls.Config, error) { return m.Deps().PKI.PeerTLS() }, Message: m.Message, Wake: m.Wake,
+		Backups: func() store.Store { return m.Deps().SharedBackups() },
+	}
 	m.world.server, m.world.applier.Offer = server, func(address string) error { return server.Offer(name, address, source) }
 	defer server.Withdraw(name)
 	m.Loop.Run(ctx, changed)

@@ -89,6 +89,15 @@ func (c *Client) Wake(ctx context.Context, address string) {
 func (c *Client) Close() { c.transport.CloseIdleConnections() }
 
 func (c *Client) call(ctx context.Context, method, address, path string) (*http.Response, error) {
+	response, err := c.send(ctx, method, address, path)
+	if err == nil && response.StatusCode != http.StatusOK {
+		finish(response)
+		return nil, fmt.Errorf("it answers HTTP %d", response.StatusCode)
+	}
+	return response, err
+}
+
+func (c *Client) send(ctx context.Context, method, address, path string) (*http.Response, error) {
 	target := url.URL{Scheme: "https", Host: address, Path: path}
 	request, err := http.NewRequestWithContext(ctx, method, target.String(), nil)
 	if err != nil {
@@ -100,10 +109,6 @@ func (c *Client) call(ctx context.Context, method, address, path string) (*http.
 	response, err := c.transport.RoundTrip(request)
 	if err != nil {
 		return nil, briefly(err)
-	}
-	if response.StatusCode != http.StatusOK {
-		finish(response)
-		return nil, fmt.Errorf("it answers HTTP %d", response.StatusCode)
 	}
 	return response, nil
 }

@@ -1,7 +1,8 @@
 // Package peers is how agents see each other: one JSON document per cluster, over mutual TLS.
 //
-//	GET  /v1/facts   the Message
-//	POST /v1/wake    look again now
+//	GET  /v1/facts     the Message
+//	POST /v1/wake      look again now
+//	GET  /v1/backup/*  the snapshots and changes in its backup directory
 //
 // The TLS server name CLUSTER.etcdboot picks the cluster, since each may have its own CA.
 package peers

@@ -15,6 +15,7 @@ import (
 
 	"golang.org/x/net/netutil"
 
+	"github.com/etcdboot/etcdboot/agent/internal/backup/store"
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
 )
 
@@ -29,6 +30,8 @@ type Source struct {
 	TLS     func() (*tls.Config, error)
 	Message func() decide.Message
 	Wake    func()
+	// Backups returns nil unless the cluster's snapshots lie in a directory.
+	Backups func() store.Store
 }
 
 // Server answers for all of a node's clusters, which may share a port.
@@ -43,7 +46,7 @@ type Server struct {
 
 type offer struct {
 	Source
-	address string
+	cluster, address string
 }
 
 // NewServer returns a server that listens nowhere yet.
@@ -55,7 +58,7 @@ func NewServer() *Server {
 func (s *Server) Offer(cluster, address string, source Source) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.offers[strings.ToLower(serverName(cluster))] = offer{source, address}
+	s.offers[strings.ToLower(serverName(cluster))] = offer{source, cluster, address}
 	s.closeUnused()
 	if s.listeners[address] != nil {
 		return nil
@@ -65,11 +68,13 @@ func (s *Server) Offer(cluster, address string, source Source) error {
 		return err
 	}
 	mux := http.NewServeMux()
-	mux.HandleFunc("GET /v1/facts", s.handle(func(w http.ResponseWriter, o offer) {
+	mux.HandleFunc("GET /v1/facts", s.handle(func(w http.ResponseWriter, _ *http.Request, o offer) {
 		w.Header().Set("Content-Type", "application/json")
 		_ = json.NewEncoder(w).Encode(o.Message())
 	}))
-	mux.HandleFunc("POST /v1/wake", s.handle(func(_ http.ResponseWriter, o offer) { o.Wake() }))
+	mux.HandleFunc("POST /v1/wake", s.handle(func(_ http.ResponseWriter, _ *http.Request, o offer) { o.Wake() }))
+	mux.HandleFunc("GET "+listPath+"{key...}", s.handle(serveList))
+	mux.HandleFunc("GET "+objectPath+"{key...}", s.handle(serveObject))
 	server := &http.Server{
 		Handler: mux, ReadTimeout: requestTimeout, WriteTimeout: requestTimeout, IdleTimeout: time.Minute,
 		MaxHeaderBytes: 8 << 10, ErrorLog: log.New(io.Discard, "", 0),
@@ -127,7 +132,7 @@ func (s *Server) tlsFor(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 	return config, nil
 }
 
-func (s *Server) handle(serve func(http.ResponseWriter, offer)) http.HandlerFunc {
+func (s *Server) handle(serve func(http.ResponseWriter, *http.Request, offer)) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		o, err := s.offerFor(r.TLS.ServerName)
 		if err != nil {
@@ -141,6 +146,6 @@ func (s *Server) handle(serve func(http.ResponseWriter, offer)) http.HandlerFunc
 			return
 		}
 		s.Calls.Note(r)
-		serve(w, o)
+		serve(w, r, o)
 	}
 }

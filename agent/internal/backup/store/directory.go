@@ -26,10 +26,15 @@ type directory struct {
 	path string
 	// seen is set once the directory has existed; from then on its absence is a fault.
 	seen atomic.Bool
+	// own is true for one that comes and goes with the data volume.
+	own bool
 }
 
 // reachable tells a directory that nobody has made yet from one whose filesystem is missing.
 func (d *directory) reachable() error {
+	if d.own {
+		return nil
+	}
 	_, statErr := os.Stat(d.root.Path(d.path)) // first, because it triggers an automount
 	if err := d.checkMounts(); err != nil {
 		return err

@@ -48,13 +48,19 @@ func InDirectory(root hostfs.Root, dir string) Store {
 	return &directory{root: root, path: path.Clean(dir)}
 }
 
+// OnVolume is a directory of the agent's own, which is empty for as long as it does not exist.
+func OnVolume(root hostfs.Root, dir string) Store {
+	return &directory{root: root, path: path.Clean(dir), own: true}
+}
+
 // ReadOnly is a store that nothing can change through it.
 type ReadOnly struct{ Store }
 
-var errReadOnly = errors.New("this store is only read")
+// ErrReadOnly is a write to a store that is only read.
+var ErrReadOnly = errors.New("this store is only read")
 
 // Put fails.
-func (ReadOnly) Put(context.Context, string, io.Reader) error { return errReadOnly }
+func (ReadOnly) Put(context.Context, string, io.Reader) error { return ErrReadOnly }
 
 // Delete fails.
-func (ReadOnly) Delete(context.Context, string) error { return errReadOnly }
+func (ReadOnly) Delete(context.Context, string) error { return ErrReadOnly }

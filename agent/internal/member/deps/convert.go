@@ -29,7 +29,7 @@ func (d *Set) Config() decide.Config {
 			out.Neighbours = append(out.Neighbours, other.Name)
 		}
 	}
-	if c.Backup != nil {
+	if out.InDirectory = d.SharedBackups() != nil; c.Backup != nil {
 		out.BackupEvery, out.StreamEvery = c.Backup.Every, c.Backup.Stream.Or(config.DefaultStream)
 		out.DrillEvery = c.Backup.Drill.Or(config.DefaultDrill)
 	}

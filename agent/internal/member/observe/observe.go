@@ -89,7 +89,10 @@ func (r Reading) Make(ctx context.Context) (err error) {
 	case decide.ReadStore:
 		s.Store, err = r.Store.Catalog(ctx)
 	case decide.ReadChanges:
-		s.Store, err = r.Store.WholeCatalog(ctx)
+		all, openErr := r.Backups(v.Facts)
+		if err = openErr; err == nil {
+			s.Store, err = all.WholeCatalog(ctx)
+		}
 	case decide.ReadManifest:
 		s.StrayDataDir, err = strayDataDir(r.Root, r.Cluster)
 	case decide.ReadFreePort:

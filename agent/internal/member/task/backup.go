@@ -34,6 +34,8 @@ func (w work) backUp(ctx context.Context) error {
 	switch {
 	case w.task.Kind == decide.SnapshotBeforeChange:
 		return w.snapshotBeforeChange(ctx)
+	case w.task.Kind == decide.TrimVolume, w.task.Kind == decide.SaveOnVolume:
+		return w.keepOnVolume(ctx)
 	case w.Store == nil:
 		// The configuration has changed since the task was planned.
 		return cmp.Or(w.StoreErr, errNoStore)
@@ -78,7 +80,7 @@ func (w work) checkStore(ctx context.Context) error {
 
 func (w work) saveOnSchedule(ctx context.Context) error {
 	hashes := CompareHashes(ctx, w.Set, w.view)
-	s, err := SaveSnapshot(ctx, w.Set, w.view, hashes, "schedule")
+	s, err := SaveSnapshot(ctx, w.Set, w.Store, w.view, hashes, "schedule")
 	if w.result.Differs = hashes.Differs(); err == nil {
 		w.result.Snapshots, w.result.Revision = []time.Time{s.Taken}, s.Revision
 		w.Log.Info("saved a snapshot", "name", s.Name, "revision", s.Revision)
@@ -90,6 +92,22 @@ func (w work) saveOnSchedule(ctx context.Context) error {
 	return err
 }
 
+func (w work) keepOnVolume(ctx context.Context) (err error) {
+	if w.task.Kind == decide.SaveOnVolume {
+		var s backup.Snapshot
+		hashes := CompareHashes(ctx, w.Set, w.view)
+		if s, err = SaveSnapshot(ctx, w.Set, w.OnVolume(), w.view, hashes, "schedule"); err == nil {
+			w.Log.Info("saved a snapshot on the data volume", "name", s.Name, "revision", s.Revision)
+		}
+		w.result.Differs = hashes.Differs()
+	}
+	left, trimErr := w.OnVolume().Trim(ctx, uint64(w.view.ClusterID()))
+	for _, s := range left {
+		w.result.Snapshots = append(w.result.Snapshots, s.Taken)
+	}
+	return cmp.Or(err, trimErr)
+}
+
 func (w work) snapshotBeforeChange(ctx context.Context) error {
 	hashes := CompareHashes(ctx, w.Set, w.view)
 	source, err := w.view.SnapshotSource(hashes)
@@ -97,7 +115,7 @@ func (w work) snapshotBeforeChange(ctx context.Context) error {
 		return err
 	}
 	if w.Store != nil {
-		s, err := SaveSnapshot(ctx, w.Set, w.view, hashes, "upgrade")
+		s, err := SaveSnapshot(ctx, w.Set, w.Store, w.view, hashes, "upgrade")
 		if err == nil {
 			w.Log.Info("saved a snapshot", "name", s.Name, "revision", s.Revision)
 			return nil
@@ -134,8 +152,8 @@ func CompareHashes(ctx context.Context, d *deps.Set, v *decide.View) decide.Comp
 	return v.Compare(observe.Hashes(ctx, d, v, v.ClusterID()), time.Now())
 }
 
-// SaveSnapshot saves to the store a snapshot of a member that a comparison has just found sound.
-func SaveSnapshot(ctx context.Context, d *deps.Set, v *decide.View, hashes decide.Comparison, reason string) (backup.Snapshot, error) {
+// SaveSnapshot saves a snapshot of a member that a comparison has just found sound.
+func SaveSnapshot(ctx context.Context, d *deps.Set, to *backup.Repository, v *decide.View, hashes decide.Comparison, reason string) (backup.Snapshot, error) {
 	source, err := v.SnapshotSource(hashes)
 	if err != nil {
 		return backup.Snapshot{}, err
@@ -145,5 +163,5 @@ func SaveSnapshot(ctx context.Context, d *deps.Set, v *decide.View, hashes decid
 		return backup.Snapshot{}, err
 	}
 	defer func() { _ = conn.Close() }()
-	return d.Store.Save(ctx, pb.NewMaintenanceClient(conn), backup.OriginOf(v.RecordOf(source.ClusterID)), reason)
+	return to.Save(ctx, pb.NewMaintenanceClient(conn), backup.OriginOf(v.RecordOf(source.ClusterID)), reason)
 }

@@ -41,6 +41,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 		if m.Status.Phase != record.Idle {
 			s.health(m.Status, state.SnapshotEvery[m.Cluster])
 			s.hashes(m.Hashes)
+			s.stream(m.Status)
 		}
 	}
 }
@@ -76,6 +77,14 @@ func (s series) health(status decide.Status, snapshotEvery time.Duration) {
 	if snapshotEvery > 0 {
 		s.gauge("snapshot_interval_seconds", "The configured backup.every.", snapshotEvery.Seconds())
 		s.gauge("last_snapshot_timestamp_seconds", "When the newest snapshot in the store was taken, or 0 if none is known.", seconds(status.LastSnapshot))
+	}
+}
+
+// stream sends nothing but on the member that ships the changes.
+func (s series) stream(status decide.Status) {
+	if stream := status.Stream; !stream.Current.IsZero() {
+		s.gauge("stream_lag_seconds", "For how long the backup store has lacked some change.", max(0, status.Observed.Sub(stream.Current).Seconds()))
+		s.gauge("stream_lag_revisions", "How many revisions it lacks.", float64(stream.Behind))
 	}
 }
 

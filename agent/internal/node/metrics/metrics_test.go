@@ -41,6 +41,7 @@ func get(state State, path string) *httptest.ResponseRecorder {
 func scrape() string {
 	main := message("main", record.Voting)
 	main.Hashes = decide.Comparison{Outcome: decide.Disputed, At: time.Unix(300, 0), Odd: []record.Member{{ID: 1}, {ID: 2}}}
+	main.Status.Observed, main.Status.Stream = time.Unix(407, 0), decide.Stream{Revision: 5, Behind: 3, Current: time.Unix(400, 0)}
 	return get(State{
 		Messages:      []decide.Message{main, message("events", record.Waiting), message("spare", record.Idle)},
 		SnapshotEvery: map[string]time.Duration{"main": time.Minute},
@@ -66,6 +67,8 @@ func TestSeriesExistOnlyWhereTheyMeanSomething(t *testing.T) {
 		`etcdboot_last_snapshot_timestamp_seconds{etcd_cluster="events"}`:                  false,
 		`etcdboot_hashes_differ{etcd_cluster="main"} 1`:                                    true,
 		`etcdboot_hashes_differ{etcd_cluster="events"}`:                                    false,
+		`etcdboot_stream_lag_seconds{etcd_cluster="main"} 7`:                               true,
+		`etcdboot_stream_lag_seconds{etcd_cluster="events"}`:                               false,
 		`etcdboot_quorum{etcd_cluster="spare"}`:                                            false,
 	} {
 		if strings.Contains(exposed, series) != want {
