@@ -2,16 +2,12 @@ package admin
 
 import (
 	"context"
-	"errors"
 	"fmt"
 
 	"github.com/etcdboot/etcdboot/agent/internal/backup"
 	"github.com/etcdboot/etcdboot/agent/internal/config"
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
-	"github.com/etcdboot/etcdboot/agent/internal/etcd/datadir"
 	"github.com/etcdboot/etcdboot/agent/internal/node"
-	"github.com/etcdboot/etcdboot/agent/internal/node/settings"
-	"github.com/etcdboot/etcdboot/agent/internal/record"
 )
 
 // PointChoice picks a state of the cluster from a store. The zero value is the latest that its own can restore.
@@ -44,7 +40,7 @@ func FindPoint(ctx context.Context, o node.Options, c PointChoice) (p Point, err
 	facts := decide.Facts{Self: decide.Report{Disk: decide.Blank}}
 	if c.From != "" {
 		p.Repository, err = openOther(o, s, p.Cluster, c.From)
-	} else if p.Repository, err = openStore(o, s, p.Cluster); err == nil {
+	} else if p.Repository, _, err = openBackups(ctx, o, s, p.Cluster); err == nil {
 		facts.Self, err = remembered(o, p.Cluster)
 	}
 	if err != nil {
@@ -63,58 +59,6 @@ func FindPoint(ctx context.Context, o node.Options, c PointChoice) (p Point, err
 	}
 	p.Snapshot, err = p.Repository.Find(ctx, name)
 	return p, err
-}
-
-func loadClusters(ctx context.Context, o node.Options) (settings.Settings, []config.Cluster, error) {
-	s, err := o.Load(ctx)
-	if errors.Is(err, settings.ErrMetadata) {
-		return s, nil, err
-	} else if err != nil {
-		return s, nil, BadStore{err}
-	}
-	clusters, err := s.Config.Select(o.Cluster)
-	if err != nil {
-		return s, nil, BadStore{err}
-	}
-	return s, clusters, nil
-}
-
-func openStore(o node.Options, s settings.Settings, c config.Cluster) (*backup.Repository, error) {
-	if c.Backup == nil {
-		return nil, errNoStore
-	}
-	repository, err := backup.Open(o.Providers, s.Identity.Platform, o.Root, c.Name, *c.Backup, s.Config.Clusters...)
-	if err != nil {
-		return nil, BadStore{err}
-	}
-	return repository, nil
-}
-
-// openOther opens another cluster's store for reading only, with this cluster's endpoint and age identity.
-func openOther(o node.Options, s settings.Settings, c config.Cluster, url string) (*backup.Repository, error) {
-	other, err := config.OtherStore(c.Backup, url)
-	if err != nil {
-		return nil, BadStore{fmt.Errorf("--from: %w", err)}
-	}
-	c.Backup = &other
-	repository, err := openStore(o, s, c)
-	if err == nil {
-		repository.ReadOnly()
-	}
-	return repository, err
-}
-
-// remembered is what the root disk and the configuration say of the cluster.
-func remembered(o node.Options, c config.Cluster) (decide.Report, error) {
-	self := decide.Report{Disk: decide.Blank}
-	for _, m := range c.Members {
-		self.Slots = append(self.Slots, record.Slot{Name: m.Name, PeerURL: c.PeerURL(m.Address)})
-	}
-	machine, err := datadir.Of(o.Root, c).Machine()
-	if machine != nil {
-		self.Record = machine.Volume
-	}
-	return self, err
 }
 
 // locate names the point that a cluster had at a moment. The facts must hold the store's changes.

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/etcdboot/etcdboot/agent/internal/backup"
 	"github.com/etcdboot/etcdboot/agent/internal/backup/store"
@@ -20,8 +21,8 @@ import (
 
 // RecoveryChoice is what the operator has asked for.
 type RecoveryChoice struct {
-	// From is a snapshot's name in the store, or a file.
-	From                       string
+	// PointChoice may also name a file.
+	PointChoice
 	Empty, Unrelated, Disputed bool
 	Lost                       []string
 }
@@ -32,16 +33,22 @@ type Recovery struct {
 	Choice RecoveryChoice
 	// Snapshot is the one to restore, if any. It has been checked from end to end.
 	Snapshot backup.Snapshot
+	// other is the point in another cluster's store, which is copied here once the operator agrees.
+	other Point
 }
 
 // PlanRecovery changes nothing.
 func PlanRecovery(ctx context.Context, o node.Options, v member.View, c RecoveryChoice) (r Recovery, err error) {
 	r.Choice = c
-	var source record.Source
-	if source, r.Snapshot, err = c.namedSource(ctx, o.Root, v); err != nil {
+	facts := v.Facts
+	if c.Name == "" && c.From == "" && !c.Empty {
+		facts.Store = wholeCatalog(ctx, v)
+	}
+	source, err := r.readNamed(ctx, o, v, facts)
+	if err != nil {
 		return r, err
 	}
-	for facts := v.Facts; ; {
+	for skipped := []string(nil); ; {
 		if r.Recovery, err = decide.PlanRecovery(facts, source, c.Lost); err != nil {
 			return r, fmt.Errorf("cannot recover: %w", err)
 		}
@@ -50,12 +57,14 @@ func PlanRecovery(ctx context.Context, o node.Options, v member.View, c Recovery
 		}
 		name, needed := r.SnapshotToVerify(source)
 		if name == "" {
+			r.Doubts = append(r.Doubts, r.other.Warnings...)
 			return r, v.CheckRestore(r.Snapshot)
 		}
-		switch verified, err := verifyNamed(ctx, v.Store, name); {
-		case errors.Is(err, backup.ErrDamaged), errors.Is(err, store.ErrNotFound):
+		verified, err := verifyNamed(ctx, v, name)
+		switch culprit := backup.Culprit(name, err); {
+		case culprit != "" && !slices.Contains(skipped, culprit):
 			o.Log.Error("skipping a damaged snapshot", "snapshot", name, "error", err)
-			facts.Store = facts.Store.Without([]string{name})
+			skipped, facts.Store = append(skipped, culprit), facts.Store.Without([]string{culprit})
 		case !needed:
 			return r, nil
 		case err != nil:
@@ -67,38 +76,84 @@ func PlanRecovery(ctx context.Context, o node.Options, v member.View, c Recovery
 	}
 }
 
-func (c RecoveryChoice) namedSource(ctx context.Context, root hostfs.Root, v member.View) (record.Source, backup.Snapshot, error) {
-	if c.From == "" {
-		return record.Source{Empty: c.Empty}, backup.Snapshot{}, nil
+// wholeCatalog is the store as the agent will see it once it has the request.
+func wholeCatalog(ctx context.Context, v member.View) decide.Store {
+	ctx, cancel := context.WithTimeout(ctx, decide.Need{Reading: decide.ReadChanges}.Timeout())
+	defer cancel()
+	var catalog decide.Store
+	all, err := v.Backups(v.Facts)
+	if err == nil {
+		catalog, err = all.WholeCatalog(ctx)
 	}
-	for _, file := range []string{c.From, root.Path(c.From)} {
-		if info, err := os.Stat(file); err == nil && info.Mode().IsRegular() {
-			s, err := v.SnapshotFiles().Check(ctx, file)
-			s.Name = c.From
-			return record.Source{File: file, Checksum: s.Checksum()}, s, err
-		}
+	if err != nil {
+		return decide.Store{Detail: err.Error()}
+	} else if v.Cluster.Backup == nil {
+		return catalog.OnVolumes()
 	}
-	if v.Store == nil {
-		return record.Source{}, backup.Snapshot{}, cmp.Or(v.StoreErr, fmt.Errorf("there is no file %s, and no backup.store to look in", c.From))
-	}
-	s, err := verifyNamed(ctx, v.Store, c.From)
-	if taker := s.Cluster(); err == nil && !c.Unrelated && decide.KinshipOf(v.Facts, taker) == decide.Unrelated {
-		err = fmt.Errorf("snapshot %s is of cluster %s, which has no history in common with this one; to serve its keys here all the same, add --unrelated", s.Name, taker.ClusterID)
-	}
-	return record.Source{Snapshot: s.Name}, s, err
+	return catalog
 }
 
-func verifyNamed(ctx context.Context, repository *backup.Repository, name string) (backup.Snapshot, error) {
-	s, err := repository.Find(ctx, name)
+// readNamed checks the source that the operator has named, if any, from end to end.
+func (r *Recovery) readNamed(ctx context.Context, o node.Options, v member.View, facts decide.Facts) (source record.Source, err error) {
+	c := r.Choice
+	switch {
+	case c.From != "":
+		return r.readOther(ctx, o, v)
+	case !c.At.IsZero() && facts.Store.Trace == decide.Unknown:
+		return source, errors.New("the backup store cannot be read: " + facts.Store.Detail)
+	case !c.At.IsZero():
+		all, err := v.Backups(facts)
+		if err == nil {
+			c.Name, _, err = locate(ctx, all, facts, c.At)
+		}
+		if err != nil {
+			return source, err
+		}
+	case c.Name == "":
+		return record.Source{Empty: c.Empty}, nil
+	default:
+		for _, file := range []string{c.Name, o.Root.Path(c.Name)} {
+			if info, err := os.Stat(file); err == nil && info.Mode().IsRegular() {
+				r.Snapshot, err = v.SnapshotFiles().Check(ctx, file)
+				r.Snapshot.Name = c.Name
+				return record.Source{File: file, Checksum: r.Snapshot.Checksum()}, err
+			}
+		}
+	}
+	r.Snapshot, err = verifyNamed(ctx, v, c.Name)
+	if errors.Is(err, store.ErrNotFound) && v.Cluster.Backup == nil {
+		err = fmt.Errorf("there is no file %s, no such snapshot on a member's volume, and no backup.store to look in", c.Name)
+	} else if taker := r.Snapshot.Cluster(); err == nil && !c.Unrelated && decide.KinshipOf(facts, taker) == decide.Unrelated {
+		err = fmt.Errorf("snapshot %s is of cluster %s, which has no history in common with this one; to serve its keys here all the same, add --unrelated", c.Name, taker.ClusterID)
+	}
+	return record.Source{Snapshot: r.Snapshot.Name}, err
+}
+
+// readOther makes a file of another cluster's data, so that no agent ever opens that cluster's store.
+func (r *Recovery) readOther(ctx context.Context, o node.Options, v member.View) (source record.Source, err error) {
+	o.Cluster = v.Cluster.Name
+	if r.other, err = FindPoint(ctx, o, r.Choice.PointChoice); err != nil {
+		return source, err
+	}
+	if r.Snapshot, err = r.other.Repository.Verify(ctx, r.other.Snapshot); err != nil {
+		return source, err
+	}
+	// The request's token is not drawn yet. It names the file.
+	source = record.Source{File: v.Dir.ImportPath(""), Origin: fmt.Sprintf("%s in %s", record.ParsePoint(r.Snapshot.Name), r.other.Repository.URL())}
+	return source, v.FitsCopy(source.Origin, r.Snapshot.DatabaseSize)
+}
+
+func verifyNamed(ctx context.Context, v member.View, name string) (backup.Snapshot, error) {
+	from, s, err := v.FindBackup(ctx, v.Facts, name)
 	if err != nil {
 		return s, err
 	}
-	return repository.Verify(ctx, s)
+	return from.Verify(ctx, s)
 }
 
 // CheckUnchanged fails if the file to restore has changed since it was shown.
 func (r Recovery) CheckUnchanged(ctx context.Context, v member.View) error {
-	if r.Source.File == "" {
+	if r.Source.Checksum == "" {
 		return nil
 	}
 	now, err := v.SnapshotFiles().Check(ctx, r.Source.File)
@@ -120,14 +175,26 @@ func (r Requester) Recover(ctx context.Context, m *member.Member, before member.
 		}
 	}
 	request := record.Request{Token: member.FreshToken(), Command: record.Recover, Source: plan.Source, Lost: plan.Choice.Lost, Shown: &plan.Shown}
-	if file := plan.Source.File; file != "" {
-		if request.Source.File, err = importFile(r.Root, before, file, request.Token); err != nil {
-			return built, err
-		}
+	imported := before.Dir.ImportPath(request.Token)
+	if from := plan.other.Repository; from != nil {
+		var fetched backup.Snapshot
+		fetched, err = from.Fetch(ctx, plan.other.Snapshot, r.Root.Path(imported))
+		request.Source.File, request.Source.Checksum = imported, fetched.Checksum()
+	} else if file := plan.Source.File; file != "" {
+		request.Source.File, err = importFile(r.Root, before, file, request.Token)
 	}
+	if err != nil {
+		return built, err
+	}
+	defer func() {
+		// A request that was withdrawn may have been taken just before.
+		if answer, _ := before.Dir.Request(); answer != nil && answer.Token == request.Token && answer.Refusal != "" && answer.Refusal != withdrawn {
+			_ = os.Remove(r.Root.Path(imported))
+		}
+	}()
 	err = r.submit(ctx, m, before, request, func(now member.View) (ok bool, err error) {
 		if built, ok, err = decide.RecoveryOutcome(now.Facts, request.Token, before.Self.Record.Launch.ClusterID); err != nil {
-			_ = os.Remove(r.Root.Path(now.Dir.ImportPath(request.Token)))
+			_ = os.Remove(r.Root.Path(imported))
 		}
 		return ok && now.Voting() && now.Self.Record.Launch.ClusterID == built.Launch.ClusterID, err
 	})

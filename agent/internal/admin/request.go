@@ -19,6 +19,9 @@ import (
 // quietFor is how long a request may take before the command says what it waits for.
 const quietFor = 3 * time.Second
 
+// withdrawn is the refusal of a request that its command has taken back.
+const withdrawn = "withdrawn"
+
 // Requester has the agent change a member. Where no agent runs, this process stands in for it meanwhile.
 type Requester struct {
 	node.Options
@@ -118,7 +121,7 @@ func awaitAnswer(ctx context.Context, v member.View, request record.Request, pen
 	})
 	if err != nil && ctx.Err() != nil {
 		// A request that lay about could be carried out long after its reason had passed.
-		request.Closed, request.Refusal = true, "withdrawn"
+		request.Closed, request.Refusal = true, withdrawn
 		err = errors.Join(err, v.Dir.SaveRequest(request))
 	}
 	return err

@@ -78,7 +78,11 @@ func (r *Repository) VerifyStored(ctx context.Context, s Snapshot) error {
 		return about(s, err)
 	}
 	defer source.close()
-	return about(s, source.finish(s))
+	damaged, err := r.VerifyChanges(ctx, s.point.chain)
+	if len(damaged) > 0 {
+		err = damaged[0]
+	}
+	return about(s, cmp.Or(source.finish(s), err))
 }
 
 func about(s Snapshot, err error) error {

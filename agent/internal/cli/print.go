@@ -68,7 +68,7 @@ func table(heading string, rows []string) string {
 
 // document is what a command prints for --json. A list is the one entry of a map.
 type document interface {
-	status.Report | admin.Plans | map[string][]admin.Decision | map[string][]admin.Quarantined | map[string][]admin.StoredSnapshot
+	status.Report | admin.Plans | map[string][]admin.Decision | map[string][]admin.Quarantined | admin.Listing
 }
 
 func withJSON(cmd *cobra.Command) *cobra.Command {

@@ -20,20 +20,31 @@ import (
 func recoverCommand(g *globals) *cobra.Command {
 	var flags requestFlags
 	var choice admin.RecoveryChoice
+	var at string
+	var dryRun bool
 	cmd := &cobra.Command{
 		Use:   "recover",
-		Short: "Build a new cluster from the best survivor or a snapshot",
+		Short: "Build a new cluster from the best survivor or from a backup",
 		Long: `Run it on one member. Every member that answers stops etcd; one becomes the first member of a
 new cluster, and the others set their data aside and join it. It shows the source, its age and
 what will be lost, and asks first. A member that is silent must be named with --lost.`,
 		Example: `  etcdboot recover                         # quorum is gone: use the best that survives
   etcdboot recover --lost b,c              # ...and b and c will never answer again
+  etcdboot recover --at 10m --dry-run      # what going back ten minutes would do
+  etcdboot recover --from s3://prod/etcd   # serve a copy of another cluster
   etcdboot recover --snapshot NAME         # go back to a snapshot in the store
   etcdboot recover --snapshot ./backup.db  # ...or to a file, which may be packed or encrypted
   etcdboot recover --empty                 # start over`,
-		PreRunE: func(cmd *cobra.Command, _ []string) error {
-			if cmd.Flags().Changed("snapshot") && choice.From == "" {
+		PreRunE: func(cmd *cobra.Command, _ []string) (err error) {
+			switch given := cmd.Flags().Changed; {
+			case given("snapshot") && choice.Name == "":
 				return usageError{errors.New("--snapshot is empty; give a name from 'etcdboot snapshot list', or a file")}
+			case given("from") && choice.From == "":
+				return usageError{errors.New("--from is empty; give the other cluster's backup.store")}
+			case given("at"):
+				if choice.At, err = decide.ParseWhen(at, time.Now()); err != nil {
+					return usageError{fmt.Errorf("--at: %w", err)}
+				}
 			}
 			return nil
 		},
@@ -42,7 +53,9 @@ what will be lost, and asks first. A member that is silent must be named with --
 			if err == nil {
 				err = printf(cmd, "%s", describeRecovery(v, plan))
 			}
-			if err == nil && !flags.yes {
+			if err == nil && dryRun {
+				return printf(cmd, "This was a dry run, so nothing was changed.\n")
+			} else if err == nil && !flags.yes {
 				if err = confirm(cmd, "Every member will stop etcd."); err == nil {
 					err = plan.CheckUnchanged(cmd.Context(), v)
 				}
@@ -56,18 +69,22 @@ what will be lost, and asks first. A member that is silent must be named with --
 			} else if flags.noWait {
 				return printf(cmd, "The recovery is ordered; run 'etcdboot status'.\n")
 			}
-			source := either(plan.Source.File != "", "the file "+choice.From, cmp.Or(built.Lineage.Start.Source, "the source above"))
+			source := either(plan.Source.Checksum != "", "the file "+choice.Name, cmp.Or(built.Lineage.Start.Source, "the source above"))
 			return printf(cmd, "Recovered as cluster %s, generation %d, from %s. The other members join by themselves; run 'etcdboot status'.\n",
 				built.Launch.ClusterID, built.Lineage.Generation, text.Plain(source))
 		}),
 	}
 	flags.register(cmd)
-	cmd.Flags().StringVar(&choice.From, "snapshot", "", "recover from this `NAME` in the store, or this file")
+	cmd.Flags().StringVar(&choice.Name, "snapshot", "", "recover from this `NAME` in the store, or this file")
+	cmd.Flags().StringVar(&at, "at", "", "go back to `WHEN`: a revision, an RFC 3339 time, or a duration ago")
+	cmd.Flags().StringVar(&choice.From, "from", "", "read another cluster's `STORE`, and never write to it")
+	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "check the source and show the plan, and change nothing")
 	cmd.Flags().BoolVar(&choice.Empty, "empty", false, "start over with no keys")
 	cmd.Flags().StringSliceVar(&choice.Lost, "lost", nil, "`MEMBER`s that are gone for good")
 	cmd.Flags().BoolVar(&choice.Unrelated, "unrelated", false, "allow a --snapshot that an unrelated cluster took")
 	cmd.Flags().BoolVar(&choice.Disputed, "disputed", false, "allow a survivor whose data was found to differ from another member's")
-	cmd.MarkFlagsMutuallyExclusive("snapshot", "empty")
+	cmd.MarkFlagsMutuallyExclusive("snapshot", "at", "empty")
+	cmd.MarkFlagsMutuallyExclusive("from", "empty")
 	return cmd
 }
 
@@ -78,7 +95,7 @@ func describeRecovery(v member.View, plan admin.Recovery) string {
 	switch {
 	case plan.Choice.Empty:
 		loss = "every key"
-	case plan.Source.File != "":
+	case plan.Source.Checksum != "":
 		if s.Entry != "" {
 			source += fmt.Sprintf(", entry %q", s.Entry)
 		}
@@ -87,7 +104,9 @@ func describeRecovery(v member.View, plan admin.Recovery) string {
 		loss = "every write that the file lacks"
 	case s.Name != "":
 		source += fmt.Sprintf("; at revision %d, taken %s ago", s.Revision, time.Since(s.Taken).Round(time.Second))
-		loss = "every write since " + s.Taken.UTC().Format(time.RFC3339)
+		if loss = "every write since " + s.Taken.UTC().Format(time.RFC3339); plan.Choice.From != "" {
+			loss = "all of this cluster's own data"
+		}
 	case plan.Lossless:
 		loss = "nothing: by their records, the survivors hold every acknowledged write"
 	}
@@ -100,11 +119,11 @@ func describeRecovery(v member.View, plan admin.Recovery) string {
 	if s.Bare {
 		line("Warning", "this is "+backup.BareCaveat)
 	}
-	if taker := s.Cluster(); decide.KinshipOf(v.Facts, taker) == decide.Branch {
+	if taker := s.Cluster(); plan.Choice.From == "" && decide.KinshipOf(v.Facts, taker) == decide.Branch {
 		line("Warning", "this snapshot is of another branch of the cluster's history, cluster "+taker.ClusterID.String())
 	}
 	for _, c := range plan.Branches {
-		if uint64(c.ClusterID) != s.ClusterID {
+		if uint64(c.ClusterID) != s.ClusterID && plan.Choice.From == "" {
 			line("Not used", "another branch of the cluster's history: "+c.String()+"; to use that, name it with --snapshot")
 		}
 	}

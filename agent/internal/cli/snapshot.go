@@ -42,7 +42,7 @@ Retention then runs as usual. Nothing is saved while the data is in doubt.`,
 func snapshotListCommand(g *globals) *cobra.Command {
 	return withJSON(&cobra.Command{
 		Use:   "list",
-		Short: "List the snapshots in the backup store, best first",
+		Short: "List the snapshots, best first, and the revisions that can be restored",
 		Example: `  etcdboot snapshot list
   etcdboot snapshot list --json | jq -r '.snapshots[0].name'`,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -50,7 +50,7 @@ func snapshotListCommand(g *globals) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return show(cmd, map[string][]admin.StoredSnapshot{"snapshots": all}, renderSnapshots(all), admin.ErrNoSnapshot.Error())
+			return show(cmd, all, renderSnapshots(all.Snapshots)+renderRestorable(all.Restorable), decide.ErrNoSnapshot.Error())
 		},
 	})
 }
@@ -82,7 +82,7 @@ func snapshotVerifyCommand(g *globals) *cobra.Command {
 		Use:   "verify [NAME | FILE]...",
 		Short: "Read snapshots back and check them",
 		Long: `Check snapshots as a recovery would: etcd's checksum, and every key of the database.
-With no argument, check all in the store. A FILE is one that 'etcdctl snapshot save'
+With no argument, check all in the store, and its changes. A FILE is one that 'etcdctl snapshot save'
 wrote or a bare member/snap/db, as it is or in gzip, zstd, age, zip or tar.
 Exit 1 if any is bad or cannot be read.`,
 		Example: `  etcdboot snapshot verify

@@ -46,9 +46,12 @@ func renderCluster(c status.Cluster, now time.Time, paint painter) string {
 		s.WriteString("\n" + memberTable(c, now, paint))
 	}
 
-	if summary := hashSummary(c.Hashes, now); summary != "" {
-		s.WriteString("\n")
-		s.note("", "Hashes:", summary)
+	notes := sheet{paint: paint}
+	if notes.note("", "Hashes:", hashSummary(c.Hashes, now)); !c.Unseen {
+		notes.backupNotes(c, now)
+	}
+	if notes.Len() > 0 {
+		s.WriteString("\n" + notes.String())
 	}
 	for _, p := range c.Problems {
 		s.WriteString("\n")
@@ -154,8 +157,10 @@ func memberRow(c status.Cluster, m status.Member, now time.Time) []string {
 		cert = fmt.Sprintf("%.0fd", max(-999, min(9999, math.Floor(m.CertExpiry.Sub(now).Hours()/24))))
 	}
 	switch last := m.LastSnapshot; {
-	case !c.Backups:
+	case !c.Backups && last.IsZero():
 		snapshot = "off"
+	case !c.Backups:
+		snapshot = age(now.Sub(last)) + " ago"
 	case !c.LastSnapshot.IsZero() && (m.Healthy || !last.IsZero()):
 		snapshot = age(now.Sub(c.LastSnapshot)) + " ago"
 	case m.Healthy:

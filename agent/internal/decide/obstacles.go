@@ -113,6 +113,14 @@ func (v *View) Fits(space Space, what string, size int64) error {
 	return nil
 }
 
+// FitsCopy is Fits for a database that is first copied to the volume, while etcd may still run there.
+func (v *View) FitsCopy(what string, size int64) error {
+	if v.Self.Serving && size > v.SpareRoom() {
+		return RoomError(fmt.Sprintf("a copy of %s needs %s, and %s can spare %s; %s", what, text.Bytes(size), v.Place.DataDir, text.Bytes(v.SpareRoom()), MakeRoom))
+	}
+	return v.Fits(v.Space, "restoring "+what, 2*size)
+}
+
 // RoomError says that a recovery's copies do not fit.
 type RoomError string
 

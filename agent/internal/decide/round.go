@@ -20,7 +20,7 @@ type Outcome struct {
 	MountOptions string
 	Renewal      Renewal
 	Callers      []Caller
-	// Blame is what a seed that was not built says of its source, and Damaged the snapshot that was found so.
+	// Blame is what a seed that was not built says of its source, and Damaged the snapshot or segment that was found so.
 	Blame   Blame
 	Damaged string
 }

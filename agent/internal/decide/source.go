@@ -1,6 +1,7 @@
 package decide
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 
@@ -87,7 +88,7 @@ func sourceText(s record.Source) string {
 	case s.Empty:
 		return "nothing: the cluster starts empty"
 	case s.File != "":
-		return "the file " + s.File
+		return cmp.Or(s.Origin, "the file "+s.File)
 	}
 	return record.ParsePoint(s.Snapshot).String()
 }

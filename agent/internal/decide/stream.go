@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/etcdboot/etcdboot/agent/internal/etcd"
+	"github.com/etcdboot/etcdboot/agent/internal/record"
 )
 
 // maxCatchUp is how far behind a watch may be. For each 1,000 revisions that it sends such a watch,
@@ -56,6 +57,16 @@ type Stream struct {
 	Behind   int64 `json:"behind"`
 	// Current is when the store was last known to hold every change, or else when this member took the lead.
 	Current time.Time `json:"current"`
+}
+
+// StreamOf is what the agents in sight say of a cluster's stream. Two speak while the lead changes, and the later counts.
+func (v *View) StreamOf(clusterID record.ID) (latest Stream) {
+	for _, m := range v.Messages {
+		if m.Report != nil && m.Report.Record.Launch.ClusterID == clusterID && m.Status.Stream.Current.After(latest.Current) {
+			latest = m.Status.Stream
+		}
+	}
+	return latest
 }
 
 // streamTimeout is how long changes may be overdue before that is worth a warning.

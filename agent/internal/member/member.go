@@ -70,6 +70,12 @@ func (m *Member) Observe(ctx context.Context) View {
 	return View{&view, m.Deps(), plan}
 }
 
+// Glance is Observe as far as it comes without the backup store, and with no plan.
+func (m *Member) Glance(ctx context.Context) View {
+	view := m.LookUntil(ctx, decide.ReadStore, decide.ReadChanges)
+	return View{View: &view, Set: m.Deps()}
+}
+
 // View returns the last view of Run.
 func (m *Member) View() View {
 	view, plan := m.Last()

@@ -104,6 +104,8 @@ type Source struct {
 	Empty    bool   `json:"empty,omitempty"`
 	// Checksum is that of the File that was shown.
 	Checksum string `json:"checksum,omitempty"`
+	// Origin describes to a person what a command has made the File from.
+	Origin string `json:"origin,omitempty"`
 }
 
 // Exists reports whether there is a proposal at all.

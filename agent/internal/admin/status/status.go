@@ -41,6 +41,10 @@ type Cluster struct {
 	Backups      bool      `json:"backups"`
 	LastSnapshot time.Time `json:"lastSnapshot,omitzero"`
 	Members      []Member  `json:"members"`
+	// Restorable are the windows of the running generation, latest first.
+	Restorable []decide.Window `json:"restorable,omitempty"`
+	// Stream is zero unless the leader's agent answers, and ships changes.
+	Stream decide.Stream `json:"stream,omitzero"`
 	// Hashes is nil until some agent has compared the members' data.
 	Hashes *Hashes `json:"hashes,omitempty"`
 	// Problems are why the cluster is not healthy.
@@ -122,6 +126,8 @@ type Look struct {
 	Left []string
 	// CertExpiry and LastSnapshot stand in for the word of agents that do not answer.
 	CertExpiry, LastSnapshot time.Time
+	// Stored is what the backup store holds of the cluster.
+	Stored decide.StoredCluster
 }
 
 // Gather asks the members of every cluster that the node knows.
@@ -167,12 +173,14 @@ func complete(ctx context.Context, v member.View, otherRole, agentRuns bool) Loo
 			look.LastSnapshot = m.Status.LastSnapshot
 		}
 	}
-	if v.Store != nil && v.Facts.Store.Snapshots > 0 {
-		all, _ := v.Store.List(ctx)
-		for _, s := range all {
-			if record.ID(s.ClusterID) == clusterID && s.Damage == "" && s.Taken.After(look.LastSnapshot) {
-				look.LastSnapshot = s.Taken
-			}
+	if all, err := v.Backups(v.Facts); err == nil && v.Store != nil && v.Facts.Store.Trace != decide.Unknown {
+		if stored, err := all.Cluster(ctx, clusterID); err == nil {
+			look.Stored = stored
+		}
+	}
+	for _, s := range slices.Concat(look.Stored.Snapshots, v.Facts.Store.ClusterOf(v.RecordOf(clusterID)).Snapshots) {
+		if s.Taken.After(look.LastSnapshot) {
+			look.LastSnapshot = s.Taken
 		}
 	}
 	return look
@@ -191,7 +199,7 @@ func Of(l Look) Cluster {
 	q, hasQuorum := l.quorum()
 	c := Cluster{
 		Name: l.Cluster.Name, ID: cmp.Or(q.ClusterID, l.Self.Record.Launch.ClusterID), Quorum: hasQuorum,
-		Backups: l.Cluster.Backup != nil, LastSnapshot: l.LastSnapshot,
+		Backups: l.Cluster.Backup != nil, LastSnapshot: l.LastSnapshot, Restorable: l.Stored.Windows(),
 		Unseen: l.NoCertificate != nil && len(l.Probes) == 0 && len(l.Messages) == 0, AgentRuns: l.AgentRuns,
 	}
 	if !l.Outsider {
@@ -202,7 +210,7 @@ func Of(l Look) Cluster {
 			c.Revision = max(c.Revision, p.Revision)
 		}
 	}
-	c.Members = l.members()
+	c.Members, c.Stream = l.members(), l.StreamOf(c.ID)
 	slices.SortStableFunc(c.Members, func(a, b Member) int { return cmp.Compare(a.Name, b.Name) })
 	hashes := l.comparison(c.Members)
 	c.Hashes = hashesOf(hashes)
@@ -215,5 +223,8 @@ func Of(l Look) Cluster {
 		c.Problems = append(c.Problems, Problem{trouble.Reason, trouble.Next})
 	}
 	c.Healthy, c.Warnings = len(c.Problems) == 0, l.StoreWarnings()
+	if gap := l.Stored.Gap(); gap != "" {
+		c.Warnings = append(c.Warnings, "in the backup store, "+gap+"; 'etcdboot snapshot save' gives the later ones a base")
+	}
 	return c
 }

@@ -15,7 +15,6 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/etcdboot/etcdboot/agent/internal/backup"
-	"github.com/etcdboot/etcdboot/agent/internal/backup/store"
 	"github.com/etcdboot/etcdboot/agent/internal/config"
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/etcd"
@@ -121,7 +120,7 @@ func (s step) readSource(ctx context.Context, scratch, file string) (found backu
 		files := s.SnapshotFiles()
 		files.Guard.Clusters = slices.DeleteFunc(slices.Clone(s.Clusters), func(c config.Cluster) bool { return c.Name == s.Cluster.Name })
 		found, err = files.Unpack(ctx, s.Root.Path(source.File), file)
-		found.Name = "the file " + source.File
+		found.Name = cmp.Or(source.Origin, "the file "+source.File)
 		return found, cmp.Or(err, found.CheckUnchanged(source))
 	case s.Seed.FromSurvivor:
 		if found, err = s.readSurvivor(ctx, path.Join(scratch, "copy"), file); err != nil {
@@ -134,23 +133,21 @@ func (s step) readSource(ctx context.Context, scratch, file string) (found backu
 			return found, err
 		}
 	}
-	if found, err = s.fetch(ctx, source.Snapshot, file); errors.Is(err, backup.ErrDamaged) || errors.Is(err, store.ErrNotFound) {
+	found, err = s.fetch(ctx, source.Snapshot, file)
+	if s.out.Damaged = backup.Culprit(source.Snapshot, err); s.out.Damaged != "" {
 		s.Log.Error("skipping a damaged snapshot", "snapshot", source.Snapshot, "error", err)
-		s.out.Blame, s.out.Damaged = decide.BlameSnapshot, source.Snapshot
+		s.out.Blame = decide.BlameSnapshot
 	}
-	found.Name = "snapshot " + source.Snapshot
+	found.Name = record.ParsePoint(source.Snapshot).String()
 	return found, err
 }
 
 func (s step) fetch(ctx context.Context, name, file string) (backup.Snapshot, error) {
-	if s.Store == nil {
-		return backup.Snapshot{}, cmp.Or(s.StoreErr, errors.New("no backup.store is configured"))
-	}
-	found, err := s.Store.Find(ctx, name)
+	from, found, err := s.FindBackup(ctx, s.view.Facts, name)
 	if err = cmp.Or(err, s.fits("restoring "+found.Name, found.DatabaseSize)); err != nil {
 		return found, err
 	}
-	return s.Store.Fetch(ctx, found, file)
+	return from.Fetch(ctx, found, file)
 }
 
 func (s step) fits(what string, size int64) error {

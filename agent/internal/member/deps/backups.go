@@ -1,6 +1,9 @@
 package deps
 
 import (
+	"context"
+	"errors"
+
 	"github.com/etcdboot/etcdboot/agent/internal/backup"
 	"github.com/etcdboot/etcdboot/agent/internal/backup/store"
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
@@ -37,4 +40,19 @@ func (d *Set) Backups(f decide.Facts) (*backup.Repository, error) {
 		others = append(others, d.Agents.Backups(peer.Name, d.AgentAt(etcd.HostOf(peer.PeerURL))))
 	}
 	return own.With(others...), nil
+}
+
+// FindBackup looks a name up in those. What this member has itself does not depend on the others.
+func (d *Set) FindBackup(ctx context.Context, f decide.Facts, name string) (*backup.Repository, backup.Snapshot, error) {
+	from, err := d.OwnBackups()
+	if err != nil {
+		return nil, backup.Snapshot{}, err
+	}
+	s, err := from.Find(ctx, name)
+	if errors.Is(err, store.ErrNotFound) && len(f.Sharing()) > 0 {
+		if from, err = d.Backups(f); err == nil {
+			s, err = from.Find(ctx, name)
+		}
+	}
+	return from, s, err
 }

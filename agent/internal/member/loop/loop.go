@@ -5,6 +5,7 @@ package loop
 import (
 	"context"
 	"log/slog"
+	"slices"
 	"time"
 
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
@@ -61,7 +62,7 @@ func (l *Loop) Run(ctx context.Context, changed func()) {
 	l.overdue = time.AfterFunc(grace, l.logStuck)
 	defer l.overdue.Stop()
 	for {
-		view, next := l.look(ctx, "")
+		view, next := l.look(ctx)
 		if ctx.Err() != nil {
 			return
 		}
@@ -75,27 +76,28 @@ func (l *Loop) Run(ctx context.Context, changed func()) {
 // Look is one round of Run without its steps.
 func (l *Loop) Look(ctx context.Context) (decide.View, decide.Plan) {
 	var view decide.View
-	view, l.memory = l.look(ctx, "")
+	view, l.memory = l.look(ctx)
 	return view, decide.Decide(&view)
 }
 
-// LookUntil returns the view as far as it comes without a reading.
-func (l *Loop) LookUntil(ctx context.Context, stop decide.Reading) decide.View {
-	view, _ := l.look(ctx, stop)
+// LookUntil returns the view as far as it comes without some readings.
+func (l *Loop) LookUntil(ctx context.Context, stop ...decide.Reading) decide.View {
+	view, _ := l.look(ctx, stop...)
 	return view
 }
 
 // look makes the readings that Interpret asks for, until it asks for no more.
-func (l *Loop) look(ctx context.Context, stop decide.Reading) (decide.View, decide.Memory) {
+func (l *Loop) look(ctx context.Context, stop ...decide.Reading) (decide.View, decide.Memory) {
 	seen := l.world.Begin()
 	seen.Read, seen.Began = map[decide.Need]error{}, time.Now()
 	seen.Results, seen.Busy = l.tasks.collect()
 	for {
 		seen.Now = time.Now()
 		view, next, need := decide.Interpret(l.memory, &seen)
-		switch need.Reading {
-		case "", stop:
+		if need.Reading == "" || slices.Contains(stop, need.Reading) {
 			return view, next
+		}
+		switch need.Reading {
 		case decide.AwaitTask:
 			task := view.Tasks[len(view.Tasks)-1]
 			l.busy("waiting for "+string(task.Kind), task.Wait)

@@ -1,0 +1,149 @@
+package admin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+
+	"github.com/dustin/go-humanize/english"
+
+	"github.com/etcdboot/etcdboot/agent/internal/backup"
+	"github.com/etcdboot/etcdboot/agent/internal/backup/room"
+	"github.com/etcdboot/etcdboot/agent/internal/decide"
+	"github.com/etcdboot/etcdboot/agent/internal/node"
+	"github.com/etcdboot/etcdboot/agent/internal/record"
+)
+
+// VerifySnapshots checks the named files and snapshots, or all in the store with its changes, and reports a line for each.
+func VerifySnapshots(ctx context.Context, o node.Options, args []string, progress Progress, report func(verdict string) error) error {
+	checks, err := snapshotChecks(ctx, o, args, progress)
+	if err != nil {
+		return err
+	}
+	failed := 0
+	for _, check := range checks {
+		verdict, err := check()
+		if ctx.Err() != nil {
+			return ctx.Err()
+		} else if err != nil {
+			failed, verdict = failed+1, "FAILED "+err.Error()
+		}
+		if err := report(verdict); err != nil {
+			return err
+		}
+	}
+	if failed > 0 {
+		return fmt.Errorf("%d of %d checks failed; take a new snapshot with 'etcdboot snapshot save'", failed, len(checks))
+	}
+	return nil
+}
+
+// snapshotChecks opens the store only if an argument is not a file.
+func snapshotChecks(ctx context.Context, o node.Options, args []string, progress Progress) (checks []func() (verdict string, err error), err error) {
+	var names []string
+	for _, arg := range args {
+		if info, err := os.Stat(arg); err != nil || info.IsDir() {
+			names = append(names, arg)
+			continue
+		}
+		checks = append(checks, func() (string, error) { return verifyFile(ctx, o, arg) })
+	}
+	if len(args) > 0 && len(names) == 0 {
+		return checks, nil
+	}
+	stored, err := ListSnapshots(ctx, o)
+	if err != nil {
+		return nil, err
+	}
+	for _, name := range names {
+		i := slices.IndexFunc(stored.Snapshots, func(s StoredSnapshot) bool { return s.Name == record.ParsePoint(name).Snapshot })
+		if i < 0 {
+			return nil, fmt.Errorf("%q is neither a file nor a snapshot in the store; run 'etcdboot snapshot list'", name)
+		}
+		checks = append(checks, func() (verdict string, err error) {
+			s := stored.Snapshots[i]
+			if s.snapshot, err = s.repository.Find(ctx, name); err != nil {
+				return "", err
+			}
+			s.Name = name
+			return verifyStored(ctx, s, progress)
+		})
+	}
+	if len(args) > 0 {
+		return checks, nil
+	}
+	for _, s := range stored.Snapshots {
+		checks = append(checks, func() (string, error) { return verifyStored(ctx, s, progress) })
+	}
+	for _, r := range stored.Restorable {
+		if len(r.changes) > 0 {
+			checks = append(checks, func() (string, error) { return verifyChanges(ctx, r) })
+		}
+	}
+	if len(checks) == 0 {
+		return nil, decide.ErrNoSnapshot
+	}
+	return checks, nil
+}
+
+func verifyChanges(ctx context.Context, r Restorable) (string, error) {
+	damaged, err := r.repository.VerifyChanges(ctx, r.changes)
+	switch {
+	case err != nil:
+		return "", err
+	case len(damaged) > 0:
+		return "", fmt.Errorf("%d of %d segments of cluster %s, such as %w", len(damaged), len(r.changes), r.ClusterID, damaged[len(damaged)-1])
+	case r.Gap != "":
+		return "", fmt.Errorf("in cluster %s, %s", r.ClusterID, r.Gap)
+	}
+	return fmt.Sprintf("ok the changes of cluster %s: %s, unchanged since they were shipped", r.ClusterID, english.Plural(len(r.changes), "segment", "")), nil
+}
+
+// SnapshotFiles returns what reads a file on any machine. Without a configuration it has no key, and knows of no etcd.
+func SnapshotFiles(ctx context.Context, o node.Options) backup.Files {
+	files := backup.Files{Guard: room.Guard{Root: o.Root}}
+	s, err := o.Load(ctx)
+	if files.KeysErr = err; err == nil {
+		files.Guard.Clusters = s.Config.Clusters
+		files.KeysOf, files.KeysErr = s.Config.Select(o.Cluster)
+	}
+	return files
+}
+
+func verifyFile(ctx context.Context, o node.Options, path string) (string, error) {
+	files := backup.Files{Guard: room.Guard{Root: o.Root}}
+	// Loading the configuration may wait for metadata.
+	if !backup.IsPlain(path) {
+		files = SnapshotFiles(ctx, o)
+	}
+	s, err := files.Check(ctx, path)
+	return snapshotVerdict(s), err
+}
+
+func verifyStored(ctx context.Context, s StoredSnapshot, progress Progress) (string, error) {
+	defer progress(s.repository, "verifying "+s.Name)()
+	verified, err := s.repository.Verify(ctx, s.snapshot)
+	if errors.Is(err, backup.ErrNoIdentity) {
+		return "ok " + s.Name + ": unchanged since it was saved, but not opened: no key at backup.ageIdentity", s.repository.VerifyStored(ctx, s.snapshot)
+	}
+	return snapshotVerdict(verified), err
+}
+
+func snapshotVerdict(s backup.Snapshot) string {
+	if s.ChecksumOnly {
+		return "ok " + s.Name + ": by its checksum alone, for want of scratch space in /var/lib/etcdboot"
+	}
+	verdict := fmt.Sprintf("ok %s: revision %d", s.Name, s.Revision)
+	if !s.Version.IsZero() {
+		verdict += ", etcd " + s.Version.Series()
+	}
+	if s.Entry != "" {
+		verdict += fmt.Sprintf(", entry %q", s.Entry)
+	}
+	if s.Bare {
+		verdict += "; " + backup.BareCaveat
+	}
+	return verdict
+}
