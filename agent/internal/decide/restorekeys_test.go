@@ -1,0 +1,183 @@
+package decide
+
+import (
+	"fmt"
+	"reflect"
+	"strings"
+	"testing"
+	"time"
+)
+
+func TestWhichKeysANamespaceHas(t *testing.T) {
+	for _, c := range []struct {
+		registry, namespace, key string
+		want                     bool
+	}{
+		{"/registry", "shop", "/registry/namespaces/shop", true},
+		{"/registry", "shop", "/registry/configmaps/shop/settings", true},
+		{"/registry", "shop", "/registry/services/specs/shop/web", true},
+		{"/registry", "shop", "/registry/services/endpoints/shop/web", true},
+		{"/registry", "shop", "/registry/example.com/widgets/shop/one", true},
+		{"/registry", "shop", "/registry/namespaces/shop-2", false},
+		{"/registry", "shop", "/registry/configmaps/shop-2/shop", false},
+		{"/registry", "shop", "/registry/clusterroles/shop", false},
+		{"/registry", "shop", "/registry/example.com/gadgets/shop", false},
+		{"/registry", "shop", "/registry/example.com/shop/cluster-wide", false},
+		{"/registry", "shop", "/registry/example.com/shop/other/one", false},
+		{"/registry", "shop", "/registry2/configmaps/shop/settings", false},
+		{"/registry", "specs", "/registry/services/specs/shop/web", false},
+		{"/registry", "specs", "/registry/services/specs/specs/web", true},
+		{"kubernetes.io/", "shop", "/kubernetes.io/pods/shop/web", true},
+		{"kubernetes.io/", "shop", "/registry/pods/shop/web", false},
+		{"/", "shop", "/pods/shop/web", true},
+		{"/etcdboot", "shop", "/etcdboot/pods/shop/web", false},
+	} {
+		if got := (KeySelection{Namespaces: []string{c.namespace}, Registry: c.registry}).Has(c.key); got != c.want {
+			t.Errorf("%+v: got %v", c, got)
+		}
+	}
+}
+
+func expectRefusal(t *testing.T, what string, err error, want string) {
+	t.Helper()
+	if (err == nil) != (want == "") || err != nil && !strings.Contains(err.Error(), want) {
+		t.Errorf("%s: got %v, want %q", what, err, want)
+	}
+}
+
+func TestASelectionOfKeysIsChecked(t *testing.T) {
+	for want, s := range map[string]KeySelection{
+		"":                  {Prefixes: []string{"/", "/etcdboot"}, Namespaces: []string{"a-1"}},
+		"say which keys":    {},
+		"--prefix is empty": {Prefixes: []string{"/a", ""}},
+		"the agent's own":   {Prefixes: []string{LockKey}},
+		`"a,b" is not`:      {Namespaces: []string{"a,b"}},
+		`"" is not`:         {Namespaces: []string{""}},
+	} {
+		expectRefusal(t, fmt.Sprint(s), s.Check(), want)
+	}
+}
+
+func TestWhichKeysAreWritten(t *testing.T) {
+	old, other := KeyState{Digest: [32]byte{1}, Size: 5, Modified: 3}, KeyState{Digest: [32]byte{2}, Modified: 9}
+	leased := func(k KeyState, id int64) KeyState { k.Lease = id; return k }
+	writes := func(w KeyWrite) KeyPlan { w.Key, w.Size = "/a", 5; return KeyPlan{Rounds: [][]KeyWrite{{w}}} }
+	for name, c := range map[string]struct {
+		key       KeyPair
+		overwrite bool
+		want      KeyPlan
+	}{
+		"missing":                     {KeyPair{"/a", old, KeyState{}, 0}, false, writes(KeyWrite{})},
+		"the same":                    {KeyPair{"/a", old, old, 0}, true, KeyPlan{Same: 1}},
+		"the same under a new lease":  {KeyPair{"/a", leased(old, 7), leased(old, 8), 30}, true, KeyPlan{Same: 1}},
+		"different":                   {KeyPair{"/a", old, other, 0}, false, KeyPlan{Differing: []string{"/a"}}},
+		"different, overwritten":      {KeyPair{"/a", old, other, 0}, true, writes(KeyWrite{Unchanged: 9})},
+		"not selected":                {KeyPair{"a", old, KeyState{}, 0}, true, KeyPlan{}},
+		"the agent's":                 {KeyPair{LockKey, old, KeyState{}, 0}, true, KeyPlan{}},
+		"had a lease":                 {KeyPair{"/a", leased(old, 7), KeyState{}, 30}, false, writes(KeyWrite{TTL: 30})},
+		"had a lease that is unknown": {KeyPair{"/a", leased(old, 7), KeyState{}, 0}, false, writes(KeyWrite{TTL: 60})},
+		"had a lease, and has none":   {KeyPair{"/a", leased(old, 7), other, 30}, true, writes(KeyWrite{Unchanged: 9, TTL: 30})},
+		"had a lease, and has one":    {KeyPair{"/a", leased(old, 7), leased(other, 8), 30}, true, writes(KeyWrite{Unchanged: 9, Lease: 8})},
+		"had no lease, and has one":   {KeyPair{"/a", old, leased(other, 8), 0}, true, writes(KeyWrite{Unchanged: 9, Lease: 8})},
+	} {
+		if got := PlanKeys(KeySelection{Prefixes: []string{"/"}, Registry: DefaultRegistry}, []KeyPair{c.key}, c.overwrite); !reflect.DeepEqual(got, c.want) {
+			t.Errorf("%s: got %+v, want %+v", name, got, c.want)
+		}
+	}
+}
+
+func TestInWhichRoundsKeysAreWritten(t *testing.T) {
+	key := func(name string, created, size int64) KeyPair {
+		return KeyPair{Key: name, Then: KeyState{Created: created, Size: size}}
+	}
+	var many []KeyPair
+	for range 33 {
+		many = append(many, key("/k", 1, 0))
+	}
+	for name, c := range map[string]struct {
+		keys []KeyPair
+		want string
+	}{
+		"owners first, one by one, and the namespace last": {
+			[]KeyPair{key("/registry/deployments/a/x", 3, 1), key("/registry/namespaces/a", 2, 1), key("/registry/pods/a/x", 5, 1), key("/registry/replicasets/a/x", 4, 1)},
+			"/registry/deployments/a/x | /registry/replicasets/a/x | /registry/pods/a/x | /registry/namespaces/a",
+		},
+		"other keys together": {[]KeyPair{key("/a", 1, 0), key("/b", 2, 0), key("/registry/x", 3, 0), key("/c", 4, 0)}, "/a /b | /registry/x | /c"},
+		"large values apart":  {[]KeyPair{key("/a", 1, 1), key("/b", 2, 1<<20), key("/c", 3, 600<<10), key("/d", 4, 600<<10), key("/e", 5, 1)}, "/a | /b | /c | /d /e"},
+		"not too many":        {many, strings.Repeat("/k ", 32) + "| /k"},
+	} {
+		var got []string
+		for _, round := range PlanKeys(KeySelection{Prefixes: []string{"/"}, Registry: DefaultRegistry}, c.keys, false).Rounds {
+			for _, w := range round {
+				got = append(got, w.Key)
+			}
+			got = append(got, "|")
+		}
+		if got := strings.Join(got[:len(got)-1], " "); got != c.want {
+			t.Errorf("%s: got %s", name, got)
+		}
+	}
+}
+
+func TestWhetherEtcdHasRoomForKeys(t *testing.T) {
+	small := map[string]string{"quota-backend-bytes": "1000"}
+	for name, c := range map[string]struct {
+		members []Probe
+		flags   map[string]string
+		want    string
+	}{
+		"up to 90%":                {[]Probe{{Size: 800, SizeInUse: 800, Quota: 1000}}, nil, ""},
+		"beyond":                   {[]Probe{{Size: 801, SizeInUse: 801, Quota: 1000}}, nil, "over 90%"},
+		"into free pages":          {[]Probe{{Size: 900, SizeInUse: 100, Quota: 1000}}, nil, ""},
+		"a file that is too large": {[]Probe{{Size: 990, SizeInUse: 100, Quota: 1000}}, nil, "defragment"},
+		"the fullest member":       {[]Probe{{Quota: 1000}, {Address: "b:2379", Size: 850, SizeInUse: 850, Quota: 1000}}, nil, "b:2379"},
+		"the flags' quota":         {[]Probe{{Size: 850, SizeInUse: 850}}, small, "over 90%"},
+		"etcd's word first":        {[]Probe{{Size: 850, SizeInUse: 850, Quota: 2000}}, small, ""},
+		"no quota":                 {[]Probe{{Size: 1 << 40, Quota: -1}}, nil, ""},
+		"an alarm":                 {[]Probe{{Errors: []string{"memberID:1 alarm:NOSPACE"}}}, nil, "NOSPACE alarm"},
+		"an election":              {[]Probe{{Errors: []string{"etcdserver: no leader"}}}, nil, ""},
+	} {
+		expectRefusal(t, name, RoomForKeys(c.members, c.flags, 100), c.want)
+	}
+}
+
+func TestKeysGoOnlyToTheOneClusterWithQuorum(t *testing.T) {
+	for want, quorums := range map[string][]Quorum{"": {{ClusterID: 1}}, "does not answer": {{ClusterID: 2}}, "several": {{ClusterID: 1}, {ClusterID: 2}}} {
+		f := Facts{Quorums: quorums}
+		f.Self.Record.Launch.ClusterID, f.Self.Record.Launch.MemberID = 1, 1
+		_, err := ClusterForKeys(f)
+		expectRefusal(t, fmt.Sprint(quorums), err, want)
+	}
+}
+
+func TestWhetherANamespaceMayComeBack(t *testing.T) {
+	active, gone := NamespaceState{Revision: 5, Phase: NamespaceActive}, NamespaceState{Revision: 40}
+	terminating := func(revision int64) NamespaceState {
+		return NamespaceState{revision, NamespaceTerminating, time.Date(2027, 1, 4, 12, 0, 0, 0, time.UTC)}
+	}
+	sealed := NamespaceState{Revision: 7, Phase: NamespaceUnreadable}
+	for name, c := range map[string]struct {
+		history []NamespaceState
+		now     NamespacePhase
+		warns   bool
+		want    string
+	}{
+		"whole then, gone now":    {[]NamespaceState{active}, NamespaceGone, false, ""},
+		"made again since":        {[]NamespaceState{active}, NamespaceActive, false, ""},
+		"in its second life":      {[]NamespaceState{terminating(2), {Revision: 3}, active}, NamespaceGone, false, ""},
+		"still going":             {[]NamespaceState{active}, NamespaceTerminating, false, "kubectl wait --for=delete namespace/shop"},
+		"going then":              {[]NamespaceState{active, terminating(20), terminating(30)}, NamespaceGone, false, "use --at 19"},
+		"gone then":               {[]NamespaceState{active, terminating(20), terminating(30), gone}, NamespaceGone, false, "use --at 19"},
+		"its key deleted by hand": {[]NamespaceState{active, gone}, NamespaceGone, false, "use --at 39"},
+		"compacted since":         {[]NamespaceState{terminating(30), gone}, NamespaceGone, false, "use --at 2027-01-04T11:59:59Z"},
+		"unknown":                 {nil, NamespaceGone, false, "check its name"},
+		"encrypted":               {[]NamespaceState{sealed}, NamespaceGone, true, ""},
+		"encrypted now":           {[]NamespaceState{active}, NamespaceUnreadable, true, ""},
+		"encrypted, and gone":     {[]NamespaceState{sealed, gone}, NamespaceGone, false, "before its deletion"},
+	} {
+		warning, err := MayRestoreNamespace("shop", c.history, c.now)
+		if expectRefusal(t, name, err, c.want); (warning != "") != c.warns {
+			t.Errorf("%s: got the warning %q", name, warning)
+		}
+	}
+}
