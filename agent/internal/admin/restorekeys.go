@@ -82,7 +82,7 @@ func (t KeyTarget) Plan(ctx context.Context, from PointFile, s decide.KeySelecti
 		return nil, err
 	}
 	if r.KeyPlan = decide.PlanKeys(s, pairs, overwrite); len(r.Rounds) > 0 {
-		return r, t.checkRoom(decide.Growth(r.Writes()))
+		return r, t.checkRoom(r.Rounds)
 	}
 	if last := r.stored.LastDeletion; last > 0 {
 		r.warn(fmt.Sprintf("some keys were already deleted at this point, the last at revision %d; for those, try --at %d", last, last-1))
@@ -151,11 +151,11 @@ func keyState(kv *mvccpb.KeyValue) decide.KeyState {
 // It reports a key that has changed meanwhile or is too large, and goes on.
 func (r *KeyRestore) Write(ctx context.Context, skipped func(key string, why error)) (written int, err error) {
 	leases := newLeases{keys: r.target.keys, byTTL: map[int64]newLease{}}
-	left, unmeasured := decide.Growth(r.Writes()), int64(measureEvery)
-	for _, round := range r.Rounds {
+	unmeasured := int64(measureEvery)
+	for n, round := range r.Rounds {
 		// Others write too, and the operator may have taken long to answer.
 		if unmeasured >= measureEvery {
-			if err := r.target.measure(ctx, left); err != nil {
+			if err := r.target.measure(ctx, r.Rounds[n:]); err != nil {
 				return written, err
 			}
 			unmeasured = 0
@@ -180,7 +180,7 @@ func (r *KeyRestore) Write(ctx context.Context, skipped func(key string, why err
 			return written, err
 		}
 		crashpoint.Pass("restoring keys")
-		left, unmeasured = left-decide.Growth(round), unmeasured+decide.Growth(round)
+		unmeasured += decide.Growth(round)
 	}
 	return written, nil
 }
@@ -198,7 +198,7 @@ func (r *KeyRestore) put(ctx context.Context, w decide.KeyWrite, leases *newLeas
 }
 
 // measure is checkRoom on fresh figures. A member that is silent is not waited for again.
-func (t *KeyTarget) measure(ctx context.Context, growth int64) error {
+func (t *KeyTarget) measure(ctx context.Context, left [][]decide.KeyWrite) error {
 	var answering []decide.Probe
 	for _, last := range t.members {
 		ctx, cancel := context.WithTimeout(ctx, measureTimeout)
@@ -210,11 +210,11 @@ func (t *KeyTarget) measure(ctx context.Context, growth int64) error {
 	if t.members = answering; len(answering) == 0 {
 		return cmp.Or(ctx.Err(), errors.New("the cluster no longer answers; run 'etcdboot status'"))
 	}
-	return t.checkRoom(growth)
+	return t.checkRoom(left)
 }
 
-func (t KeyTarget) checkRoom(growth int64) error {
-	return decide.RoomForKeys(t.members, t.view.Cluster.Etcd.Flags, growth)
+func (t KeyTarget) checkRoom(left [][]decide.KeyWrite) error {
+	return decide.RoomForKeys(t.members, t.view.Cluster.Etcd.Flags, left)
 }
 
 // newLeases spares etcd a lease for every key, and never hands out one that is about to end.

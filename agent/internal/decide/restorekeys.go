@@ -114,8 +114,17 @@ func Growth(writes []KeyWrite) (total int64) {
 	return total
 }
 
-// RoomForKeys says why the members cannot take so many more bytes, or nil. The flags are for an etcd that does not say its quota.
-func RoomForKeys(members []Probe, flags map[string]string, growth int64) error {
+// RoomForKeys says why the members cannot take the rounds that are left, or nil. The flags are for an etcd that does not say its quota.
+func RoomForKeys(members []Probe, flags map[string]string, rounds [][]KeyWrite) error {
+	// Each commit copies the last page, which holds up to four values however large, and old copies are freed only later.
+	const copies = 8
+	var growth, largest int64
+	for _, round := range rounds {
+		growth += Growth(round)
+		for _, w := range round {
+			largest = max(largest, w.Size)
+		}
+	}
 	for _, p := range members {
 		for _, alarm := range []AlarmKind{NoSpace, Corrupt} {
 			if slices.ContainsFunc(p.Errors, func(e string) bool { return strings.Contains(e, string(alarm)) }) {
@@ -123,11 +132,11 @@ func RoomForKeys(members []Probe, flags map[string]string, growth int64) error {
 			}
 		}
 		// Free pages are used first.
-		after := Database{Size: max(p.Size, p.SizeInUse+growth), Quota: cmp.Or(p.Quota, Quota(flags))}
+		after := Database{Size: max(p.Size, p.SizeInUse+growth) + copies*largest, Quota: cmp.Or(p.Quota, Quota(flags))}
 		if !after.hasRoom() {
-			return fmt.Errorf("the keys need up to %s, and the database at %s could then have %s, over 90%% of its quota of %s; "+
+			return fmt.Errorf("with these keys the database at %s could grow from %s to %s, over 90%% of its quota of %s; "+
 				"restore fewer keys, compact and defragment, or raise quota-backend-bytes in etcd.flags",
-				text.Bytes(growth), p.Address, text.Bytes(after.Size), text.Bytes(after.Quota))
+				p.Address, text.Bytes(p.Size), text.Bytes(after.Size), text.Bytes(after.Quota))
 		}
 	}
 	return nil

@@ -126,8 +126,8 @@ func TestWhetherEtcdHasRoomForKeys(t *testing.T) {
 		flags   map[string]string
 		want    string
 	}{
-		"up to 90%":                {[]Probe{{Size: 800, SizeInUse: 800, Quota: 1000}}, nil, ""},
-		"beyond":                   {[]Probe{{Size: 801, SizeInUse: 801, Quota: 1000}}, nil, "over 90%"},
+		"up to 90%":                {[]Probe{{Size: 640, SizeInUse: 640, Quota: 1000}}, nil, ""},
+		"beyond":                   {[]Probe{{Size: 641, SizeInUse: 641, Quota: 1000}}, nil, "over 90%"},
 		"into free pages":          {[]Probe{{Size: 900, SizeInUse: 100, Quota: 1000}}, nil, ""},
 		"a file that is too large": {[]Probe{{Size: 990, SizeInUse: 100, Quota: 1000}}, nil, "defragment"},
 		"the fullest member":       {[]Probe{{Quota: 1000}, {Address: "b:2379", Size: 850, SizeInUse: 850, Quota: 1000}}, nil, "b:2379"},
@@ -137,7 +137,11 @@ func TestWhetherEtcdHasRoomForKeys(t *testing.T) {
 		"an alarm":                 {[]Probe{{Errors: []string{"memberID:1 alarm:NOSPACE"}}}, nil, "NOSPACE alarm"},
 		"an election":              {[]Probe{{Errors: []string{"etcdserver: no leader"}}}, nil, ""},
 	} {
-		expectRefusal(t, name, RoomForKeys(c.members, c.flags, 100), c.want)
+		// This adds 260 bytes at most.
+		expectRefusal(t, name, RoomForKeys(c.members, c.flags, [][]KeyWrite{{{Key: "/a"}}}), c.want)
+	}
+	for size, want := range map[int64]string{1 << 20: "", 2 << 20: "over 90%"} {
+		expectRefusal(t, fmt.Sprint("a value of ", size), RoomForKeys([]Probe{{Quota: 16 << 20}}, nil, [][]KeyWrite{{{Size: size}}}), want)
 	}
 }
 

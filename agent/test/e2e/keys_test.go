@@ -245,7 +245,7 @@ func TestRestoreKeysKeepsWithinEtcdsLimits(t *testing.T) {
 	t.Parallel()
 	const limit = 256 << 10
 	c := lab.Up(t, lab.Options{Members: 1, Loopback: true, Etcd: "3.5.36", Env: []string{etcdctlPath(t)},
-		Config: fmt.Sprintf("clusters: [{name: main, etcd: {flags: {quota-backend-bytes: 16777216, max-txn-ops: 2, max-request-bytes: %d}}}]", limit)})
+		Config: fmt.Sprintf("clusters: [{name: main, etcd: {flags: {quota-backend-bytes: 33554432, max-txn-ops: 2, max-request-bytes: %d}}}]", limit)})
 	a, file := c.Node("a"), filepath.Join(t.TempDir(), "snapshot.db")
 	// A plain put of this fits, and one with a guard does not.
 	tight := "/few/" + strings.Repeat("k", 1000)
@@ -256,17 +256,17 @@ func TestRestoreKeysKeepsWithinEtcdsLimits(t *testing.T) {
 	for i := range 5 {
 		applyOps(c, clientv3.OpPut(fmt.Sprint("/few/", i), strings.Repeat("x", limit/2)))
 	}
-	for i := range 40 {
+	for i := range 80 {
 		applyOps(c, clientv3.OpPut(fmt.Sprint("/big/", i), strings.Repeat("x", 200<<10)))
 	}
 	a.MustRun("etcdctl", "snapshot", "save", file)
 	applyOps(c, clientv3.OpDelete("/few/", clientv3.WithPrefix()), clientv3.OpDelete("/big/", clientv3.WithPrefix()))
 
 	expectExit(t, a.Run("snapshot", "restore-keys", file, "--prefix=/few/", "--yes"), 1, "over etcd's max-request-bytes", "wrote 5 of 6")
-	expectExit(t, a.Run("snapshot", "restore-keys", file, "--prefix=/big/", "--yes"), 1, "nothing was written", "quota of 16 MiB")
+	expectExit(t, a.Run("snapshot", "restore-keys", file, "--prefix=/big/", "--yes"), 1, "nothing was written", "quota of 32 MiB")
 	t.Log("others fill the database while the question is open")
-	fill := `for i in $(seq 22); do head -c 200000 /dev/zero | tr '\0' x | etcdboot etcdctl put /theirs/$i; done; sleep 0.5`
-	expectExit(t, restoreKeysAfter(t, a, fill, file, "--prefix=/big/1"), 1, "stopped after 0 of 11", "quota of 16 MiB")
+	fill := `for i in $(seq 28); do head -c 200000 /dev/zero | tr '\0' x | etcdboot etcdctl put /theirs/$i; done; sleep 0.5`
+	expectExit(t, restoreKeysAfter(t, a, fill, file, "--prefix=/big/1", "--prefix=/big/2", "--prefix=/big/3"), 1, "stopped after 0 of 33", "quota of 32 MiB")
 	if big := keysUnder(c, "/big/"); len(big) != 0 {
 		t.Errorf("%d keys were written all the same", len(big))
 	}
