@@ -18,30 +18,36 @@ import (
 
 // VerifySnapshots checks the named files and snapshots, or all in the store with its changes, and reports a line for each.
 func VerifySnapshots(ctx context.Context, o node.Options, args []string, progress Progress, report func(verdict string) error) error {
-	checks, err := snapshotChecks(ctx, o, args, progress)
+	snapshots, changes, err := snapshotChecks(ctx, o, args, progress)
 	if err != nil {
 		return err
 	}
-	failed := 0
-	for _, check := range checks {
+	var failed, failedChanges int
+	for i, check := range slices.Concat(snapshots, changes) {
 		verdict, err := check()
 		if ctx.Err() != nil {
 			return ctx.Err()
-		} else if err != nil {
+		} else if err != nil && i < len(snapshots) {
 			failed, verdict = failed+1, "FAILED "+err.Error()
+		} else if err != nil {
+			failedChanges, verdict = failedChanges+1, "FAILED "+err.Error()
 		}
 		if err := report(verdict); err != nil {
 			return err
 		}
 	}
 	if failed > 0 {
-		return fmt.Errorf("%d of %d checks failed; take a new snapshot with 'etcdboot snapshot save'", failed, len(checks))
+		return fmt.Errorf("%d of %d snapshots failed; take a new one with 'etcdboot snapshot save'", failed, len(snapshots))
+	} else if failedChanges > 0 {
+		return errors.New("some changes cannot be restored; 'etcdboot snapshot save' makes the present safe without them")
 	}
 	return nil
 }
 
+type check = func() (verdict string, err error)
+
 // snapshotChecks opens the store only if an argument is not a file.
-func snapshotChecks(ctx context.Context, o node.Options, args []string, progress Progress) (checks []func() (verdict string, err error), err error) {
+func snapshotChecks(ctx context.Context, o node.Options, args []string, progress Progress) (checks, changes []check, err error) {
 	var names []string
 	for _, arg := range args {
 		if info, err := os.Stat(arg); err != nil || info.IsDir() {
@@ -51,16 +57,16 @@ func snapshotChecks(ctx context.Context, o node.Options, args []string, progress
 		checks = append(checks, func() (string, error) { return verifyFile(ctx, o, arg) })
 	}
 	if len(args) > 0 && len(names) == 0 {
-		return checks, nil
+		return checks, changes, nil
 	}
 	stored, err := ListSnapshots(ctx, o)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	for _, name := range names {
 		i := slices.IndexFunc(stored.Snapshots, func(s StoredSnapshot) bool { return s.Name == record.ParsePoint(name).Snapshot })
 		if i < 0 {
-			return nil, fmt.Errorf("%q is neither a file nor a snapshot in the store; run 'etcdboot snapshot list'", name)
+			return nil, nil, fmt.Errorf("%q is neither a file nor a snapshot in the store; run 'etcdboot snapshot list'", name)
 		}
 		checks = append(checks, func() (verdict string, err error) {
 			s := stored.Snapshots[i]
@@ -72,20 +78,20 @@ func snapshotChecks(ctx context.Context, o node.Options, args []string, progress
 		})
 	}
 	if len(args) > 0 {
-		return checks, nil
+		return checks, changes, nil
 	}
 	for _, s := range stored.Snapshots {
 		checks = append(checks, func() (string, error) { return verifyStored(ctx, s, progress) })
 	}
 	for _, r := range stored.Restorable {
 		if len(r.changes) > 0 {
-			checks = append(checks, func() (string, error) { return verifyChanges(ctx, r) })
+			changes = append(changes, func() (string, error) { return verifyChanges(ctx, r) })
 		}
 	}
 	if len(checks) == 0 {
-		return nil, decide.ErrNoSnapshot
+		return nil, nil, decide.ErrNoSnapshot
 	}
-	return checks, nil
+	return checks, changes, nil
 }
 
 func verifyChanges(ctx context.Context, r Restorable) (string, error) {

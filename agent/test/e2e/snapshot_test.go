@@ -34,8 +34,8 @@ func TestSnapshotCommands(t *testing.T) {
 	t.Parallel()
 	c := lab.New(t, lab.Options{Members: 1, Loopback: true})
 	a := c.Node("a")
-	for _, command := range []string{"save", "list", "verify"} {
-		expectExit(t, a.Run("snapshot", command), 2, "set backup.store")
+	for command, code := range map[string]int{"save": 2, "list": 0, "verify": 1} {
+		expectExit(t, a.Run("snapshot", command), code, "set backup.store")
 	}
 	c.Layer("20-backup", `clusters: [{name: main, backup: {store: "file:///backup", every: 24h, keep: {last: 2, hourly: 0, daily: 0, weekly: 0}}}]`)
 	expectExit(t, a.Run("snapshot", "list", "--json"), 0, `"snapshots": []`)
