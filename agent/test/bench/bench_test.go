@@ -149,7 +149,6 @@ func filled(pair [2]contender, mebibytes int) [2]contender {
 }
 
 func BenchmarkLarge(b *testing.B) {
-	roomy := etcdFlags{"quota-backend-bytes": 8 << 30}
 	etcdctl(b)
 	need.Program(b, "etcdutl")
 	for _, size := range []struct{ mebibytes, replacements int }{{200, rounds}, {2048, largeRounds}} {
