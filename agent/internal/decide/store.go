@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/etcdboot/etcdboot/agent/internal/etcd"
 	"github.com/etcdboot/etcdboot/agent/internal/record"
 )
 
@@ -150,6 +151,17 @@ func (f Facts) Sharing() []Peer {
 	return slices.DeleteFunc(slices.Clone(f.Peers), func(p Peer) bool {
 		return !f.Self.Shares || p.Agent == nil || !p.Agent.Shares || p.Agent.Disk == Unavailable || p.Agent.Disk == Foreign
 	})
+}
+
+// MemberHosts are the machines that may read this member's backup directory.
+func (r Report) MemberHosts() (hosts []string) {
+	for _, slot := range r.Slots {
+		hosts = append(hosts, etcd.HostOf(slot.PeerURL))
+	}
+	for _, m := range r.Record.Members {
+		hosts = append(hosts, etcd.HostOf(m.PeerURL))
+	}
+	return hosts
 }
 
 // OnVolumes is the store of a cluster that has none. Such snapshots are a source for a recovery, and say nothing about founding.

@@ -8,6 +8,7 @@ import (
 	"io"
 	"io/fs"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
@@ -34,10 +35,23 @@ func ownKey(cluster, key string) bool {
 	return fs.ValidPath(key) && (key == cluster || strings.HasPrefix(key, cluster+"/"))
 }
 
+// sharedWith asks for more than the port does, which in some clusters admits every client: a snapshot holds all keys.
+func (o offer) sharedWith(r *http.Request) (store.Store, error) {
+	s, report := o.Backups(), o.Message().Report
+	if s == nil || report == nil || !ownKey(o.cluster, r.PathValue("key")) {
+		return nil, errors.New("it shares no such directory")
+	}
+	if !slices.ContainsFunc(report.MemberHosts(), func(host string) bool { return r.TLS.PeerCertificates[0].VerifyHostname(host) == nil }) {
+		return nil, errors.New("only a member may read it, and this machine is not among its 'members'")
+	}
+	return s, nil
+}
+
 func serveList(w http.ResponseWriter, r *http.Request, o offer) {
-	entries, err := []store.Entry(nil), errNotShared
-	if s, dir := o.Backups(), r.PathValue("key"); s != nil && ownKey(o.cluster, dir) {
-		entries, err = s.List(r.Context(), dir)
+	var entries []store.Entry
+	s, err := o.sharedWith(r)
+	if err == nil {
+		entries, err = s.List(r.Context(), r.PathValue("key"))
 	}
 	if err != nil {
 		http.Error(w, err.Error(), http.StatusServiceUnavailable)
@@ -50,12 +64,11 @@ func serveList(w http.ResponseWriter, r *http.Request, o offer) {
 	_ = json.NewEncoder(w).Encode(listed)
 }
 
-var errNotShared = errors.New("it shares no such directory")
-
 func serveObject(w http.ResponseWriter, r *http.Request, o offer) {
-	object, err := io.ReadCloser(nil), errNotShared
-	if s, key := o.Backups(), r.PathValue("key"); s != nil && ownKey(o.cluster, key) {
-		object, err = s.Get(r.Context(), key)
+	var object io.ReadCloser
+	s, err := o.sharedWith(r)
+	if err == nil {
+		object, err = s.Get(r.Context(), r.PathValue("key"))
 	}
 	switch {
 	case errors.Is(err, store.ErrNotFound):

@@ -30,7 +30,7 @@ type Source struct {
 	TLS     func() (*tls.Config, error)
 	Message func() decide.Message
 	Wake    func()
-	// Backups returns nil unless the cluster's snapshots lie in a directory.
+	// Backups returns nil unless the cluster's snapshots lie in a directory. Only members may read it.
 	Backups func() store.Store
 }
 
