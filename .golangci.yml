@@ -62,6 +62,10 @@ linters:
               desc: *concrete
             - pkg: github.com/etcdboot/etcdboot/agent/internal/provider/afterburn
               desc: *concrete
+            - pkg: github.com/etcdboot/etcdboot/agent/internal/provider/gce
+              desc: *concrete
+            - pkg: github.com/etcdboot/etcdboot/agent/internal/provider/azure
+              desc: *concrete
         product:
           files:
             - $all

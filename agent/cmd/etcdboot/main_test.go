@@ -41,3 +41,16 @@ func TestAFlagValueThatEtcdCannotParseIsAProblem(t *testing.T) {
 		}
 	}
 }
+
+func TestAStoreURLNeedsEveryPartButThePrefix(t *testing.T) {
+	config.Use(vocabulary())
+	for url, want := range map[string]string{
+		"gs://bucket": "<nil>", "gs://bucket/prefix": "<nil>", "azureblob://account/container": "<nil>",
+		"gs:///prefix": "names no host or bucket", "azureblob://account/": "write azureblob://account/container/prefix",
+	} {
+		_, err := config.Peek([]config.Layer{{Name: "c.yaml", Data: []byte("clusters:\n- name: main\n  backup:\n    store: " + url)}})
+		if !strings.Contains(fmt.Sprint(err), want) {
+			t.Errorf("%s: got %v", url, err)
+		}
+	}
+}

@@ -44,6 +44,8 @@ func TestEveryStore(t *testing.T) {
 		"directory": func(testing.TB) config.Backup { return config.Backup{Store: "file://"} },
 		"gofakes3":  func(t testing.TB) config.Backup { return storetest.NewFake(t).Config },
 		"seaweedfs": storetest.SeaweedFS,
+		"fake-gcs":  storetest.FakeGCSServer,
+		"azurite":   storetest.Azurite,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

@@ -112,6 +112,12 @@ func storeRule(schemes []Scheme) rule[string] {
 			}
 			_, f = hostPath.parse(u.Path)
 		}
+		for _, s := range schemes {
+			// A form with a level between the host and the prefix, such as a container, needs it.
+			if f == nil && u.Scheme == s.Name() && strings.Count(string(s), "/") > len("///") && strings.Trim(u.Path, "/") == "" {
+				return "", &fault{"the URL ends too early", "write " + string(s) + ", where only the prefix may be left out"}
+			}
+		}
 		return text, f
 	}, startingWith("file:///", schemes)}
 }

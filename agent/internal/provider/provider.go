@@ -36,6 +36,12 @@ const (
 // DetectedIf is the evidence of a look at the machine.
 func DetectedIf(found bool) Evidence { return map[bool]Evidence{true: Detected}[found] }
 
+// MayAsk says whether a cloud's metadata service may be asked; elsewhere its address is anybody's.
+// Under most platforms that is left to detection: cloud-init and Afterburn run in clouds too.
+func MayAsk(configured, cloud config.Platform, detected bool) bool {
+	return configured == cloud || configured != config.PlatformNone && detected
+}
+
 // Metadata is one reading of the platform.
 type Metadata struct {
 	Identity Identity

@@ -33,11 +33,11 @@ type SecretScheme struct {
 	Open func(root hostfs.Root, cfg *config.Config) Fetch
 }
 
-// StoreScheme is a kind of backup store, with its own keys under backup. Open does no I/O.
+// StoreScheme is a kind of backup store, with any keys of its own under backup. Open does no I/O.
 type StoreScheme struct {
 	Form config.Scheme
 	Keys func(*config.Backup) []config.Field
-	Open func(root hostfs.Root, on config.Platform, at *url.URL, c config.Backup) store.Store
+	Open func(root hostfs.Root, on config.Platform, at *url.URL, c config.Backup) (store.Store, error)
 }
 
 // Vocabulary is what the registry adds to the configuration.
@@ -52,7 +52,9 @@ func (r Registry) Vocabulary() (v config.Vocabulary) {
 		v.Secrets = append(v.Secrets, s.Form)
 	}
 	for _, s := range r.Stores {
-		v.Stores, v.StoreKeys = append(v.Stores, s.Form), append(v.StoreKeys, s.Keys)
+		if v.Stores = append(v.Stores, s.Form); s.Keys != nil {
+			v.StoreKeys = append(v.StoreKeys, s.Keys)
+		}
 	}
 	return v
 }
@@ -143,6 +145,12 @@ func (r Registry) Fetch(root hostfs.Root, cfg *config.Config) Fetch {
 	}
 }
 
+// KnowsStore says whether a URL is that of a directory, or has a store's scheme.
+func (r Registry) KnowsStore(url string) bool {
+	return strings.HasPrefix(url, "file:///") ||
+		slices.ContainsFunc(r.Stores, func(s StoreScheme) bool { return strings.HasPrefix(url, s.Form.Name()+"://") })
+}
+
 // OpenStore does no I/O. On is the machine's platform, or empty to have it detected.
 func (r Registry) OpenStore(root hostfs.Root, on config.Platform, c config.Backup) (store.Store, error) {
 	u, err := url.Parse(c.Store)
@@ -151,7 +159,7 @@ func (r Registry) OpenStore(root hostfs.Root, on config.Platform, c config.Backu
 	}
 	for _, s := range r.Stores {
 		if err == nil && u.Scheme == s.Form.Name() && u.Host != "" {
-			return s.Open(root, on, u, c), nil
+			return s.Open(root, on, u, c)
 		}
 	}
 	return nil, fmt.Errorf("backup store %q: expected %s", c.Store, config.Forms("file:///absolute/path", r.Vocabulary().Stores))

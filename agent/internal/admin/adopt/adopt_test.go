@@ -1,6 +1,8 @@
 package adopt
 
 import (
+	"bytes"
+	"cmp"
 	"fmt"
 	"io/fs"
 	"log/slog"
@@ -15,7 +17,9 @@ import (
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	corev1 "k8s.io/api/core/v1"
 	"pgregory.net/rapid"
+	"sigs.k8s.io/yaml"
 
 	"github.com/gofrs/flock"
 
@@ -132,6 +136,34 @@ func wantEqual[T config.Etcd | config.Volume | config.Discovery | string](t *tes
 	t.Helper()
 	if !reflect.DeepEqual(got, want) {
 		t.Errorf("got  %+v\nwant %+v", got, want)
+	}
+}
+
+func TestKopsStoresAreCarriedOver(t *testing.T) {
+	h := newHost(t)
+	h.start(h.EtcdManager("main", "/mnt/master-vol-0bbb", "STORE"))()
+	const manifest = "/etc/kubernetes/manifests/etcd-main-control-plane-a.manifest"
+	pod, err := os.ReadFile(h.Root.Path(manifest))
+	h.must(err)
+	for _, test := range []struct{ store, account, want string }{
+		{"gs://state/prod", "", "gs://state/prod/main"},
+		{"azureblob://kops/prod", "state", "azureblob://state/kops/prod/main"},
+		{"azureblob://state/kops/prod", "", "azureblob://state/kops/prod/main"},
+		{"swift://state/prod", "", ""},
+	} {
+		var p corev1.Pod
+		h.must(yaml.Unmarshal(bytes.Replace(pod, []byte("STORE"), []byte(test.store), 1), &p))
+		if test.account != "" {
+			p.Spec.Containers[0].Env = append(p.Spec.Containers[0].Env, corev1.EnvVar{Name: "AZURE_STORAGE_ACCOUNT", Value: test.account})
+		}
+		changed, err := yaml.Marshal(p)
+		h.must(err)
+		h.Write(manifest, string(changed))
+		c, result := h.dryRun(h.options(Kops))
+		wantEqual(t, cmp.Or(c.Clusters[0].Backup, &config.Backup{}).Store, test.want)
+		if strings.Contains(fmt.Sprint(result.Notes), "set backup.store") != (test.want == "") {
+			t.Errorf("%s: notes %q", test.store, result.Notes)
+		}
 	}
 }
 

@@ -51,10 +51,10 @@ func describe(ctx context.Context, o Options, m *oldMember) (c config.Cluster, p
 		return c, p, err
 	}
 	describeListeners(m, &c, peer.host, p.ClientURL)
-	if strings.HasPrefix(m.backupStore, "s3://") || strings.HasPrefix(m.backupStore, "file:///") {
+	if o.Providers.KnowsStore(m.backupStore) {
 		c.Backup = &config.Backup{Store: m.backupStore}
 	} else if m.backupStore != "" {
-		m.note("the backup store " + m.backupStore + " is neither S3 nor a directory; set backup.store, or no snapshots are taken")
+		m.note("the backup store " + m.backupStore + " is not of a kind that etcdboot has; set backup.store, or no snapshots are taken")
 	}
 	if o.External {
 		c.Membership, c.Members, c.PKI.Clients = config.MembershipExternal, nil, nil

@@ -111,7 +111,7 @@ func (l *layout) addEtcdManagerVolume(root hostfs.Root, volume string) error {
 		e := p.environment()
 		maps.DeleteFunc(e, func(name, _ string) bool { return strings.HasPrefix(name, "ETCD_MANAGER_") })
 		m.setEnvironment(e)
-		m.backupStore = p.arguments["backup-store"]
+		m.backupStore = withAzureAccount(p.arguments["backup-store"], e["AZURE_STORAGE_ACCOUNT"])
 	}
 	if len(manifests) == 0 {
 		m.note("etcd-manager's manifest is gone, so its backup store and extra settings are unknown; add them in config.d")
@@ -127,6 +127,14 @@ func (l *layout) addEtcdManagerVolume(root hostfs.Root, volume string) error {
 	})
 	l.manager, l.members, l.manifests = etcdManager, append(l.members, m), append(l.manifests, manifests...)
 	return nil
+}
+
+// withAzureAccount undoes what kops does for etcd-manager, which takes the account from a variable and not from the URL.
+func withAzureAccount(store, account string) string {
+	if rest, is := strings.CutPrefix(store, "azureblob://"); is && account != "" {
+		return "azureblob://" + account + "/" + rest
+	}
+	return store
 }
 
 // etcdManagerManifests finds etcd-KEY.manifest, and the later etcd-KEY-INSTANCEGROUP.manifest.

@@ -74,7 +74,7 @@ func fetchParameter(ctx context.Context, cfg sdk.Config, name string) ([]byte, e
 }
 
 func fetchObject(ctx context.Context, cfg sdk.Config, bucket, key string) ([]byte, error) {
-	out, err := s3.NewFromConfig(cfg).GetObject(ctx, &s3.GetObjectInput{Bucket: &bucket, Key: &key})
+	out, err := (&bucketRegion{bucket: bucket}).client(ctx, cfg).GetObject(ctx, &s3.GetObjectInput{Bucket: &bucket, Key: &key})
 	if err != nil {
 		return nil, failed("s3:GetObject", err)
 	}

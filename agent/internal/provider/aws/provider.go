@@ -38,10 +38,9 @@ func onEC2(root hostfs.Root) bool {
 		strings.Contains(kernel, " ignition.platform.id=aws ") || strings.Contains(kernel, " flatcar.oem.id=ec2 ")
 }
 
-// mayAskEC2 says whether EC2's metadata service may be asked for a region or credentials; elsewhere its address
-// is anybody's. Under most platforms that is left to detection: cloud-init and Afterburn run on EC2 too.
+// mayAskEC2 says whether EC2's metadata service may be asked for a region or credentials.
 func mayAskEC2(configured config.Platform, detected bool) bool {
-	return configured == platform || configured != config.PlatformNone && detected
+	return provider.MayAsk(configured, platform, detected)
 }
 
 // Section implements provider.Configurable.

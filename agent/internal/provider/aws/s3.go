@@ -11,12 +11,10 @@ import (
 	"net/url"
 	"os"
 	"path"
-	"slices"
 	"strings"
 	"time"
 
 	sdk "github.com/aws/aws-sdk-go-v2/aws"
-	"github.com/aws/aws-sdk-go-v2/aws/retry"
 	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
 	sdkconfig "github.com/aws/aws-sdk-go-v2/config"
 	"github.com/aws/aws-sdk-go-v2/feature/s3/transfermanager"
@@ -27,19 +25,19 @@ import (
 	"github.com/etcdboot/etcdboot/agent/internal/config"
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
 	"github.com/etcdboot/etcdboot/agent/internal/provider"
+	"github.com/etcdboot/etcdboot/agent/internal/provider/remote"
 )
 
-const (
-	attempts = 5
-	// An upload holds at most uploaders + 2 parts in memory, and S3's 10,000 parts allow 48 GiB.
-	partSize, uploaders = 5 << 20, 2
-)
+// An upload holds at most uploaders + 2 parts in memory, and S3's 10,000 parts allow 48 GiB.
+const partSize, uploaders = remote.PartSize, 2
+
+var errNotS3 = errors.New("the answer is not S3's; check backup.endpoint and any proxy")
 
 // Buckets are stores in S3, or in anything that speaks its API.
 var Buckets = provider.StoreScheme{Form: "s3://bucket/prefix", Open: openBucket, Keys: func(b *config.Backup) []config.Field {
 	return []config.Field{
-		config.URL("endpoint", "The URL of an S3-compatible service.", &b.Endpoint),
-		config.Word("region", "The bucket's region.", &b.Region),
+		config.URL("endpoint", "The URL of an S3-compatible service, or another than the cloud's usual one.", &b.Endpoint),
+		config.Word("region", "The S3 region to try first.", &b.Region),
 		config.Bool("pathStyle", "Put the bucket in the path, not the host name.", &b.PathStyle),
 	}
 }}
@@ -48,19 +46,20 @@ type bucket struct {
 	session      *session
 	config       config.Backup
 	name, prefix string
+	region       *bucketRegion
 }
 
-func openBucket(root hostfs.Root, on config.Platform, at *url.URL, c config.Backup) store.Store {
+func openBucket(root hostfs.Root, on config.Platform, at *url.URL, c config.Backup) (store.Store, error) {
 	s := &session{offEC2: !mayAskEC2(on, onEC2(root)), options: []func(*sdkconfig.LoadOptions) error{
 		sdkconfig.WithRegion(c.Region),
 		sdkconfig.WithHTTPClient(awshttp.NewBuildableClient().
-			WithDialerOptions(func(d *net.Dialer) { d.Timeout = 5 * time.Second }).
-			WithTransportOptions(func(t *http.Transport) { t.ResponseHeaderTimeout = time.Minute })),
+			WithDialerOptions(func(d *net.Dialer) { d.Timeout = remote.DialTimeout }).
+			WithTransportOptions(func(t *http.Transport) { t.ResponseHeaderTimeout = remote.AnswerTimeout })),
 	}}
 	if !s.offEC2 && cmp.Or(c.Endpoint, os.Getenv("AWS_ENDPOINT_URL_S3"), os.Getenv("AWS_ENDPOINT_URL")) == "" {
 		s.options = append(s.options, sdkconfig.WithEC2IMDSRegion())
 	}
-	return &bucket{session: s, config: c, name: at.Host, prefix: strings.Trim(at.Path, "/")}
+	return &bucket{session: s, config: c, name: at.Host, prefix: strings.Trim(at.Path, "/"), region: &bucketRegion{bucket: at.Host}}, nil
 }
 
 // ownCredentials are those that the SDK finds without the metadata service.
@@ -84,7 +83,7 @@ func (b *bucket) client(ctx context.Context) (*s3.Client, error) {
 		cfg.Credentials = ownCredentials{cfg.Credentials}
 	}
 	cfg.Region = cmp.Or(cfg.Region, "us-east-1")
-	return s3.NewFromConfig(cfg, func(o *s3.Options) {
+	return b.region.client(ctx, cfg, func(o *s3.Options) {
 		if b.config.Endpoint != "" {
 			o.BaseEndpoint = &b.config.Endpoint
 		}
@@ -93,7 +92,7 @@ func (b *bucket) client(ctx context.Context) (*s3.Client, error) {
 		o.RequestChecksumCalculation = sdk.RequestChecksumCalculationWhenRequired
 		o.ResponseChecksumValidation = sdk.ResponseChecksumValidationWhenRequired
 		o.APIOptions = append(o.APIOptions, smithyhttp.AddContentChecksumMiddleware)
-		o.Retryer = retry.NewStandard(func(r *retry.StandardOptions) { r.MaxAttempts, r.MaxBackoff = attempts, time.Second })
+		o.HTTPSignerV4 = portableSigner{o.HTTPSignerV4}
 	}), nil
 }
 
@@ -105,16 +104,17 @@ func (b *bucket) explain(verb, key string, err error) error {
 		return nil
 	}
 	var hint string
-	switch code, _ := apiError(err); code {
-	case "NoSuchKey":
-		if verb == "read" {
-			return fmt.Errorf("%s is %w", key, store.ErrNotFound)
-		}
-	case "NoSuchBucket":
+	switch code, _ := apiError(err); {
+	case code == "NoSuchKey" && verb == "read":
+		return fmt.Errorf("%s is %w", key, store.ErrNotFound)
+	case code == "NoSuchKey" && verb == "delete":
+		// Google says so, where Amazon says nothing.
+		return nil
+	case code == "NoSuchBucket":
 		hint = "; create the bucket, or correct backup.store"
-	case "PermanentRedirect", "AuthorizationHeaderMalformed":
+	case isWrongRegion(code):
 		hint = "; set backup.region to the bucket's region"
-	case "AccessDenied", "Forbidden":
+	case code == "AccessDenied", code == "Forbidden":
 		hint = "; allow s3:ListBucket, s3:GetObject, s3:PutObject, s3:DeleteObject and s3:AbortMultipartUpload"
 	}
 	return fmt.Errorf("%s s3://%s/%s: %w%s", verb, b.name, *b.key(key), err, hint)
@@ -125,36 +125,34 @@ func (b *bucket) List(ctx context.Context, dir string) ([]store.Entry, error) {
 	if err != nil {
 		return nil, err
 	}
-	prefix := *b.key(dir)
-	if prefix != "" {
-		prefix += "/"
-	}
-	var entries []store.Entry
-	input := &s3.ListObjectsV2Input{Bucket: &b.name, Prefix: &prefix, Delimiter: sdk.String("/")}
-	pages := s3.NewListObjectsV2Paginator(api, input, func(o *s3.ListObjectsV2PaginatorOptions) { o.StopOnDuplicateToken = true })
-	for pages.HasMorePages() {
-		page, err := pages.NextPage(ctx)
+	listing := remote.NewListing(b.prefix, dir)
+	entries, err := listing.Gather(func(token string) (string, error) {
+		input := &s3.ListObjectsV2Input{Bucket: &b.name, Prefix: &listing.Prefix, Delimiter: sdk.String("/")}
+		if token != "" {
+			input.ContinuationToken = &token
+		}
+		page, err := api.ListObjectsV2(ctx, input)
 		if err != nil {
-			return nil, b.explain("list", dir, err)
+			return "", err
 		}
 		// Some other web server's "200 OK" parses as a listing with nothing in it.
 		if page.Name == nil && page.IsTruncated == nil {
-			return nil, b.explain("list", dir, errors.New("the answer is not an S3 listing; check backup.endpoint"))
-		}
-		if sdk.ToBool(page.IsTruncated) && !pages.HasMorePages() {
-			return nil, b.explain("list", dir, errors.New("the listing is cut short, and names no further page"))
+			return "", errors.New("the answer is not an S3 listing; check backup.endpoint")
 		}
 		for _, object := range page.Contents {
-			if name := strings.TrimPrefix(sdk.ToString(object.Key), prefix); name != "" {
-				entries = append(entries, store.Entry{Name: name, Size: sdk.ToInt64(object.Size), Modified: sdk.ToTime(object.LastModified)})
-			}
+			listing.AddObject(sdk.ToString(object.Key), sdk.ToInt64(object.Size), sdk.ToTime(object.LastModified))
 		}
 		for _, sub := range page.CommonPrefixes {
-			entries = append(entries, store.Entry{Name: strings.TrimSuffix(strings.TrimPrefix(sdk.ToString(sub.Prefix), prefix), "/"), IsDir: true})
+			listing.AddDir(sdk.ToString(sub.Prefix))
 		}
-	}
-	slices.SortFunc(entries, func(a, b store.Entry) int { return cmp.Compare(a.Name, b.Name) })
-	return slices.Compact(entries), nil
+		if !sdk.ToBool(page.IsTruncated) {
+			return "", nil
+		} else if sdk.ToString(page.NextContinuationToken) == "" {
+			return "", errors.New("the listing is cut short, and names no further page")
+		}
+		return *page.NextContinuationToken, nil
+	})
+	return entries, b.explain("list", dir, err)
 }
 
 func (b *bucket) Get(ctx context.Context, key string) (io.ReadCloser, error) {
@@ -166,44 +164,28 @@ func (b *bucket) Get(ctx context.Context, key string) (io.ReadCloser, error) {
 	if err != nil {
 		return nil, b.explain("read", key, err)
 	}
-	return &download{ReadCloser: out.Body, resume: func(offset int64) (io.ReadCloser, error) {
-		rest, err := api.GetObject(ctx, &s3.GetObjectInput{
-			Bucket: &b.name, Key: b.key(key), IfMatch: out.ETag, Range: sdk.String(fmt.Sprintf("bytes=%d-", offset)),
-		})
+	if out.ETag == nil {
+		return nil, errors.Join(b.explain("read", key, errNotS3), out.Body.Close())
+	}
+	return remote.Resuming(out.Body, func(offset int64) (io.ReadCloser, error) {
+		rest, err := api.GetObject(ctx, &s3.GetObjectInput{Bucket: &b.name, Key: b.key(key), IfMatch: out.ETag, Range: sdk.String(remote.From(offset))})
 		if err != nil {
 			return nil, b.explain("resume", key, err)
 		}
-		if rest.ContentRange == nil {
-			return nil, errors.Join(b.explain("resume", key, errors.New("the server ignored the range")), rest.Body.Close())
-		}
-		return rest.Body, nil
-	}}, nil
+		body, err := remote.Rest(offset, sdk.ToString(rest.ContentRange), rest.Body)
+		return body, b.explain("resume", key, err)
+	}), nil
 }
 
-// download picks up where a broken connection left off; the SDK retries only until the headers arrive.
-type download struct {
-	io.ReadCloser
-	resume func(offset int64) (io.ReadCloser, error)
-	offset int64
-	breaks int
-}
+// uploads keeps the transfer manager from a panic on some other web server's "200 OK".
+type uploads struct{ *s3.Client }
 
-func (d *download) Read(p []byte) (int, error) {
-	n, err := d.ReadCloser.Read(p)
-	d.offset += int64(n)
-	if err == nil || err == io.EOF {
-		return n, err
+func (u uploads) CreateMultipartUpload(ctx context.Context, in *s3.CreateMultipartUploadInput, options ...func(*s3.Options)) (*s3.CreateMultipartUploadOutput, error) {
+	out, err := u.Client.CreateMultipartUpload(ctx, in, options...)
+	if err == nil && out.UploadId == nil {
+		return nil, errNotS3
 	}
-	if d.breaks++; d.breaks >= attempts {
-		return n, fmt.Errorf("the download broke %d times: %w", d.breaks, err)
-	}
-	rest, err := d.resume(d.offset)
-	if err != nil {
-		return n, err
-	}
-	_ = d.Close()
-	d.ReadCloser = rest
-	return n, nil
+	return out, err
 }
 
 func (b *bucket) Put(ctx context.Context, key string, r io.Reader) error {
@@ -211,12 +193,15 @@ func (b *bucket) Put(ctx context.Context, key string, r io.Reader) error {
 	if err != nil {
 		return err
 	}
-	_, err = transfermanager.New(api, func(o *transfermanager.Options) {
+	out, err := transfermanager.New(uploads{api}, func(o *transfermanager.Options) {
 		o.PartSizeBytes, o.MultipartUploadThreshold, o.Concurrency = partSize, partSize, uploaders
 		o.RequestChecksumCalculation = sdk.RequestChecksumCalculationWhenRequired
 		// Parts of an upload that is never aborted are billed for good, so the abort outlives ctx.
 		o.FailTimeout = 5 * time.Second
 	}).UploadObject(ctx, &transfermanager.UploadObjectInput{Bucket: &b.name, Key: b.key(key), Body: r})
+	if err == nil && sdk.ToString(out.ETag) == "" {
+		err = errNotS3
+	}
 	return b.explain("write", key, err)
 }
 

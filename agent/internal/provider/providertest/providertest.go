@@ -10,7 +10,9 @@ import (
 	"github.com/etcdboot/etcdboot/agent/internal/provider"
 	"github.com/etcdboot/etcdboot/agent/internal/provider/afterburn"
 	"github.com/etcdboot/etcdboot/agent/internal/provider/aws"
+	"github.com/etcdboot/etcdboot/agent/internal/provider/azure"
 	"github.com/etcdboot/etcdboot/agent/internal/provider/cloudinit"
+	"github.com/etcdboot/etcdboot/agent/internal/provider/gce"
 	"github.com/etcdboot/etcdboot/agent/internal/provider/tinkerbell"
 )
 
@@ -18,7 +20,7 @@ import (
 var All = provider.Registry{
 	Providers: []provider.Provider{aws.Provider{}, tinkerbell.Provider{}, cloudinit.Provider{}, afterburn.Provider{}},
 	Secrets:   []provider.SecretScheme{aws.Parameters, aws.Objects},
-	Stores:    []provider.StoreScheme{aws.Buckets},
+	Stores:    []provider.StoreScheme{aws.Buckets, gce.Buckets, azure.Containers},
 }
 
 // Main runs a package's tests with the providers' configuration keys.

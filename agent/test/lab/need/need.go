@@ -34,7 +34,7 @@ func CacheDir(t testing.TB) string {
 	return must(t, dir, err)
 }
 
-// Program returns the path of a program. It installs those that come from conda-forge, and etcdutl.
+// Program returns the path of a program. It installs those that come from conda-forge, Go modules or npm.
 func Program(t testing.TB, name string) string {
 	t.Helper()
 	path, err := FindProgram(name)

@@ -17,6 +17,7 @@ var kubernetes = condaEnvironment{"kubernetes", []string{"kubernetes-server", "k
 var condaPrograms = map[string]condaEnvironment{
 	"weed":           {"seaweedfs", []string{"seaweedfs"}},
 	"golangci-lint":  {"golangci-lint", []string{"golangci-lint"}},
+	"npm":            {"nodejs", []string{"nodejs=22"}},
 	"kube-apiserver": kubernetes,
 	"kubeadm":        kubernetes,
 	"kubectl":        kubernetes,
@@ -35,8 +36,13 @@ func unpackDebian(dir, pkg string) error {
 
 // FindProgram is Program outside a test.
 func FindProgram(name string) (string, error) {
-	if name == "etcdutl" {
+	switch name {
+	case "etcdutl":
 		return buildInModule(name, etcdUtl)
+	case "fake-gcs-server":
+		return cached(name+"-"+fakeGCSVersion, name, buildFakeGCS)
+	case "azurite-blob":
+		return cached("azurite-"+azuriteVersion, name, installAzurite)
 	}
 	if pkg, ok := debianPrograms[name]; ok {
 		if path, err := exec.LookPath(name); err == nil {
