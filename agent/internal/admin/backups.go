@@ -82,10 +82,10 @@ func openBackups(ctx context.Context, o node.Options, s settings.Settings, c con
 func glance(ctx context.Context, o node.Options, c config.Cluster) (member.View, bool) {
 	o.Cluster = c.Name
 	opened, _, err := node.OpenAnyRole(ctx, o)
-	defer opened.Close()
-	if err != nil || len(opened.Members) != 1 {
+	if err != nil || len(opened.Members) == 0 {
 		return member.View{}, false
 	}
+	defer opened.Close()
 	return opened.Members[0].Glance(ctx), true
 }
 

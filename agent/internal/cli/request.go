@@ -61,10 +61,19 @@ func (f requestFlags) requester(g *globals) admin.Requester {
 	return admin.Requester{Options: g.options(), NoWait: f.noWait, Timeout: f.timeout}
 }
 
-// confirm asks on standard input. No answer is no.
+// confirm asks on standard input. No answer is no, and so is Ctrl-C.
 func confirm(cmd *cobra.Command, question string) error {
 	cmd.PrintErrf("%s Type yes to go on: ", question)
-	answer, _ := bufio.NewReader(cmd.InOrStdin()).ReadString('\n')
+	typed := make(chan string, 1)
+	go func() {
+		line, _ := bufio.NewReader(cmd.InOrStdin()).ReadString('\n')
+		typed <- line
+	}()
+	var answer string
+	select {
+	case answer = <-typed:
+	case <-cmd.Context().Done():
+	}
 	if answer = strings.ToLower(strings.TrimSpace(answer)); answer != "yes" && answer != "y" {
 		cmd.PrintErrln()
 		return errors.New("not confirmed, so nothing was changed; pass --yes to go on without a question")
