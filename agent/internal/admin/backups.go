@@ -39,7 +39,7 @@ func openStore(o node.Options, s settings.Settings, c config.Cluster) (*backup.R
 	if c.Backup == nil {
 		return backup.OnVolume(o.Root, c, s.Config.Clusters...), nil
 	}
-	repository, err := backup.Open(o.Providers, s.Identity.Platform, o.Root, c.Name, *c.Backup, s.Config.Clusters...)
+	repository, err := backup.Open(o.Providers, s.Config.Platform, o.Root, c.Name, *c.Backup, s.Config.Clusters...)
 	if err != nil {
 		return nil, BadStore{err}
 	}

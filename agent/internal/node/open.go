@@ -124,7 +124,7 @@ func (o Options) setups(s settings.Settings, prepared provider.Prepared) ([]deps
 			ConfigErr: s.ConfigErr, Fetch: o.Providers.Fetch(o.Root, s.Config), Platform: s.Config.Platform, Access: fmt.Sprint(s.Config.Source(), s.Identity.Platform),
 			NewRuntime: func(c config.Cluster) runtime.Runtime { return o.Runtimes[c.Etcd.Runtime](o.Root, c, o.Log) },
 			OpenStore: func(c config.Cluster) (*backup.Repository, error) {
-				return backup.Open(o.Providers, s.Identity.Platform, o.Root, c.Name, *c.Backup, prepared.Config.Clusters...)
+				return backup.Open(o.Providers, s.Config.Platform, o.Root, c.Name, *c.Backup, prepared.Config.Clusters...)
 			},
 			Clusters: prepared.Config.Clusters,
 		})

@@ -151,7 +151,7 @@ func (r Registry) KnowsStore(url string) bool {
 		slices.ContainsFunc(r.Stores, func(s StoreScheme) bool { return strings.HasPrefix(url, s.Form.Name()+"://") })
 }
 
-// OpenStore does no I/O. On is the machine's platform, or empty to have it detected.
+// OpenStore does no I/O. On is the platform as configured: a detected none may only mean a cloud that has no provider.
 func (r Registry) OpenStore(root hostfs.Root, on config.Platform, c config.Backup) (store.Store, error) {
 	u, err := url.Parse(c.Store)
 	if err == nil && u.Scheme == "file" && u.Host == "" && path.IsAbs(u.Path) {

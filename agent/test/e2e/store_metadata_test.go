@@ -77,3 +77,23 @@ func TestAnS3StoreAsksEC2sMetadataOnlyOnAWS(t *testing.T) {
 		})
 	}
 }
+
+// The node has no route out, and its metadata service, on its loopback, has no token.
+func TestAGoogleStoreAsksForTheInstancesTokenUnlessThePlatformIsNone(t *testing.T) {
+	t.Parallel()
+	for platform, want := range map[string]string{"auto": "give the instance a service account", "none": "found no credentials"} {
+		t.Run(platform, func(t *testing.T) {
+			t.Parallel()
+			c := lab.New(t, lab.Options{Members: 1})
+			a := c.Node("a")
+			listener := a.Listen("127.0.0.1:0")
+			go func() { _ = http.Serve(listener, http.NotFoundHandler()) }()
+			a.Env = []string{"GCE_METADATA_HOST=" + listener.Addr().String()}
+			c.Layer("20-backup", "platform: "+platform+"\nclusters: [{name: main, backup: {store: 'gs://backups'}}]")
+			expectExit(t, a.Run("snapshot", "list"), 1, want)
+			expectExit(t, a.Run("bundle", "--upload"), 1, want)
+			a.Start()
+			a.WaitLog(want)
+		})
+	}
+}

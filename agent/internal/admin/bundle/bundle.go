@@ -106,9 +106,9 @@ var ErrNoStore = errors.New("no backup.store is configured to upload to; run 'et
 
 // Upload puts the bundle in the first of the clusters' stores that takes it, and returns its URL.
 func (s Source) Upload(ctx context.Context, clusters []config.Cluster) (string, error) {
-	beside := clusters
+	beside, on := clusters, s.Identity.Platform
 	if s.Config != nil {
-		beside = s.Config.Clusters
+		beside, on = s.Config.Clusters, s.Config.Platform
 	}
 	clusters = slices.DeleteFunc(slices.Clone(clusters), func(c config.Cluster) bool { return c.Backup == nil })
 	if len(clusters) == 0 {
@@ -123,7 +123,7 @@ func (s Source) Upload(ctx context.Context, clusters []config.Cluster) (string, 
 		// A bundle is not encrypted, so a bad recipient must not keep it from the store.
 		store := *c.Backup
 		store.AgeRecipients = nil
-		repository, err := backup.Open(s.Providers, s.Identity.Platform, s.Root, c.Name, store, beside...)
+		repository, err := backup.Open(s.Providers, on, s.Root, c.Name, store, beside...)
 		if err == nil {
 			var url string
 			if url, err = repository.PutBundle(ctx, s.Name(), bytes.NewReader(archive)); err == nil {
