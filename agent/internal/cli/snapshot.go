@@ -21,7 +21,7 @@ func snapshotCommand(g *globals) *cobra.Command {
 		`  etcdboot snapshot save
   etcdboot snapshot list
   etcdboot snapshot verify`,
-		snapshotSaveCommand(g), snapshotListCommand(g), snapshotVerifyCommand(g), snapshotExportCommand(g), snapshotGetCommand(g), snapshotRestoreKeysCommand(g))
+		snapshotSaveCommand(g), snapshotListCommand(g), snapshotVerifyCommand(g), snapshotDrillCommand(g), snapshotExportCommand(g), snapshotGetCommand(g), snapshotRestoreKeysCommand(g))
 }
 
 func snapshotSaveCommand(g *globals) *cobra.Command {

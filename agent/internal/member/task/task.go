@@ -110,6 +110,10 @@ func (w work) do(ctx context.Context) (err error) {
 		return w.defragment(ctx, me)
 	case decide.ShipChanges:
 		return w.ship(ctx, me)
+	case decide.RunDrill:
+		w.drill(ctx)
+	case decide.TidyDrill:
+		return w.tidyDrill()
 	default:
 		return w.backUp(ctx)
 	}

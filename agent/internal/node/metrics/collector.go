@@ -42,6 +42,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 			s.health(m.Status, state.SnapshotEvery[m.Cluster])
 			s.hashes(m.Hashes)
 			s.stream(m.Status)
+			s.drill(m.Status.Drill)
 		}
 	}
 }
@@ -85,6 +86,21 @@ func (s series) stream(status decide.Status) {
 	if stream := status.Stream; !stream.Current.IsZero() {
 		s.gauge("stream_lag_seconds", "For how long the backup store has lacked some change.", max(0, status.Observed.Sub(stream.Current).Seconds()))
 		s.gauge("stream_lag_revisions", "How many revisions it lacks.", float64(stream.Behind))
+	}
+}
+
+// drill tells of the whole cluster's drills, on every member that takes part in them.
+func (s series) drill(d decide.Drill) {
+	if d.EverySeconds == 0 {
+		return
+	}
+	s.gauge("drill_interval_seconds", "The configured backup.drill.", d.EverySeconds)
+	s.gauge("drill_passed_timestamp_seconds", "When a restore drill last passed, or 0 if none is known to have.", seconds(d.Last.Passed))
+	for _, outcome := range []record.DrillOutcome{record.DrillPassed, record.DrillFailed, record.DrillNotTried} {
+		s.gauge("drill_outcome", "1 for the outcome of the last restore drill.", truth(d.Last.Outcome == outcome), "outcome", string(outcome))
+	}
+	if !d.Last.Passed.IsZero() {
+		s.gauge("drill_restore_seconds", "How long the restore took in the last drill that passed.", d.Last.RestoreSeconds)
 	}
 }
 

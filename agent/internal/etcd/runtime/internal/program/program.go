@@ -2,6 +2,7 @@
 package program
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -70,7 +71,7 @@ func Start(cmd *exec.Cmd, logs ...io.Writer) (*Child, error) {
 	return backoff.Retry(context.Background(), func() (*Child, error) {
 		child := &Child{done: make(chan struct{})}
 		output := io.MultiWriter(append([]io.Writer{&child.Output}, logs...)...)
-		child.cmd = &exec.Cmd{Path: cmd.Path, Args: cmd.Args, Env: cmd.Env, Dir: "/", Stdout: output, Stderr: output, WaitDelay: time.Second}
+		child.cmd = &exec.Cmd{Path: cmd.Path, Args: cmd.Args, Env: cmd.Env, Dir: cmp.Or(cmd.Dir, "/"), Stdout: output, Stderr: output, WaitDelay: time.Second}
 		// In a group of its own, it gets a terminal's Ctrl-C from the agent, in order, and not directly.
 		child.cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL, Setpgid: true}
 		started := make(chan error)
@@ -104,6 +105,12 @@ func (c *Child) Done() <-chan struct{} { return c.done }
 // Outcome says why and how the child ended. It may be called once Done is closed.
 func (c *Child) Outcome() string {
 	return fmt.Sprintf("%s (%s)", Complaint(c.Output.String()), c.cmd.ProcessState)
+}
+
+// Killed reports whether another has ended the child. It may be called once Done is closed.
+func (c *Child) Killed() bool {
+	signal := c.cmd.ProcessState.Sys().(syscall.WaitStatus).Signal()
+	return signal == syscall.SIGKILL || signal == syscall.SIGTERM
 }
 
 // Signal sends a signal, unless the child has exited.
