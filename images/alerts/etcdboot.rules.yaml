@@ -71,6 +71,28 @@ groups:
           summary: "{{ $labels.instance }} knows of no snapshot of {{ $labels.etcd_cluster }}"
           next: etcdboot snapshot save
 
+      - alert: EtcdbootDrillFailed
+        # Every member tells of the same drill.
+        expr: max without (instance, outcome) (etcdboot_drill_outcome{outcome="failed"}) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The last restore drill of {{ $labels.etcd_cluster }} failed"
+          next: etcdboot snapshot drill
+
+      - alert: EtcdbootNoDrillPassed
+        # If none ever has, the time counts from when the member began to vote.
+        expr: |
+          max without (instance) (
+            time() - (etcdboot_drill_passed_timestamp_seconds > 0 or etcdboot_phase_start_timestamp_seconds) > 3 * etcdboot_drill_interval_seconds
+              and ignoring (phase) etcdboot_phase{phase="voting"} == 1
+          )
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "No restore drill of {{ $labels.etcd_cluster }} has passed for three intervals"
+          next: etcdboot snapshot drill
+
       - alert: EtcdbootCertificateExpiring
         expr: etcdboot_certificate_expiry_timestamp_seconds{kind="leaf"} - time() < 14 * 86400
         for: 15m

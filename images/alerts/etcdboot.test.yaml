@@ -190,3 +190,65 @@ tests:
             exp_annotations: {summary: The data disk of main on a is nearly full, next: etcdboot quarantine list}
           - exp_labels: {instance: c, etcd_cluster: main, severity: warning}
             exp_annotations: {summary: The data disk of main on c is nearly full, next: etcdboot quarantine list}
+
+  - name: a failed drill fires once for its cluster, and one that was not tried is no failure
+    interval: 1m
+    input_series:
+      - series: 'etcdboot_drill_outcome{instance="a",etcd_cluster="main",outcome="failed"}'
+        values: 0 1x9 0x5
+      - series: 'etcdboot_drill_outcome{instance="b",etcd_cluster="main",outcome="failed"}'
+        values: 0 1x9 0x5
+      - series: 'etcdboot_drill_outcome{instance="a",etcd_cluster="events",outcome="not-tried"}'
+        values: 1x16
+    alert_rule_test:
+      - alertname: EtcdbootDrillFailed
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {etcd_cluster: main, severity: warning}
+            exp_annotations: {summary: The last restore drill of main failed, next: etcdboot snapshot drill}
+      - alertname: EtcdbootDrillFailed
+        eval_time: 13m
+        exp_alerts: []
+
+  - name: drills that have stopped passing, that never have, that pass, and that are off
+    interval: 1m
+    input_series:
+      - series: 'etcdboot_drill_passed_timestamp_seconds{instance="a",etcd_cluster="stopped"}'
+        values: 60x99
+      - series: 'etcdboot_drill_interval_seconds{instance="a",etcd_cluster="stopped"}'
+        values: 600x99
+      - series: 'etcdboot_phase_start_timestamp_seconds{instance="a",etcd_cluster="stopped"}'
+        values: 0x99
+      - series: 'etcdboot_phase{instance="a",etcd_cluster="stopped",phase="voting"}'
+        values: 1x99
+      - series: 'etcdboot_drill_passed_timestamp_seconds{instance="a",etcd_cluster="never"}'
+        values: 0x99
+      - series: 'etcdboot_drill_interval_seconds{instance="a",etcd_cluster="never"}'
+        values: 600x99
+      - series: 'etcdboot_phase_start_timestamp_seconds{instance="a",etcd_cluster="never"}'
+        values: 0x99
+      - series: 'etcdboot_phase{instance="a",etcd_cluster="never",phase="voting"}'
+        values: 1x99
+      - series: 'etcdboot_drill_passed_timestamp_seconds{instance="a",etcd_cluster="passing"}'
+        values: 1+60x99
+      - series: 'etcdboot_drill_interval_seconds{instance="a",etcd_cluster="passing"}'
+        values: 600x99
+      - series: 'etcdboot_phase_start_timestamp_seconds{instance="a",etcd_cluster="passing"}'
+        values: 0x99
+      - series: 'etcdboot_phase{instance="a",etcd_cluster="passing",phase="voting"}'
+        values: 1x99
+      - series: 'etcdboot_phase_start_timestamp_seconds{instance="a",etcd_cluster="unscheduled"}'
+        values: 0x99
+      - series: 'etcdboot_phase{instance="a",etcd_cluster="unscheduled",phase="voting"}'
+        values: 1x99
+    alert_rule_test:
+      - alertname: EtcdbootNoDrillPassed
+        eval_time: 55m
+        exp_alerts: []
+      - alertname: EtcdbootNoDrillPassed
+        eval_time: 65m
+        exp_alerts:
+          - exp_labels: {etcd_cluster: stopped, severity: warning}
+            exp_annotations: {summary: No restore drill of stopped has passed for three intervals, next: etcdboot snapshot drill}
+          - exp_labels: {etcd_cluster: never, severity: warning}
+            exp_annotations: {summary: No restore drill of never has passed for three intervals, next: etcdboot snapshot drill}

@@ -95,14 +95,24 @@ func TestADrillOnEachEtcd(t *testing.T) {
 			c := lab.Up(t, lab.Options{Members: 1, Loopback: true, Etcd: version, Config: `clusters: [{name: main, backup: {store: "file:///backup", stream: 1s}}]`})
 			a := c.Node("a")
 			a.WaitLog("saved a snapshot")
+			key := c.WriteValue("a secret value")
 			shipKeys(c, a, a.Path("/backup"))
 			r := expectDrill(t, a, record.DrillPassed, "the same as in the live cluster")
-			if !strings.HasPrefix(r.Etcd.String(), version) || r.Keys != 5 || !strings.Contains(r.Point, "@") {
+			if !strings.HasPrefix(r.Etcd.String(), version) || r.Keys != 6 || !strings.Contains(r.Point, "@") {
 				t.Errorf("got %+v", r)
 			}
 			if version == "3.5.36" {
 				a.Install(need.Etcd(t, "3.7.4"), "/newer")
 				expectDrill(t, a, record.DrillNotTried, "no etcd binary at hand may open it", "--etcd", "/newer")
+			}
+
+			a.Stop()
+			database := c.DataDir() + "/member/snap/db"
+			c.Shell(`sed 's/a secret value/a secret velum/g' "$1" >"$1.new" && cat "$1.new" >"$1"`, a.Path(database))
+			c.Start()
+			c.WaitHealthy()
+			if r := expectDrill(t, a, record.DrillFailed, fmt.Sprintf("the key %q has another value", key)); strings.Contains(r.Reason, "secret") {
+				t.Errorf("a value is told: %s", r.Reason)
 			}
 		})
 	}

@@ -42,6 +42,7 @@ func scrape() string {
 	main := message("main", record.Voting)
 	main.Hashes = decide.Comparison{Outcome: decide.Disputed, At: time.Unix(300, 0), Odd: []record.Member{{ID: 1}, {ID: 2}}}
 	main.Status.Observed, main.Status.Stream = time.Unix(407, 0), decide.Stream{Revision: 5, Behind: 3, Current: time.Unix(400, 0)}
+	main.Status.Drill = decide.Drill{EverySeconds: 86400, Last: record.Drill{Outcome: record.DrillNotTried, At: time.Unix(390, 0), Passed: time.Unix(350, 0), RestoreSeconds: 2}}
 	return get(State{
 		Messages:      []decide.Message{main, message("events", record.Waiting), message("spare", record.Idle)},
 		SnapshotEvery: map[string]time.Duration{"main": time.Minute},
@@ -69,6 +70,10 @@ func TestSeriesExistOnlyWhereTheyMeanSomething(t *testing.T) {
 		`etcdboot_hashes_differ{etcd_cluster="events"}`:                                    false,
 		`etcdboot_stream_lag_seconds{etcd_cluster="main"} 7`:                               true,
 		`etcdboot_stream_lag_seconds{etcd_cluster="events"}`:                               false,
+		`etcdboot_drill_passed_timestamp_seconds{etcd_cluster="main"} 350`:                 true,
+		`etcdboot_drill_outcome{etcd_cluster="main",outcome="not-tried"} 1`:                true,
+		`etcdboot_drill_outcome{etcd_cluster="main",outcome="passed"} 0`:                   true,
+		`etcdboot_drill_passed_timestamp_seconds{etcd_cluster="events"}`:                   false,
 		`etcdboot_quorum{etcd_cluster="spare"}`:                                            false,
 	} {
 		if strings.Contains(exposed, series) != want {
@@ -94,7 +99,7 @@ func TestAlertsAndDocsMatchTheRealMetrics(t *testing.T) {
 			t.Errorf("there is no metric %s", name)
 		}
 	}
-	for _, label := range regexp.MustCompile(`(phase|kind)="\w+"`).FindAllString(rules, -1) {
+	for _, label := range regexp.MustCompile(`(phase|kind|outcome)="\w+"`).FindAllString(rules, -1) {
 		if !strings.Contains(exposed, label) {
 			t.Errorf("no series has %s", label)
 		}
