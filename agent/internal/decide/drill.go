@@ -20,14 +20,13 @@ const (
 	drillWarmUp, drillRetry = 10 * time.Minute, time.Hour
 	// drillStep lies between the members' turns. In that time the others hear of a drill that has begun.
 	drillStep = 30 * time.Second
-	tidyEvery = 5 * time.Minute
 )
 
 // Drill is what the agent knows of the cluster's drills. It is zero if the agent runs none.
 type Drill struct {
 	// Last is the latest that any member has told of.
 	Last         record.Drill `json:"last,omitzero"`
-	EverySeconds float64      `json:"everySeconds,omitempty"`
+	EverySeconds int64        `json:"everySeconds,omitempty"`
 	// Running is true while this member drills.
 	Running bool `json:"running,omitempty"`
 }
@@ -70,7 +69,7 @@ func (v *View) lastDrill(known ...record.Drill) (last record.Drill) {
 // RecordDrill is the record of a drill that has just ended here. Stored is the one that it replaces.
 func (v *View) RecordDrill(r DrillReport, stored record.Drill, now time.Time) record.Drill {
 	return following(v.lastDrill(stored), record.Drill{
-		Format: record.Format, ClusterID: v.ClusterID(), Member: v.Self.Name, At: now, Outcome: r.Outcome, Summary: r.Summary(), RestoreSeconds: r.RestoreSeconds,
+		Format: record.Format, ClusterID: v.ClusterID(), Member: v.Self.Name, At: now, Outcome: r.Outcome, Summary: r.Summary(), RestoreMillis: int64(r.RestoreSeconds * 1000),
 	})
 }
 
@@ -79,7 +78,7 @@ func following(last, d record.Drill) record.Drill {
 	if d.Number = max(d.Number, last.Number+1); d.Outcome == record.DrillPassed {
 		d.Passed = d.At
 	} else if !d.Passed.After(last.Passed) {
-		d.Passed, d.RestoreSeconds = last.Passed, last.RestoreSeconds
+		d.Passed, d.RestoreMillis = last.Passed, last.RestoreMillis
 	}
 	return d
 }
@@ -87,8 +86,8 @@ func following(last, d record.Drill) record.Drill {
 type drillMemory struct {
 	status Drill
 	last   record.Drill
-	// tidied is when that was last asked for, began when this member's drill did, and due since when one has been, with nothing in its way.
-	tidied, began, due time.Time
+	// began is when this member's drill did, and due since when one has been, with nothing in its way.
+	began, due time.Time
 }
 
 func (in *interpreter) drilled(r Result) {
@@ -105,12 +104,11 @@ func (in *interpreter) planDrill() {
 		return
 	}
 	m, every := &in.m.drill, in.Config.DrillEvery
-	if in.Self.Disk == Intact && (every > 0 && m.tidied.IsZero() || in.votedFor(tidyEvery) && in.since(m.tidied) >= tidyEvery) {
-		// A command may have been killed too, so this goes on with no schedule.
-		m.tidied = in.Now
+	tidy, hasRead := in.m.jobs[TidyDrill]
+	// A command may be killed too, so this is repeated, ever less often, and also with drills off.
+	if in.Self.Disk == Intact && (every > 0 || in.votedFor(drillWarmUp)) && in.Now.After(tidy.due) {
 		in.begin(Task{Kind: TidyDrill, Routine: true})
 	}
-	tidy, hasRead := in.m.jobs[TidyDrill]
 	in.m.warnErr(string(TidyDrill), tidy.Err)
 	m.last = in.lastDrill(m.last, tidy.Drill.Last)
 
@@ -134,7 +132,7 @@ func (in *interpreter) planDrill() {
 	if in.m.warn("drill", ""); every == 0 {
 		return
 	}
-	m.status = Drill{Last: m.last, EverySeconds: every.Seconds(), Running: running}
+	m.status = Drill{Last: m.last, EverySeconds: int64(every / time.Second), Running: running}
 	if m.last.Outcome == record.DrillFailed && m.last.Member == in.Self.Name {
 		in.m.warn("drill", fmt.Sprintf("the restore drill of %s failed: %s", stamp(m.last.At), m.last.Summary))
 	}

@@ -22,7 +22,7 @@ func drilling(self string) *interpreter {
 	for _, name := range []string{"a", "b", "c"} {
 		in.Probes = append(in.Probes, Probe{Address: name, ClusterID: bootstrap.ClusterID(), MemberID: bootstrap.MemberID(name), Leader: bootstrap.MemberID("c"), Members: founders("a", "b", "c")})
 		if name != self {
-			in.Messages[name] = Message{Report: new(founder(name)), Status: Status{LastSnapshot: drillNoon, Drill: Drill{EverySeconds: 86400}}}
+			in.Messages[name] = Message{Report: new(founder(name)), Status: Status{Phase: record.Voting, LastSnapshot: drillNoon, Drill: Drill{EverySeconds: 86400}}}
 		}
 	}
 	in.m.health.votingSince, in.m.jobs[TidyDrill] = drillNoon.Add(-24*time.Hour), job{}
@@ -145,7 +145,7 @@ func TestOnlyAFailedDrillIsAWarningAndTheLastPassIsKept(t *testing.T) {
 		in.drilled(Result{Drill: Drill{Last: in.RecordDrill(report, record.Drill{}, drillNoon.Add(time.Duration(i)*time.Second))}})
 		in.planDrill()
 		s := in.m.drill.status
-		if !strings.HasPrefix(s.String(), c.line) || (in.m.warnings["drill"] != "") != c.warns || s.Last.Number != i+1 || !s.Last.Passed.Equal(drillNoon) || s.Last.RestoreSeconds != 2 {
+		if !strings.HasPrefix(s.String(), c.line) || (in.m.warnings["drill"] != "") != c.warns || s.Last.Number != i+1 || !s.Last.Passed.Equal(drillNoon) || s.Last.RestoreMillis != 2000 {
 			t.Errorf("after %v: %q, %+v, warnings %q", c.err, s, s.Last, in.m.warnings)
 		}
 	}

@@ -23,7 +23,7 @@ type Drill struct {
 	Outcome DrillOutcome `json:"outcome"`
 	// Summary is what was restored, or else why not, and what to do.
 	Summary string `json:"summary"`
-	// Passed is when this drill or an earlier one last did, and RestoreSeconds how long that one's restore took.
-	Passed         time.Time `json:"passed,omitzero"`
-	RestoreSeconds float64   `json:"restoreSeconds,omitempty"`
+	// Passed is when this drill or an earlier one last did, and RestoreMillis how long that one's restore took.
+	Passed        time.Time `json:"passed,omitzero"`
+	RestoreMillis int64     `json:"restoreMillis,omitempty"`
 }

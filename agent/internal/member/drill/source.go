@@ -36,8 +36,6 @@ func (d *drill) agents(ctx context.Context) []decide.Message {
 
 func (d *drill) find(ctx context.Context, said []decide.Message) (s source, err error) {
 	facts := d.view.Facts
-	// A machine that is no member reads the members' directories too.
-	facts.Self.Shares = d.view.Config.InDirectory
 	if s.from, err = d.Backups(facts); err != nil {
 		return s, err
 	}

@@ -94,13 +94,13 @@ func (s series) drill(d decide.Drill) {
 	if d.EverySeconds == 0 {
 		return
 	}
-	s.gauge("drill_interval_seconds", "The configured backup.drill.", d.EverySeconds)
+	s.gauge("drill_interval_seconds", "The configured backup.drill.", float64(d.EverySeconds))
 	s.gauge("drill_passed_timestamp_seconds", "When a restore drill last passed, or 0 if none is known to have.", seconds(d.Last.Passed))
 	for _, outcome := range []record.DrillOutcome{record.DrillPassed, record.DrillFailed, record.DrillNotTried} {
 		s.gauge("drill_outcome", "1 for the outcome of the last restore drill.", truth(d.Last.Outcome == outcome), "outcome", string(outcome))
 	}
 	if !d.Last.Passed.IsZero() {
-		s.gauge("drill_restore_seconds", "How long the restore took in the last drill that passed.", d.Last.RestoreSeconds)
+		s.gauge("drill_restore_seconds", "How long the restore took in the last drill that passed.", float64(d.Last.RestoreMillis)/1000)
 	}
 }
 

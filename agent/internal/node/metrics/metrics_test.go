@@ -42,7 +42,7 @@ func scrape() string {
 	main := message("main", record.Voting)
 	main.Hashes = decide.Comparison{Outcome: decide.Disputed, At: time.Unix(300, 0), Odd: []record.Member{{ID: 1}, {ID: 2}}}
 	main.Status.Observed, main.Status.Stream = time.Unix(407, 0), decide.Stream{Revision: 5, Behind: 3, Current: time.Unix(400, 0)}
-	main.Status.Drill = decide.Drill{EverySeconds: 86400, Last: record.Drill{Outcome: record.DrillNotTried, At: time.Unix(390, 0), Passed: time.Unix(350, 0), RestoreSeconds: 2}}
+	main.Status.Drill = decide.Drill{EverySeconds: 86400, Last: record.Drill{Outcome: record.DrillNotTried, At: time.Unix(390, 0), Passed: time.Unix(350, 0), RestoreMillis: 2000}}
 	return get(State{
 		Messages:      []decide.Message{main, message("events", record.Waiting), message("spare", record.Idle)},
 		SnapshotEvery: map[string]time.Duration{"main": time.Minute},
