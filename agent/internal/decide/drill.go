@@ -105,8 +105,9 @@ func (in *interpreter) planDrill() {
 	}
 	m, every := &in.m.drill, in.Config.DrillEvery
 	tidy, hasRead := in.m.jobs[TidyDrill]
-	// A command may be killed too, so this is repeated, ever less often, and also with drills off.
-	if in.Self.Disk == Intact && (every > 0 || in.votedFor(drillWarmUp)) && in.Now.After(tidy.due) {
+	// A command may be killed too, so this is repeated, ever less often, wherever there are backups.
+	hasBackups := in.Config.BackupEvery > 0 || in.Config.InDirectory
+	if in.Self.Disk == Intact && (every > 0 || hasBackups && in.votedFor(drillWarmUp)) && in.Now.After(tidy.due) {
 		in.begin(Task{Kind: TidyDrill, Routine: true})
 	}
 	in.m.warnErr(string(TidyDrill), tidy.Err)

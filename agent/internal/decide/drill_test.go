@@ -203,3 +203,23 @@ func TestWhichEtcdADrillStartsAndAsks(t *testing.T) {
 		t.Errorf("another cluster's data would be compared with %s", got.Address)
 	}
 }
+
+func TestWhatADrillHasLeftIsLookedForWithDrillsOffToo(t *testing.T) {
+	for name, c := range map[string]struct {
+		change func(*interpreter)
+		want   bool
+	}{
+		"at a boot":         {func(in *interpreter) { in.m.health.votingSince = time.Time{} }, true},
+		"with no store":     {func(in *interpreter) { in.Config.DrillEvery, in.Config.InDirectory = 0, true }, true},
+		"with drills off":   {func(in *interpreter) { in.Config.DrillEvery, in.Config.BackupEvery = 0, time.Hour }, true},
+		"just done":         {func(in *interpreter) { in.m.jobs[TidyDrill] = job{due: in.Now.Add(time.Minute)} }, false},
+		"on another's disk": {func(in *interpreter) { in.Self.Disk = Foreign }, false},
+	} {
+		in := drilling("a")
+		c.change(in)
+		in.planDrill()
+		if _, got := find(in.Tasks, func(t Task) bool { return t.Kind == TidyDrill }); got != c.want {
+			t.Errorf("%s: got %t", name, got)
+		}
+	}
+}
