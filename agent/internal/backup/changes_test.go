@@ -19,6 +19,7 @@ import (
 	"go.etcd.io/bbolt"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/server/v3/lease/leasepb"
+	"golang.org/x/sync/errgroup"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/etcdboot/etcdboot/agent/internal/backup/store"
@@ -169,6 +170,24 @@ func TestAReplayWritesTheRowsThatEveryEtcdWrote(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestABusyClusterIsWatchedInBatchesAndLosesNothing(t *testing.T) {
+	t.Parallel()
+	etcd, s := startEtcd(t, "3.7.4"), newDirectorySite(t)
+	base := s.save(etcd.maintenance, 0)
+	stream := s.ship(etcd, often)
+	var writers errgroup.Group
+	for writer := range 20 {
+		writers.Go(func() (err error) {
+			for i := 0; i < 150 && err == nil; i++ {
+				_, err = etcd.Txn(t.Context()).Then(clientv3.OpPut(fmt.Sprint("/", writer, "/", i), ""), clientv3.OpDelete(fmt.Sprint("/", writer, "/", i-2))).Commit()
+			}
+			return err
+		})
+	}
+	must(t, writers.Wait())
+	s.wantRowsOf(etcd, base, stream.segments(etcd, "last"))
 }
 
 // The changes go through each kind of store.

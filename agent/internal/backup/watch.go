@@ -27,28 +27,57 @@ type watcher struct {
 	revision int64
 	pending  []byte
 	sum      digest
-	// done is the last whole revision.
-	done    int64
+	// done is the last whole revision, and after the last that the store had at the start.
+	done, after int64
+	// counted is the revision since which the rate of changes is measured.
+	counted int64
+	since   time.Time
 	scratch []byte
 }
 
 // watch begins with the last revision that the store has, whose digest ties the new segment to it.
 func (s *shipper) watch(ctx context.Context, after int64) error {
-	stream, err := pb.NewWatchClient(s.conn).Watch(clientv3.WithRequireLeader(ctx))
-	if err == nil {
-		all := &pb.WatchCreateRequest{Key: []byte{0}, RangeEnd: []byte{0}, StartRevision: after, Fragment: true}
-		err = stream.Send(&pb.WatchRequest{RequestUnion: &pb.WatchRequest_CreateRequest{CreateRequest: all}})
-	}
-	for w := (watcher{shipper: s, revision: after, done: after - 1}); err == nil; {
-		var response *pb.WatchResponse
-		if response, err = stream.Recv(); err == nil {
-			err = w.take(ctx, response, after)
+	w := &watcher{shipper: s, after: after, revision: after, done: after - 1, counted: after, since: time.Now()}
+	for {
+		pause, err := w.receive(ctx)
+		if err != nil {
+			return fmt.Errorf("watch etcd: %w", err)
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(pause):
 		}
 	}
-	return fmt.Errorf("watch etcd: %w", err)
 }
 
-func (w *watcher) take(ctx context.Context, r *pb.WatchResponse, after int64) (err error) {
+// receive is one watch, which ends when a pause pays. Each has a stream of its own,
+// because etcd keeps what it has not sent of a cancelled watch until its stream ends.
+func (w *watcher) receive(ctx context.Context) (pause time.Duration, err error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	stream, err := pb.NewWatchClient(w.conn).Watch(clientv3.WithRequireLeader(ctx))
+	if err == nil {
+		all := &pb.WatchCreateRequest{Key: []byte{0}, RangeEnd: []byte{0}, StartRevision: w.revision, Fragment: true}
+		err = stream.Send(&pb.WatchRequest{RequestUnion: &pb.WatchRequest_CreateRequest{CreateRequest: all}})
+	}
+	for err == nil && pause == 0 {
+		var r *pb.WatchResponse
+		if r, err = stream.Recv(); err != nil {
+			break
+		}
+		if err = w.take(ctx, r); len(r.Events) == 0 || r.Fragment || w.done < r.GetHeader().GetRevision() {
+			continue
+		}
+		var measured bool
+		if pause, measured = decide.WatchPause(w.done-w.counted, time.Since(w.since)); measured {
+			w.counted, w.since = w.done, time.Now()
+		}
+	}
+	return pause, err
+}
+
+func (w *watcher) take(ctx context.Context, r *pb.WatchResponse) (err error) {
 	switch {
 	case r.CompactRevision > 0:
 		return fmt.Errorf("%w: etcd has compacted up to revision %d", ErrOvertaken, r.CompactRevision)
@@ -60,19 +89,19 @@ func (w *watcher) take(ctx context.Context, r *pb.WatchResponse, after int64) (e
 	current, now := r.GetHeader().GetRevision(), w.now()
 	for _, event := range r.Events {
 		if revision := event.GetKv().GetModRevision(); revision != w.revision {
-			if err := w.finish(ctx, after, current, now); err != nil {
+			if err := w.finish(ctx, current, now); err != nil {
 				return err
 			} else if revision != w.revision {
 				return fmt.Errorf("%w: etcd sent revision %d after %d", ErrOvertaken, revision, w.done)
 			}
 		}
-		if err := w.add(ctx, event, after); err != nil {
+		if err := w.add(ctx, event); err != nil {
 			return err
 		}
 	}
 	// Only a fragment ends in the middle of a revision.
 	if len(r.Events) > 0 && !r.Fragment {
-		err = w.finish(ctx, after, current, now)
+		err = w.finish(ctx, current, now)
 	}
 	if err == nil && decide.TooFarBehind(w.revision, current) {
 		err = fmt.Errorf("%w: it is %d revisions behind", ErrOvertaken, current-w.done)
@@ -80,12 +109,12 @@ func (w *watcher) take(ctx context.Context, r *pb.WatchResponse, after int64) (e
 	return err
 }
 
-func (w *watcher) add(ctx context.Context, event *mvccpb.Event, after int64) error {
+func (w *watcher) add(ctx context.Context, event *mvccpb.Event) error {
 	kv, field := event.Kv, putField
 	if event.Type == mvccpb.Event_DELETE {
 		// A tombstone's row holds only the key.
 		kv, field = &mvccpb.KeyValue{Key: kv.Key}, deleteField
-	} else if kv.Lease != 0 && w.revision > after {
+	} else if kv.Lease != 0 && w.revision > w.after {
 		if err := w.addLease(ctx, kv.Lease); err != nil {
 			return err
 		}
@@ -117,11 +146,11 @@ func (w *watcher) addMessage(field protowire.Number, m proto.Message) (err error
 }
 
 // finish hands the pending revision on, and waits for the next.
-func (w *watcher) finish(ctx context.Context, after, current int64, now time.Time) (err error) {
+func (w *watcher) finish(ctx context.Context, current int64, now time.Time) (err error) {
 	switch {
-	case w.revision == after:
+	case w.revision == w.after:
 		// A compaction at this very revision has taken rows from it.
-		if compacted, err := w.compacted(ctx, after-1); err != nil {
+		if compacted, err := w.compacted(ctx, w.after-1); err != nil {
 			return err
 		} else if !compacted {
 			w.follow(w.sum)

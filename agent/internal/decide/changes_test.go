@@ -212,6 +212,22 @@ func TestWhereTheStreamResumes(t *testing.T) {
 	}
 }
 
+func TestOnlyABusyWatchPauses(t *testing.T) {
+	const ms = time.Millisecond
+	for _, tc := range []struct {
+		revisions     int64
+		within, pause time.Duration
+		measured      bool
+	}{
+		{10, 100 * ms, 0, false}, {500, ms, 0, false}, {10, time.Second, 0, true}, {0, time.Hour, 0, true},
+		{100, 500 * ms, 500 * ms, true}, {400, 200 * ms, 200 * ms, true}, {800, 100 * ms, 50 * ms, true}, {900, 100 * ms, 0, true},
+	} {
+		if pause, measured := WatchPause(tc.revisions, tc.within); pause != tc.pause || measured != tc.measured {
+			t.Errorf("%+v: got %s, %t", tc, pause, measured)
+		}
+	}
+}
+
 func TestWhenASnapshotOnTheVolumeGivesWay(t *testing.T) {
 	tenant := []Tenant{{Database: 100 << 20, Quota: 2 << 30}}
 	roomy, tight, full := Room{8 << 30, 10 << 30, tenant}, Room{1 << 30, 10 << 30, tenant}, Room{200 << 20, 10 << 30, tenant}

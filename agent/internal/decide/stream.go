@@ -15,6 +15,21 @@ const maxCatchUp = 50_000
 // TooFarBehind reports whether a watch that has come to one revision is given up, now that etcd is at another.
 func TooFarBehind(revision, current int64) bool { return current-revision > maxCatchUp }
 
+// WatchPause is how long a watch that has caught up is closed, after so many revisions have come in so much time.
+//
+// etcd sends an open watch a message for each write, which costs a busy cluster an eighth of its throughput. One that
+// begins in the past gets up to 1,000 revisions in one message, ten times a second. Beyond that rate, it would fall behind.
+func WatchPause(revisions int64, within time.Duration) (pause time.Duration, measured bool) {
+	const batch, least, most = 400, 50 * time.Millisecond, 500 * time.Millisecond
+	if within < least || revisions < 50 && within < time.Second {
+		return 0, false
+	}
+	if rate := float64(revisions) / within.Seconds(); rate < 100 || rate > 8000 {
+		return 0, true
+	}
+	return min(max(within*batch/time.Duration(revisions), least), most), true
+}
+
 // MayDropDeletes reports whether this etcd can leave deletes out of a watch, at the very revision of a compaction.
 func MayDropDeletes(v etcd.Version) bool {
 	return v.Minor <= 4 && v.Patch < 36 || v.Minor == 5 && v.Patch < 18

@@ -110,7 +110,7 @@ func (a *agent) awaitShipped() {
 
 // BenchmarkStreaming times the same writes to three members with the stream on, and with it off.
 func BenchmarkStreaming(b *testing.B) {
-	const count = 40_000
+	const count = 15_000
 	on, off := newAgent(b, 3, roomy).withBackup("store: 'file:///backup'"), newAgent(b, 3, roomy).withBackup("store: 'file:///backup', stream: off")
 	bootAll(on)()
 	bootAll(off)()
