@@ -19,6 +19,7 @@ import (
 
 	"github.com/etcdboot/etcdboot/agent/internal/admin"
 	"github.com/etcdboot/etcdboot/agent/internal/admin/status"
+	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/text"
 )
 
@@ -68,7 +69,7 @@ func table(heading string, rows []string) string {
 
 // document is what a command prints for --json. A list is the one entry of a map.
 type document interface {
-	status.Report | admin.Plans | map[string][]admin.Decision | map[string][]admin.Quarantined | admin.Listing
+	status.Report | admin.Plans | map[string][]admin.Decision | map[string][]admin.Quarantined | admin.Listing | map[string][]decide.DrillReport
 }
 
 func withJSON(cmd *cobra.Command) *cobra.Command {

@@ -61,4 +61,5 @@ func (s *sheet) backupNotes(c status.Cluster, now time.Time) {
 		s.note("", "Backups:", c.Restorable[0].String()+" can be restored")
 	}
 	s.note("", "Stream:", describeStream(c.Stream, now))
+	s.note("", "Drill:", decide.Drill{Last: c.Drill}.String())
 }

@@ -17,7 +17,7 @@ import (
 )
 
 func snapshotCommand(g *globals) *cobra.Command {
-	return commandGroup("snapshot", "Save, list and verify snapshots",
+	return commandGroup("snapshot", "Save, check and read backups, and bring keys back",
 		`  etcdboot snapshot save
   etcdboot snapshot list
   etcdboot snapshot verify`,

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"cmp"
-	"encoding/json"
 	"fmt"
 	"path/filepath"
 	"time"
@@ -53,11 +52,7 @@ func runDrill(cmd *cobra.Command, g *globals, how drill.Options) (err error) {
 		say(renderDrill(r, stdoutPainter(), time.Now()))
 	})
 	if err == nil && asJSON {
-		// All text in a report is plain already.
-		encoder := json.NewEncoder(cmd.OutOrStdout())
-		encoder.SetIndent("", "  ")
-		encoder.SetEscapeHTML(false)
-		err = encoder.Encode(map[string][]decide.DrillReport{"drills": reports})
+		err = printJSON(cmd.OutOrStdout(), map[string][]decide.DrillReport{"drills": reports})
 	}
 	return cmp.Or(err, unprinted, outcome)
 }

@@ -53,8 +53,8 @@ func laterDrill(a, b record.Drill) record.Drill {
 	return a
 }
 
-// lastDrill is the latest of this cluster's drills, among those given and those that the peers tell of.
-func (v *View) lastDrill(known ...record.Drill) (last record.Drill) {
+// LastDrill is the latest of this cluster's drills, among those given and those that the peers tell of.
+func (v *View) LastDrill(known ...record.Drill) (last record.Drill) {
 	for _, m := range v.Messages {
 		known = append(known, m.Status.Drill.Last)
 	}
@@ -68,7 +68,7 @@ func (v *View) lastDrill(known ...record.Drill) (last record.Drill) {
 
 // RecordDrill is the record of a drill that has just ended here. Stored is the one that it replaces.
 func (v *View) RecordDrill(r DrillReport, stored record.Drill, now time.Time) record.Drill {
-	return following(v.lastDrill(stored), record.Drill{
+	return following(v.LastDrill(stored), record.Drill{
 		Format: record.Format, ClusterID: v.ClusterID(), Member: v.Self.Name, At: now, Outcome: r.Outcome, Summary: r.Summary(), RestoreMillis: int64(r.RestoreSeconds * 1000),
 	})
 }
@@ -111,7 +111,7 @@ func (in *interpreter) planDrill() {
 		in.begin(Task{Kind: TidyDrill, Routine: true})
 	}
 	in.m.warnErr(string(TidyDrill), tidy.Err)
-	m.last = in.lastDrill(m.last, tidy.Drill.Last)
+	m.last = in.LastDrill(m.last, tidy.Drill.Last)
 
 	unwanted := every == 0 || in.Self.Disk != Intact || in.rollsOrRecovers()
 	running := in.busy(RunDrill) && in.since(m.began) <= DrillTimeout

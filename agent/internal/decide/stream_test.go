@@ -130,7 +130,10 @@ func TestSnapshotsOnTheVolume(t *testing.T) {
 		if a.run(50 * time.Second); slices.Contains(a.Done, decide.SaveOnVolume) {
 			t.Errorf("%s: a snapshot is taken while the cluster boots", name)
 		}
-		if a.run(3 * time.Minute); slices.Contains(a.Done, decide.SaveOnVolume) != tc.saves || slices.Contains(a.Done, decide.TrimVolume) != tc.trims {
+		// The scene's volume never shows the snapshot, which must not bring another at once.
+		a.run(3 * time.Minute)
+		saves := len(slices.DeleteFunc(slices.Clone(a.Done), func(k decide.TaskKind) bool { return k != decide.SaveOnVolume }))
+		if saves > 1 || (saves == 1) != tc.saves || slices.Contains(a.Done, decide.TrimVolume) != tc.trims {
 			t.Errorf("%s: it did %v", name, slices.Compact(a.Done))
 		}
 	}

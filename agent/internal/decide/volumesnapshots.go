@@ -20,8 +20,8 @@ const NothingOffMachine = "nothing is off the machine: each member keeps a few h
 type volumeSnapshotMemory struct {
 	// of is the cluster that the rest is about.
 	of string
-	// last is when the newest was taken, and listed when the volume was last looked at.
-	last, listed, failed time.Time
+	// last is when the newest was taken, listed when the volume was last looked at, and tried when a save last ended.
+	last, listed, tried time.Time
 }
 
 func (in *interpreter) savedOnVolume(r Result) {
@@ -31,8 +31,11 @@ func (in *interpreter) savedOnVolume(r Result) {
 	}
 	in.m.hashes.alerted = in.m.hashes.alerted || r.Differs
 	m.last, m.listed = latestOf(r.Snapshots, in.Now, volumeSnapshotEvery), in.Now
+	if r.Kind == SaveOnVolume {
+		// Even one that succeeded may have had to go again at once.
+		m.tried = in.Now
+	}
 	if r.Err != nil {
-		m.failed = in.Now
 		in.m.warn("volume snapshots", "no snapshot can be kept on the data volume: "+r.Err.Error())
 	} else if r.Kind == SaveOnVolume {
 		in.m.warn("volume snapshots", "")
@@ -70,7 +73,7 @@ func (in *interpreter) planVolumeSnapshots() {
 		// Those from before a store was configured take room too.
 		in.m.trimmed = in.Now
 		in.begin(Task{Kind: TrimVolume, Key: m.of})
-	case mine && in.since(m.last) >= volumeSnapshotEvery && in.since(m.failed) >= volumeSnapshotEvery/4:
+	case mine && in.since(m.last) >= volumeSnapshotEvery && in.since(m.tried) >= volumeSnapshotEvery/4:
 		in.begin(Task{Kind: SaveOnVolume, Key: m.of})
 	}
 }

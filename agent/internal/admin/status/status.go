@@ -45,6 +45,8 @@ type Cluster struct {
 	Restorable []decide.Window `json:"restorable,omitempty"`
 	// Stream is zero unless the leader's agent answers, and ships changes.
 	Stream decide.Stream `json:"stream,omitzero"`
+	// Drill is the last that an agent in sight knows of.
+	Drill record.Drill `json:"drill,omitzero"`
 	// Hashes is nil until some agent has compared the members' data.
 	Hashes *Hashes `json:"hashes,omitempty"`
 	// Problems are why the cluster is not healthy.
@@ -210,7 +212,7 @@ func Of(l Look) Cluster {
 			c.Revision = max(c.Revision, p.Revision)
 		}
 	}
-	c.Members, c.Stream = l.members(), l.StreamOf(c.ID)
+	c.Members, c.Stream, c.Drill = l.members(), l.StreamOf(c.ID), l.LastDrill()
 	slices.SortStableFunc(c.Members, func(a, b Member) int { return cmp.Compare(a.Name, b.Name) })
 	hashes := l.comparison(c.Members)
 	c.Hashes = hashesOf(hashes)
