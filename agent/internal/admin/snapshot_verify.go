@@ -104,7 +104,8 @@ func verifyChanges(ctx context.Context, r Restorable) (string, error) {
 	case r.Gap != "":
 		return "", fmt.Errorf("in cluster %s, %s", r.ClusterID, r.Gap)
 	}
-	return fmt.Sprintf("ok the changes of cluster %s: %s, unchanged since they were shipped", r.ClusterID, english.Plural(len(r.changes), "segment", "")), nil
+	return fmt.Sprintf("ok the changes of cluster %s: %s, unchanged since they were shipped, in %s",
+		r.ClusterID, english.Plural(len(r.changes), "segment", ""), english.Plural(len(r.Windows), "window", "")), nil
 }
 
 // SnapshotFiles returns what reads a file on any machine. Without a configuration it has no key, and knows of no etcd.
