@@ -54,15 +54,17 @@ func unpackPoint(ctx context.Context, o node.Options, c PointChoice, progress Pr
 			return p, err
 		}
 	}
-	point, err := FindPoint(ctx, o, c)
-	if c.Name != "" && (errors.Is(err, store.ErrNotFound) || errors.As(err, &BadStore{})) {
+	found := false
+	point, err := readPoint(ctx, o, c, func(point Point) (err error) {
+		defer progress(point.Repository, "reading "+point.Snapshot.Name)()
+		found = true
+		p.Snapshot, err = unpack(point.Repository.Plain(point.Snapshot))
+		return err
+	})
+	if c.Name != "" && !found && (errors.Is(err, store.ErrNotFound) || errors.As(err, &BadStore{})) {
 		return p, fmt.Errorf("there is no file %s, and %w", c.Name, err)
-	} else if err != nil {
-		return p, err
 	}
-	defer progress(point.Repository, "reading "+point.Snapshot.Name)()
 	p.Warnings = point.Warnings
-	p.Snapshot, err = unpack(point.Repository.Plain(point.Snapshot))
 	return p, err
 }
 

@@ -33,8 +33,8 @@ type Recovery struct {
 	Choice RecoveryChoice
 	// Snapshot is the one to restore, if any. It has been checked from end to end.
 	Snapshot backup.Snapshot
-	// other is the point in another cluster's store, which is copied here once the operator agrees.
-	other Point
+	// point is what --at or --from has led to. One in another cluster's store is copied here once the operator agrees.
+	point Point
 }
 
 // PlanRecovery changes nothing.
@@ -57,7 +57,7 @@ func PlanRecovery(ctx context.Context, o node.Options, v member.View, c Recovery
 		}
 		name, needed := r.SnapshotToVerify(source)
 		if name == "" {
-			r.Doubts = append(r.Doubts, r.other.Warnings...)
+			r.Doubts = append(r.Doubts, r.point.Warnings...)
 			return r, v.CheckRestore(r.Snapshot)
 		}
 		verified, err := verifyNamed(ctx, v, name)
@@ -104,11 +104,9 @@ func (r *Recovery) readNamed(ctx context.Context, o node.Options, v member.View,
 	case !c.At.IsZero():
 		all, err := v.Backups(facts)
 		if err == nil {
-			c.Name, _, err = locate(ctx, all, facts, c.At)
+			r.point, err = search{all, facts, v.View}.at(ctx, c.At, r.verifier(ctx))
 		}
-		if err != nil {
-			return source, err
-		}
+		return record.Source{Snapshot: r.Snapshot.Name}, err
 	case c.Name == "":
 		return record.Source{Empty: c.Empty}, nil
 	default:
@@ -132,15 +130,19 @@ func (r *Recovery) readNamed(ctx context.Context, o node.Options, v member.View,
 // readOther makes a file of another cluster's data, so that no agent ever opens that cluster's store.
 func (r *Recovery) readOther(ctx context.Context, o node.Options, v member.View) (source record.Source, err error) {
 	o.Cluster = v.Cluster.Name
-	if r.other, err = FindPoint(ctx, o, r.Choice.PointChoice); err != nil {
-		return source, err
-	}
-	if r.Snapshot, err = r.other.Repository.Verify(ctx, r.other.Snapshot); err != nil {
+	if r.point, err = readPoint(ctx, o, r.Choice.PointChoice, r.verifier(ctx)); err != nil {
 		return source, err
 	}
 	// The request's token is not drawn yet. It names the file.
-	source = record.Source{File: v.Dir.ImportPath(""), Origin: fmt.Sprintf("%s in %s", record.ParsePoint(r.Snapshot.Name), r.other.Repository.URL())}
+	source = record.Source{File: v.Dir.ImportPath(""), Origin: fmt.Sprintf("%s in %s", record.ParsePoint(r.Snapshot.Name), r.point.Repository.URL())}
 	return source, v.FitsCopy(source.Origin, r.Snapshot.DatabaseSize)
+}
+
+func (r *Recovery) verifier(ctx context.Context) func(Point) error {
+	return func(p Point) (err error) {
+		r.Snapshot, err = p.Repository.Verify(ctx, p.Snapshot)
+		return err
+	}
 }
 
 func verifyNamed(ctx context.Context, v member.View, name string) (backup.Snapshot, error) {
@@ -176,9 +178,9 @@ func (r Requester) Recover(ctx context.Context, m *member.Member, before member.
 	}
 	request := record.Request{Token: member.FreshToken(), Command: record.Recover, Source: plan.Source, Lost: plan.Choice.Lost, Shown: &plan.Shown}
 	imported := before.Dir.ImportPath(request.Token)
-	if from := plan.other.Repository; from != nil {
+	if plan.Choice.From != "" {
 		var fetched backup.Snapshot
-		fetched, err = from.Fetch(ctx, plan.other.Snapshot, r.Root.Path(imported))
+		fetched, err = plan.point.Repository.Fetch(ctx, plan.point.Snapshot, r.Root.Path(imported))
 		request.Source.File, request.Source.Checksum = imported, fetched.Checksum()
 	} else if file := plan.Source.File; file != "" {
 		request.Source.File, err = importFile(r.Root, before, file, request.Token)

@@ -115,7 +115,7 @@ func awaitAnswer(ctx context.Context, v member.View, request record.Request, pen
 			err = errors.New(answer.Refusal)
 		case !answer.Closed:
 			pending()
-			return errors.New("the agent has not finished the request; run 'etcdboot status'")
+			return errors.New("the agent has not finished the request; it is withdrawn, but what the agent has begun goes on: run 'etcdboot status'")
 		}
 		return backoff.Permanent(err)
 	})

@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -15,7 +16,7 @@ import (
 // Listing is the JSON of `snapshot list`.
 type Listing struct {
 	Snapshots []StoredSnapshot `json:"snapshots"`
-	// Restorable has an entry for each generation that has a snapshot, but for those of other histories.
+	// Restorable has an entry for each generation that has snapshots or changes, latest first, but for those of other histories.
 	Restorable []Restorable `json:"restorable"`
 }
 
@@ -109,11 +110,14 @@ func (l *Listing) add(ctx context.Context, cluster string, repository *backup.Re
 			continue
 		}
 		l.Snapshots = append(l.Snapshots, stored)
-		c := catalog.ClusterOf(record.Volume{Launch: record.Launch{ClusterID: stored.ClusterID}})
-		if len(c.Snapshots) > 0 && !slices.ContainsFunc(l.Restorable, func(r Restorable) bool { return r.ClusterID == c.ClusterID }) {
-			l.Restorable = append(l.Restorable, Restorable{cluster, c.ClusterID, s.Generation, c.Windows(), c.Gap(), v.StreamOf(c.ClusterID), c.Changes, repository})
-		}
 	}
 	l.Snapshots = append(l.Snapshots, others...)
+	slices.SortStableFunc(catalog.Clusters, func(a, b decide.StoredCluster) int { return cmp.Compare(b.Lineage.Generation, a.Lineage.Generation) })
+	for _, c := range catalog.Clusters {
+		if len(c.Snapshots)+len(c.Changes) > 0 && (!own.Launched() || decide.Store{}.ClusterOf(own).KinshipOf(c) == decide.Own) {
+			windows := append([]decide.Window{}, c.Windows()...)
+			l.Restorable = append(l.Restorable, Restorable{cluster, c.ClusterID, c.Lineage.Generation, windows, c.Gap(), v.StreamOf(c.ClusterID), c.Changes, repository})
+		}
+	}
 	return nil
 }

@@ -36,10 +36,12 @@ func VerifySnapshots(ctx context.Context, o node.Options, args []string, progres
 			return err
 		}
 	}
-	if failed > 0 {
+	if failed > 0 && len(args) > 0 {
+		return fmt.Errorf("%d of %d snapshots failed", failed, len(snapshots))
+	} else if failed > 0 {
 		return fmt.Errorf("%d of %d snapshots failed; take a new one with 'etcdboot snapshot save'", failed, len(snapshots))
 	} else if failedChanges > 0 {
-		return errors.New("some changes cannot be restored; 'etcdboot snapshot save' makes the present safe without them")
+		return errors.New("some changes cannot be restored; 'etcdboot snapshot save' makes the present safe, and a damaged segment fails here until it is put back or deleted")
 	}
 	return nil
 }
@@ -95,7 +97,8 @@ func snapshotChecks(ctx context.Context, o node.Options, args []string, progress
 }
 
 func verifyChanges(ctx context.Context, r Restorable) (string, error) {
-	damaged, err := r.repository.VerifyChanges(ctx, r.changes)
+	damaged, opened, err := r.repository.VerifyChanges(ctx, uint64(r.ClusterID), r.changes)
+	verdict := fmt.Sprintf("ok the changes of cluster %s: %s in %s", r.ClusterID, english.Plural(len(r.changes), "segment", ""), english.Plural(len(r.Windows), "window", ""))
 	switch {
 	case err != nil:
 		return "", err
@@ -103,9 +106,10 @@ func verifyChanges(ctx context.Context, r Restorable) (string, error) {
 		return "", fmt.Errorf("%d of %d segments of cluster %s, such as %w", len(damaged), len(r.changes), r.ClusterID, damaged[len(damaged)-1])
 	case r.Gap != "":
 		return "", fmt.Errorf("in cluster %s, %s", r.ClusterID, r.Gap)
+	case !opened:
+		verdict += ", unchanged but not opened: no key at backup.ageIdentity"
 	}
-	return fmt.Sprintf("ok the changes of cluster %s: %s, unchanged since they were shipped, in %s",
-		r.ClusterID, english.Plural(len(r.changes), "segment", ""), english.Plural(len(r.Windows), "window", "")), nil
+	return verdict, nil
 }
 
 // SnapshotFiles returns what reads a file on any machine. Without a configuration it has no key, and knows of no etcd.

@@ -78,7 +78,7 @@ func (r *Repository) Changes(ctx context.Context, clusterID uint64) (decide.Chan
 			dir := path.Join(r.changesDir(clusterID), dir.Name)
 			entries, err := r.store.List(ctx, dir)
 			for _, e := range entries {
-				if s, ok := parseSegment(path.Join(dir, e.Name)); ok && !e.IsDir {
+				if s, ok := parseSegment(path.Join(dir, e.Name)); ok && !e.IsDir && e.Size > 0 {
 					found[i] = append(found[i], s.Segment)
 				}
 			}
@@ -102,7 +102,7 @@ type SegmentError struct {
 }
 
 func (e SegmentError) Error() string {
-	return fmt.Sprintf("the changes of revisions %d to %d (%s): %v", e.First, e.Last, e.Name, e.Err)
+	return fmt.Sprintf("the changes of %s (%s): %v", decide.Revisions(e.First, e.Last), e.Name, e.Err)
 }
 
 func (e SegmentError) Unwrap() error { return e.Err }
@@ -206,21 +206,33 @@ func (r *Repository) RevisionAt(ctx context.Context, clusterID uint64, s decide.
 	return revision, err
 }
 
-// VerifyChanges checks that every segment is byte for byte what was shipped, and returns what is wrong with each.
-func (r *Repository) VerifyChanges(ctx context.Context, changes decide.Changes) (damaged []SegmentError, err error) {
-	found := make([]SegmentError, len(changes))
+// VerifyChanges reads segments back one by one, and returns what is wrong with each.
+// Without an age identity, encrypted ones are only compared with their checksums, and opened is false.
+func (r *Repository) VerifyChanges(ctx context.Context, clusterID uint64, changes decide.Changes) (damaged []SegmentError, opened bool, err error) {
+	failures := make([]error, len(changes))
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(1 + readAhead)
-	for i, s := range changes {
+	for i := range changes {
 		group.Go(func() error {
-			named, _ := parseSegment(s.Name)
-			_, err := r.download(ctx, named)
-			if errors.Is(err, ErrDamaged) {
-				found[i], err = SegmentError{s, err}, nil
+			if failures[i] = r.readThrough(ctx, clusterID, changes[i:i+1]); errors.Is(failures[i], ErrDamaged) || errors.Is(failures[i], ErrNoIdentity) {
+				return nil
 			}
-			return err
+			return failures[i]
 		})
 	}
-	err = group.Wait()
-	return slices.DeleteFunc(found, func(e SegmentError) bool { return e.Err == nil }), err
+	err, opened = group.Wait(), true
+	for _, failure := range failures {
+		if segment, ok := errors.AsType[SegmentError](failure); ok && errors.Is(failure, ErrDamaged) {
+			damaged = append(damaged, segment)
+		}
+		opened = opened && !errors.Is(failure, ErrNoIdentity)
+	}
+	return damaged, opened, err
+}
+
+// readThrough checks a chain as far as that needs no database.
+func (r *Repository) readThrough(ctx context.Context, clusterID uint64, chain decide.Changes) error {
+	return r.readSegments(ctx, clusterID, chain, func(segment decide.Segment, _ digest, body []byte) error {
+		return readChanges(body, segment.First, segment.Last, func(change) error { return nil })
+	})
 }

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -251,7 +252,9 @@ func TestNoMissingOrDamagedSegmentIsSkipped(t *testing.T) {
 			last := s.ship(etcd, often).segments(etcd, "1", "2", "3")
 			harm(s, s.changes())
 			_, err := s.restore(base, last)
-			wantError(t, err, fmt.Sprintf("the changes of revisions %d to", last-1))
+			if err == nil || !regexp.MustCompile(fmt.Sprintf(`the changes of revisions? %d\b`, last-1)).MatchString(err.Error()) {
+				t.Fatalf("the error does not name the revision: %v", err)
+			}
 			if culprit := Culprit(base.Name, err); !strings.Contains(culprit, "/changes/") {
 				t.Errorf("%q is blamed for %v", culprit, err)
 			}
@@ -347,7 +350,7 @@ func TestEncryptedChangesNeedTheIdentityOnlyToBeRestored(t *testing.T) {
 
 	s.config.AgeIdentity = ""
 	s.flipByte(all[1].Name)
-	if damaged, err := s.VerifyChanges(t.Context(), all); err != nil || len(damaged) != 1 || damaged[0].Segment != all[1] {
+	if damaged, opened, err := s.VerifyChanges(t.Context(), s.clusterID, all); err != nil || opened || len(damaged) != 1 || damaged[0].Segment != all[1] {
 		t.Errorf("VerifyChanges = %v, %v", damaged, err)
 	}
 }

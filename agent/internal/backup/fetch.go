@@ -14,7 +14,6 @@ import (
 	"github.com/klauspost/compress/zstd"
 
 	"github.com/etcdboot/etcdboot/agent/internal/backup/store"
-	"github.com/etcdboot/etcdboot/agent/internal/decide"
 )
 
 // ErrNoIdentity means that a snapshot is encrypted and no key is configured to open it.
@@ -45,7 +44,7 @@ func (r *Repository) Verify(ctx context.Context, s Snapshot) (Snapshot, error) {
 	}
 	scratch := r.scratch(size)
 	if s.ChecksumOnly = scratch == nil; scratch == nil {
-		return s, about(s, cmp.Or(r.unpack(ctx, s, io.Discard), r.readThrough(ctx, s)))
+		return s, about(s, cmp.Or(r.unpack(ctx, s, io.Discard), r.readThrough(ctx, s.ClusterID, s.point.chain)))
 	}
 	defer func() { _ = scratch.Close() }()
 	err := r.unpack(ctx, s, r.limitScratch(scratch))
@@ -64,13 +63,6 @@ func (r *Repository) complete(ctx context.Context, f *os.File, s Snapshot) (Snap
 	return r.replay(ctx, f, s)
 }
 
-// readThrough checks the changes that belong to s, as far as that needs no database.
-func (r *Repository) readThrough(ctx context.Context, s Snapshot) error {
-	return r.readSegments(ctx, s.ClusterID, s.point.chain, func(segment decide.Segment, _ digest, body []byte) error {
-		return readChanges(body, segment.First, segment.Last, func(change) error { return nil })
-	})
-}
-
 // VerifyStored checks that one of our snapshots is byte for byte what was published. It needs no age identity.
 func (r *Repository) VerifyStored(ctx context.Context, s Snapshot) error {
 	source, err := r.open(ctx, s)
@@ -78,11 +70,14 @@ func (r *Repository) VerifyStored(ctx context.Context, s Snapshot) error {
 		return about(s, err)
 	}
 	defer source.close()
-	damaged, err := r.VerifyChanges(ctx, s.point.chain)
-	if len(damaged) > 0 {
-		err = damaged[0]
+	err = source.finish(s)
+	for i := 0; i < len(s.point.chain) && err == nil; i++ {
+		named, _ := parseSegment(s.point.chain[i].Name)
+		if _, failure := r.download(ctx, named); failure != nil {
+			err = SegmentError{named.Segment, failure}
+		}
 	}
-	return about(s, cmp.Or(source.finish(s), err))
+	return about(s, err)
 }
 
 func about(s Snapshot, err error) error {

@@ -75,7 +75,7 @@ what will be lost, and asks first. A member that is silent must be named with --
 		}),
 	}
 	flags.register(cmd)
-	cmd.Flags().StringVar(&choice.Name, "snapshot", "", "recover from this `NAME` in the store, or this file")
+	cmd.Flags().StringVar(&choice.Name, "snapshot", "", "recover from this `NAME` or NAME@REVISION in the store, or this file")
 	cmd.Flags().StringVar(&at, "at", "", "go back to `WHEN`: a revision, an RFC 3339 time, or a duration ago")
 	cmd.Flags().StringVar(&choice.From, "from", "", "read another cluster's `STORE`, and never write to it")
 	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "check the source and show the plan, and change nothing")

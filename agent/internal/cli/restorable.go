@@ -2,6 +2,7 @@ package cli
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -10,6 +11,7 @@ import (
 	"github.com/etcdboot/etcdboot/agent/internal/admin"
 	"github.com/etcdboot/etcdboot/agent/internal/admin/status"
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
+	"github.com/etcdboot/etcdboot/agent/internal/record"
 )
 
 // renderRestorable leaves out the windows that are a single snapshot, which the list above shows.
@@ -61,5 +63,8 @@ func (s *sheet) backupNotes(c status.Cluster, now time.Time) {
 		s.note("", "Backups:", c.Restorable[0].String()+" can be restored")
 	}
 	s.note("", "Stream:", describeStream(c.Stream, now))
-	s.note("", "Drill:", decide.Drill{Last: c.Drill}.String())
+	// The member that failed warns of it below.
+	if c.Drill.Outcome != record.DrillFailed || !slices.ContainsFunc(c.Members, func(m status.Member) bool { return m.Name == c.Drill.Member && m.Agent != nil }) {
+		s.note("", "Drill:", decide.Drill{Last: c.Drill}.String())
+	}
 }

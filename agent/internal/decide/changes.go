@@ -77,20 +77,33 @@ func (c StoredCluster) extend(s Snapshot, until int64) Snapshot {
 }
 
 // Gap says which changes lie in the store beyond the reach of its latest snapshot, or "".
-func (c StoredCluster) Gap() string {
-	if len(c.Snapshots) == 0 {
-		return ""
+func (c StoredCluster) Gap() string { return c.gapUntil(Latest) }
+
+func (c StoredCluster) gapUntil(until int64) string {
+	base := slices.IndexFunc(c.Snapshots, func(s Snapshot) bool { return s.Revision <= until })
+	var reach int64
+	if base >= 0 {
+		reach = c.extend(c.Snapshots[base], until).Revision
 	}
-	reach, end := c.extend(c.Snapshots[0], Latest).Revision, c.Changes.end()
-	i := slices.IndexFunc(c.Changes, func(s Segment) bool { return s.First > reach })
-	switch {
-	case i >= 0:
-		return fmt.Sprintf("the changes of revisions %d to %d are missing or damaged, so those up to revision %d (%s) cannot be restored",
-			reach+1, c.Changes[i].First-1, end.Last, stamp(end.Until))
-	case c.damagedUntil > reach:
-		return fmt.Sprintf("the changes of revisions %d to %d are damaged, and cannot be restored", reach+1, c.damagedUntil)
+	next, stranded := find(c.Changes, func(s Segment) bool { return s.First > reach && s.First <= until })
+	switch end := c.Changes.end(); {
+	case stranded && base < 0:
+		// Changes are shipped only once there is a snapshot.
+		return fmt.Sprintf("every snapshot of generation %d is missing or damaged, so its changes up to revision %d (%s) cannot be restored", c.Lineage.Generation, end.Last, stamp(end.Until))
+	case stranded:
+		return fmt.Sprintf("the changes of %s are missing or damaged, so the later ones, up to revision %d (%s), cannot be restored", Revisions(reach+1, next.First-1), end.Last, stamp(end.Until))
+	case base >= 0 && reach < min(c.damagedUntil, until):
+		return fmt.Sprintf("the changes of %s are damaged, and cannot be restored", Revisions(reach+1, c.damagedUntil))
 	}
 	return ""
+}
+
+// Revisions names a span of them.
+func Revisions(first, last int64) string {
+	if first == last {
+		return fmt.Sprint("revision ", first)
+	}
+	return fmt.Sprintf("revisions %d to %d", first, last)
 }
 
 func stamp(t time.Time) string { return t.UTC().Format(time.RFC3339) }

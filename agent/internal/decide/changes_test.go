@@ -111,7 +111,7 @@ func TestARecoveryUsesTheChangesAndNamesAGap(t *testing.T) {
 	successor := func(name string) Report {
 		return wiped(name, seed, func(r *Report) { r.Record.Lineage = restoredFrom(23) })
 	}
-	two := knowing("a", "b")
+	two, orphaned := knowing("a", "b"), inStore(successor("a").Record.Launch.ClusterID, restoredFrom(23), "a").with("1001-1005")
 	check(t, []decision{
 		{"up to the last", remembering.and(whole), restores, latest + " with its changes up to revision 30"},
 		{"if later than a survivor", survivor.and(whole), orders, "up to revision 30 if that proves later"},
@@ -122,6 +122,8 @@ func TestARecoveryUsesTheChangesAndNamesAGap(t *testing.T) {
 		{"but not one that has a copy", remembering.and(storeOf(production.with("21-25 21-27")), damaged("21-25")), restores, "up to revision 27"},
 		{"nor a gap before the snapshot", remembering.and(storeOf(production.with("11-12 18-25"))), restores, "up to revision 25"},
 		{"nor one beside a lossless survivor", among(founder("a", two), wiped("b", two)).and(storeOf(production.with("28-30"))), orders, "hold every acknowledged write"},
+		{"a generation that has lost its snapshots", among(successor("a"), successor("b"), successor("c")).and(auto, storeOf(production, orphaned)), waits, "every snapshot of generation 1"},
+		{"a gap in what was restored of an ancestor", among(successor("a"), successor("b"), successor("c")).and(auto, storeOf(production.with("22-30"))), waits, "revision 21 are missing"},
 		{"an ancestor's only as far as they were restored", among(successor("a"), successor("b"), successor("c")).and(auto, whole), restores, "up to revision 23"},
 	})
 }
@@ -129,7 +131,7 @@ func TestARecoveryUsesTheChangesAndNamesAGap(t *testing.T) {
 func TestParseWhen(t *testing.T) {
 	now := time.Date(2027, 1, 4, 12, 0, 0, 0, time.UTC)
 	for text, want := range map[string]When{
-		"1234": {Revision: 1234}, "10m": {Time: now.Add(-10 * time.Minute)}, "2027-01-04T12:30:00+01:00": {Time: now.Add(-30 * time.Minute)},
+		"1234": {Revision: 1234}, "10m": {Time: now.Add(-10 * time.Minute)}, "2d": {Time: now.Add(-48 * time.Hour)}, "2027-01-04T12:30:00+01:00": {Time: now.Add(-30 * time.Minute)},
 		"": {}, "0": {}, "-5": {}, "-10m": {}, "2027-01-04": {}, "2027-01-04T11:00:00": {}, "2027-01-04T12:00:01Z": {}, "0001-01-01T00:00:00Z": {},
 	} {
 		if got, err := ParseWhen(text, now); got.Revision != want.Revision || !got.Time.Equal(want.Time) || (err != nil) != want.IsZero() {
@@ -141,6 +143,8 @@ func TestParseWhen(t *testing.T) {
 func TestATimeIsNeverAnsweredWithAnOlderState(t *testing.T) {
 	idle := inStore(1, record.Lineage{}, "a", 30, 10, 10)
 	idle.Snapshots[1].Taken = time.Unix(20, 0)
+	late := inStore(1, record.Lineage{}, "a", 10)
+	late.Snapshots[0].Taken = time.Unix(10, 5e8)
 	for _, tc := range []struct {
 		name           string
 		c              StoredCluster
@@ -155,11 +159,47 @@ func TestATimeIsNeverAnsweredWithAnOlderState(t *testing.T) {
 		{"in a gap", production.with("11-12 18-20"), 15, 0, "lacks the changes between revision 12"},
 		{"after a gap", production.with("21-22 25-30"), 27, 27, "revisions 23 to 24 are missing"},
 		{"with no stream", production, 15, 0, "lacks the changes between revision 10"},
+		{"as a window's start is shown", late, 10, 0, "10"},
 		{"but nothing changed", idle, 15, 0, "10"},
 	} {
 		revision, err := tc.c.RevisionAt(time.Unix(tc.second, 0), tc.within)
 		if got := fmt.Sprint(revision); err == nil && got != tc.want || err != nil && (len(tc.want) < 3 || !strings.Contains(err.Error(), tc.want)) {
 			t.Errorf("%s: got %d, %v", tc.name, revision, err)
+		}
+	}
+}
+
+func TestATimeAfterAllThatTheStoreHas(t *testing.T) {
+	c, asked := production.with("21-30"), time.Unix(50, 0)
+	running := func(revision int64, stream Stream) *View {
+		report := founder("a")
+		return &View{
+			Probes:   []Probe{{ClusterID: c.ClusterID, Revision: revision, Members: bootstrap.Members()}},
+			Messages: map[string]Message{"a": {Report: &report, Status: Status{Stream: stream}}},
+		}
+	}
+	for name, tc := range map[string]struct {
+		v              *View
+		doubt, refused bool
+	}{
+		"the cluster is down":          {new(View), true, false},
+		"nothing has changed":          {running(30, Stream{}), false, false},
+		"it has, with no stream":       {running(31, Stream{}), false, true},
+		"but only after that time":     {running(31, Stream{Revision: 30, Current: asked}), false, false},
+		"the stream is behind":         {running(31, Stream{Revision: 30, Current: asked.Add(-time.Second)}), false, true},
+		"what was shipped is not here": {running(35, Stream{Revision: 35, Current: asked}), false, true},
+	} {
+		if doubt, err := tc.v.PastTheEnd(c, 30, asked); (doubt != "") != tc.doubt || (err != nil) != tc.refused {
+			t.Errorf("%s: got %q, %v", name, doubt, err)
+		}
+	}
+	for want, got := range map[string]string{
+		"":                        c.Lack(Stream{Revision: 30}),
+		"revisions 31 to 35":      c.Lack(Stream{Revision: 35}),
+		"nothing can be restored": inStore(1, record.Lineage{}, "a").Lack(Stream{Revision: 5}),
+	} {
+		if !strings.Contains(got, want) || want == "" && got != "" {
+			t.Errorf("it lacks %q, want %q", got, want)
 		}
 	}
 }

@@ -15,6 +15,8 @@ type history struct {
 	remembered, elsewhere bool
 	// snapshots hold earlier states of its data, latest first. The first includes its changes.
 	snapshots []Snapshot
+	// gap names the later changes that the first of those does not lead to.
+	gap string
 	// branches are the other clusters that could as well be meant. Only the operator can choose.
 	branches []StoredCluster
 }
@@ -31,7 +33,7 @@ func (a Assessment) readHistory(f Facts) history {
 	} else if len(f.Store.Clusters) > 0 {
 		h = historyOfBlankDisks(f)
 	}
-	h.snapshots = f.Store.snapshotsOf(h.own)
+	h.snapshots, h.gap = f.Store.snapshotsOf(h.own)
 	return h
 }
 
@@ -92,33 +94,29 @@ func (c StoredCluster) outlived(successor StoredCluster) bool {
 }
 
 // snapshotsOf follows a cluster's data back through its recoveries. What a source wrote after it was copied is no part of that.
-func (s Store) snapshotsOf(c StoredCluster) []Snapshot {
-	var all []Snapshot
-	// Only the first is ever used: one that proves damaged is left out of the store.
-	add := func(c StoredCluster, snapshot Snapshot, until int64) {
+func (s Store) snapshotsOf(c StoredCluster) (all []Snapshot, gap string) {
+	for until := int64(Latest); ; {
 		if len(all) == 0 {
-			snapshot = c.extend(snapshot, until)
+			gap = cmp.Or(gap, c.gapUntil(until))
 		}
-		all = append(all, snapshot)
-	}
-	for _, snapshot := range c.Snapshots {
-		add(c, snapshot, Latest)
-	}
-	for c.Lineage.Generation > 0 {
-		start := c.Lineage.Start
-		source, stored := s.cluster(start.ClusterID)
-		if !stored || source.Lineage.Generation >= c.Lineage.Generation {
-			return all
-		}
-		for _, snapshot := range source.Snapshots {
-			if snapshot.Revision <= start.Revision {
-				add(source, snapshot, start.Revision)
+		for _, snapshot := range c.Snapshots {
+			// Only the first is ever used: one that proves damaged is left out of the store.
+			if snapshot.Revision <= until && len(all) == 0 {
+				all = append(all, c.extend(snapshot, until))
+			} else if snapshot.Revision <= until {
+				all = append(all, snapshot)
 			}
 		}
-		c = source
+		if c.Lineage.Generation == 0 {
+			// A cluster that the agent never recovered may have been taken over from another tool.
+			return append(all, s.Foreign...), gap
+		}
+		source, stored := s.cluster(c.Lineage.Start.ClusterID)
+		if !stored || source.Lineage.Generation >= c.Lineage.Generation {
+			return all, gap
+		}
+		c, until = source, c.Lineage.Start.Revision
 	}
-	// A cluster that the agent never recovered may have been taken over from another tool.
-	return append(all, s.Foreign...)
 }
 
 // successor is a lineage that replaces this history, and whose revisions lie above all that the store knows of.

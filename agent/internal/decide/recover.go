@@ -53,7 +53,7 @@ func (a Assessment) canBegin(f Facts, source record.Source, lost []string) error
 	}
 	switch live := f.liveQuorums(); {
 	case source == record.Source{} && len(live) > 0:
-		return fmt.Errorf("cluster %s has quorum, so there is nothing to recover; to take it back on purpose, name a --snapshot", live[0].ClusterID)
+		return fmt.Errorf("cluster %s has quorum, so there is nothing to recover; to take it back on purpose, name a --snapshot or a moment with --at", live[0].ClusterID)
 	case len(a.Missing) > 0:
 		var silent []string
 		for _, name := range a.Missing {

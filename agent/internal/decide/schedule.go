@@ -8,6 +8,9 @@ import (
 // storeRetry paces calls to a store that fails.
 const storeRetry = 10 * time.Second
 
+// storeRecheck is how soon the leader notices that the latest snapshot has gone.
+const storeRecheck = time.Minute
+
 // backupMemory keeps the snapshot schedule, which lives in the store's own listing and so survives a change of leader.
 type backupMemory struct {
 	// of is the store and the cluster that the rest is about, and marked whether the one knows of the other.
@@ -15,6 +18,8 @@ type backupMemory struct {
 	marked bool
 	// last is when the newest snapshot was taken, and due when the store is next worth a look.
 	last, due time.Time
+	// checked is when the store last answered.
+	checked time.Time
 	// revision is that of the best snapshot, or 0.
 	revision int64
 	// listed is true from a listing until the look that acts on it.
@@ -35,6 +40,7 @@ func (in *interpreter) backedUp(r Result) {
 		return
 	}
 	b.marked, b.listed, b.last, b.revision = true, r.Kind == CheckStore, latestOf(r.Snapshots, in.Now, every), r.Revision
+	b.checked = in.Now
 	if b.due = b.last.Add(every); !b.due.After(in.Now) {
 		b.due = in.Now.Add(min(storeRetry, every))
 	}
@@ -66,7 +72,7 @@ func (in *interpreter) planBackup() {
 	case in.streamLacksBase() && in.since(in.m.stream.rooted) >= in.snapshotPause():
 		in.m.stream.rooted = in.Now
 		fallthrough
-	case !in.Now.Before(b.due):
+	case !in.Now.Before(b.due), in.leads() && b.due.Equal(b.last.Add(c.BackupEvery)) && in.since(b.checked) >= storeRecheck:
 		in.begin(Task{Kind: CheckStore, Key: b.of, Mark: !b.marked})
 	}
 }

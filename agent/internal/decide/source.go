@@ -44,8 +44,8 @@ func (a Assessment) plan(f Facts) Recovery {
 	if f.Store.Trace == Unknown {
 		r.Doubts = append(r.Doubts, "the backup store may hold later data, and cannot be read: "+f.Store.Detail)
 	}
-	if gap := h.own.Gap(); gap != "" && !a.Lossless {
-		r.Doubts = append(r.Doubts, "in the backup store, "+gap)
+	if h.gap != "" && !a.Lossless {
+		r.Doubts = append(r.Doubts, "in the backup store, "+h.gap)
 	}
 	if h.elsewhere {
 		r.Doubts = append(r.Doubts, fmt.Sprintf("the backup store holds only a cluster that ran on other machines, and may still run (%s)", h.own))
@@ -165,6 +165,9 @@ func (a Assessment) recoverUnasked(f Facts, why, proposer string) Plan {
 		why += "; the survivors hold every acknowledged write"
 	case !f.AutoRecover:
 		return wait(RuleQuorumGone, why+"; a recovery may lose the latest writes", "attach the old disks again, or "+ask)
+	case !acceptLoss && a.history.gap != "":
+		// An agent remembers what it has found damaged.
+		return wait(RuleQuorumGone, why+"; "+strings.Join(r.Doubts, "; "), "put back what the store has lost and restart the agents, or "+ask)
 	case !acceptLoss:
 		return wait(RuleQuorumGone, why+"; "+strings.Join(r.Doubts, "; "), "mend that and the agent goes on, or "+ask)
 	default:

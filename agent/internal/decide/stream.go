@@ -84,6 +84,19 @@ func (v *View) StreamOf(clusterID record.ID) (latest Stream) {
 	return latest
 }
 
+// Lack says what the store should hold of a running cluster, and does not. The leader must have spoken before the store was read.
+func (c StoredCluster) Lack(stream Stream) string {
+	switch windows := c.Windows(); {
+	case c.ClusterID == 0 || c.Gap() != "" || stream.Revision == 0:
+		return c.Gap()
+	case len(windows) == 0:
+		return "no snapshot of this cluster is left, so nothing can be restored"
+	case windows[0].Last < stream.Revision:
+		return fmt.Sprintf("the changes of %s are missing, although the leader has shipped them", Revisions(windows[0].Last+1, stream.Revision))
+	}
+	return ""
+}
+
 // streamTimeout is how long changes may be overdue before that is worth a warning.
 const streamTimeout = time.Minute
 

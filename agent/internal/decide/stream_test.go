@@ -114,6 +114,14 @@ func TestAStreamWithAGapGetsOneSnapshotAndNoStorm(t *testing.T) {
 	}
 }
 
+func TestTheLeaderReplacesASnapshotThatHasGone(t *testing.T) {
+	s := shipping()
+	s.stored = 0
+	if s.run(70 * time.Second); s.saves != 2 {
+		t.Errorf("it has taken %d snapshots", s.saves)
+	}
+}
+
 func TestSnapshotsOnTheVolume(t *testing.T) {
 	for name, tc := range map[string]struct {
 		prepare      func(*agent)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/etcdboot/etcdboot/agent/internal/record"
@@ -25,13 +26,16 @@ func ParseWhen(text string, now time.Time) (When, error) {
 	if revision, err := strconv.ParseInt(text, 10, 64); err == nil && revision > 0 {
 		return When{Revision: revision}, nil
 	}
+	if days, err := strconv.ParseUint(strings.TrimSuffix(text, "d"), 10, 16); err == nil && days > 0 {
+		return When{Time: now.Add(-time.Duration(days) * 24 * time.Hour)}, nil
+	}
 	if ago, err := time.ParseDuration(text); err == nil && ago > 0 {
 		return When{Time: now.Add(-ago)}, nil
 	}
 	t, err := time.Parse(time.RFC3339, text)
 	switch {
 	case err != nil || t.IsZero():
-		return When{}, fmt.Errorf("%.80q is not a revision (1234), a time with its zone (2027-01-04T12:00:00Z) or a duration ago (10m, 48h)", text)
+		return When{}, fmt.Errorf("%.80q is not a revision (1234), a time with its zone (2027-01-04T12:00:00Z) or a duration ago (10m, 2d)", text)
 	case t.After(now):
 		return When{}, fmt.Errorf("%s lies in the future: it is %s now; check the time zone", text, stamp(now))
 	}
@@ -49,7 +53,7 @@ func LatestPoint(f Facts) (point Snapshot, gap string, err error) {
 	if err := h.ambiguity(f.Store); err != nil {
 		return point, "", err
 	}
-	return h.snapshots[0], h.own.Gap(), nil
+	return h.snapshots[0], h.gap, nil
 }
 
 func (h history) ambiguity(s Store) error {
@@ -68,24 +72,33 @@ func (h history) ambiguity(s Store) error {
 // ClusterAt is the generation that served at a moment. A recovery can thus be undone: no two generations share a revision.
 func ClusterAt(f Facts, when When) (StoredCluster, error) {
 	h := Assess(f, nil).history
-	generations := slices.DeleteFunc(slices.Clone(f.Store.Clusters), func(c StoredCluster) bool { return h.own.KinshipOf(c) != Own || len(c.Snapshots) == 0 })
+	generations := slices.DeleteFunc(slices.Clone(f.Store.Clusters), func(c StoredCluster) bool { return h.own.KinshipOf(c) != Own || len(c.Snapshots)+len(c.Changes) == 0 })
 	if err := h.ambiguity(f.Store); err != nil && (len(generations) == 0 || !h.remembered) {
 		return StoredCluster{}, err
 	} else if len(generations) == 0 {
 		return StoredCluster{}, errors.New("the store holds only another tool's backups, which have no changes; name one from 'etcdboot snapshot list'")
 	}
 	slices.SortStableFunc(generations, func(a, b StoredCluster) int { return cmp.Compare(b.Lineage.Generation, a.Lineage.Generation) })
+	var chosen StoredCluster
 	for _, c := range generations {
-		if when.Revision > 0 && when.Revision >= c.Lineage.BaseRevision || when.Revision == 0 && !c.began().After(when.Time) {
-			return c, nil
+		if chosen = c; when.Revision > 0 && when.Revision >= c.Lineage.BaseRevision || when.Revision == 0 && !c.began().After(when.Time) {
+			break
 		}
 	}
-	return generations[len(generations)-1], nil
+	if len(chosen.Snapshots) == 0 {
+		return chosen, fmt.Errorf("%s; %s", chosen.Gap(), seeWindows)
+	}
+	return chosen, nil
 }
 
 // began is the earliest sign of a generation. A recovery takes the first revision from its clock, unless that is too low.
 func (c StoredCluster) began() time.Time {
-	oldest := c.Snapshots[len(c.Snapshots)-1].Taken
+	var oldest time.Time
+	if len(c.Snapshots) > 0 {
+		oldest = c.Snapshots[len(c.Snapshots)-1].Taken
+	} else {
+		oldest = c.Changes[0].Until
+	}
 	if recovered := time.UnixMicro(c.Lineage.BaseRevision); c.Lineage.Generation > 0 && recovered.Before(oldest) {
 		return recovered
 	}
@@ -114,7 +127,7 @@ func (c StoredCluster) outside(what string, revision int64) error {
 	case i == 0 && c.Gap() != "":
 		return fmt.Errorf("the store cannot restore %s: %s; %s", what, c.Gap(), seeWindows)
 	case i == 0:
-		return fmt.Errorf("the store cannot restore %s: the latest that it can is revision %d (%s); %s", what, windows[0].Last, stamp(windows[0].Until), seeWindows)
+		return fmt.Errorf("the store cannot restore %s: the latest that it can is revision %d (%s), in generation %d; %s", what, windows[0].Last, stamp(windows[0].Until), c.Lineage.Generation, seeWindows)
 	}
 	return fmt.Errorf("the store cannot restore %s: it lacks the changes between revision %d (%s) and revision %d (%s); use one of those",
 		what, windows[i].Last, stamp(windows[i].Until), windows[i-1].First, stamp(windows[i-1].From))
@@ -143,8 +156,36 @@ func (c StoredCluster) RevisionAt(t time.Time, within int64) (int64, error) {
 	_, next := c.Changes.Chain(revision, revision+1)
 	last := revision >= max(c.Changes.end().Last, c.Snapshots[0].Revision)
 	idle := slices.ContainsFunc(c.Snapshots, func(s Snapshot) bool { return s.Revision == revision && !s.Taken.Before(t) })
-	if _, err := c.PointAt(revision); err != nil || next == revision && !last && !idle {
-		return 0, c.outside(stamp(t), revision)
+	if _, err := c.PointAt(revision); err == nil && (next > revision || last || idle) {
+		return revision, nil
 	}
-	return revision, nil
+	// A window's start is shown in whole seconds, and that must name it.
+	for _, w := range c.Windows() {
+		if w.From.Truncate(time.Second).Equal(t) {
+			return w.First, nil
+		}
+	}
+	return 0, c.outside(stamp(t), revision)
+}
+
+// PastTheEnd judges a time that is later than all that the store has of a cluster. The store cannot tell whether nothing
+// has changed or nothing was shipped. If the cluster runs, it can; otherwise that is a doubt.
+func (v *View) PastTheEnd(c StoredCluster, revision int64, t time.Time) (doubt string, err error) {
+	end := c.Windows()[0]
+	if revision < end.Last || !t.After(end.Until) {
+		return "", nil
+	}
+	var live int64
+	for _, p := range v.Probes {
+		if p.ClusterID == c.ClusterID && p.Members != nil {
+			live = max(live, p.Revision)
+		}
+	}
+	switch stream := v.StreamOf(c.ClusterID); {
+	case live == 0:
+		return fmt.Sprintf("the store has nothing of generation %d after revision %d (%s), so any change between then and %s is missing", c.Lineage.Generation, revision, stamp(end.Until), stamp(t)), nil
+	case live <= revision, stream.Revision > 0 && stream.Revision <= revision && !stream.Current.Before(t):
+		return "", nil
+	}
+	return "", fmt.Errorf("the store cannot restore %s: it ends at revision %d (%s), and the cluster has changed since; wait for the stream, or use --at %[2]d", stamp(t), revision, stamp(end.Until))
 }

@@ -3,6 +3,7 @@ package e2e
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io/fs"
 	"maps"
@@ -25,7 +26,7 @@ type window struct{ FirstRevision, LastRevision int64 }
 func latestWindow(n *lab.Node) (window, error) {
 	var list struct{ Restorable []struct{ Windows []window } }
 	result := n.Run("snapshot", "list", "--json")
-	if json.Unmarshal([]byte(result.Stdout), &list) != nil || len(list.Restorable) == 0 {
+	if json.Unmarshal([]byte(result.Stdout), &list) != nil || len(list.Restorable) == 0 || len(list.Restorable[0].Windows) == 0 {
 		return window{}, fmt.Errorf("nothing can be restored: %s", result)
 	}
 	return list.Restorable[0].Windows[0], nil
@@ -147,13 +148,13 @@ func TestARecoveryPassesOverNoMissingOrDamagedChanges(t *testing.T) {
 			}
 			all := storedSegments(t, c)
 			must(t, harm(all[len(all)-2]))
-			expectExit(t, a.Run("snapshot", "verify"), 1, fmt.Sprint("the changes of revisions ", good+1))
+			expectExit(t, a.Run("snapshot", "verify"), 1, fmt.Sprint("the changes of revision ", good+1))
 
 			wipeAll(c)
-			gap := fmt.Sprintf("the changes of revisions %d to %[1]d are missing or damaged", good+1)
+			gap := fmt.Sprintf("the changes of revision %d are missing or damaged", good+1)
 			a.WaitLog(gap)
 			expectNoEtcd(t, c, a)
-			expectExit(t, a.Run("recover", "--at", fmt.Sprint(good+2), "--yes"), 1, fmt.Sprint("the changes of revisions ", good+1))
+			expectExit(t, a.Run("recover", "--at", fmt.Sprint(good+2), "--yes"), 1, fmt.Sprint("the changes of revision ", good+1))
 			expectExit(t, a.Run("recover", "--yes"), 0, "Warning:  in the backup store, "+gap, fmt.Sprintf("up to revision %d;", good))
 			expectRecovered(t, c, before)
 			if count, _ := readKeys(c, afterSnapshot); count != 0 {
@@ -187,6 +188,54 @@ func TestACompactionThatOvertakesTheStreamBringsAFreshSnapshot(t *testing.T) {
 	a.WaitPlan("wait", "etcdboot recover")
 	a.MustRun("recover", "--yes")
 	expectRecovered(t, c, before)
+}
+
+func TestAGenerationWithoutItsSnapshotIsNotPassedOverInSilence(t *testing.T) {
+	t.Parallel()
+	c, before := upWithKeys(t, lab.Options{Members: 1, Config: quickStream})
+	c.Layer("30-auto", autoRecovery)
+	a := c.Node("a")
+	a.MustRun("recover", "--at", fmt.Sprint(waitShipped(c, a)), "--yes")
+	expectRecovered(t, c, before)
+	waitShipped(c, a)
+	putAfterSnapshot(c)
+	waitShipped(c, a)
+	only := snapshotEntries(t, a)[0].Name
+	c.PowerCut()
+	must(t, os.Remove(filepath.Join(c.Shared, "backup/main/snapshots", only+".json")))
+	const gap = "every snapshot of generation 1 is missing or damaged"
+	expectExit(t, a.Run("snapshot", "verify"), 1, gap)
+	wipeAll(c)
+	a.WaitPlan("wait", gap)
+	expectNoEtcd(t, c, a)
+}
+
+func TestAMomentIsReachedPastADamagedSnapshotAndNeverAnsweredWithAnOlderOne(t *testing.T) {
+	t.Parallel()
+	c, _ := upWithKeys(t, lab.Options{Members: 1, Config: quickStream})
+	a := c.Node("a")
+	waitShipped(c, a)
+	c.WriteKeys(1)
+	waitShipped(c, a)
+	latest := filepath.Join(c.Shared, "backup/main/snapshots", saveToStore(t, a)+".db.zst")
+	revision := fmt.Sprint(putAfterSnapshot(c))
+	waitShipped(c, a)
+	data, err := os.ReadFile(latest)
+	must(t, err)
+	data[len(data)/2] ^= 1
+	must(t, os.WriteFile(latest, data, 0o600))
+	expectExit(t, a.Run("snapshot", "get", afterSnapshot), 0, "passed over snapshot", afterSnapshot)
+	expectExit(t, a.Run("recover", "--at", revision, "--dry-run"), 0, "passed over snapshot", "up to revision "+revision)
+
+	c.Layer("30-off", "clusters: [{name: main, backup: {stream: off}}]\n")
+	c.Eventually("the stream has ended", func() error {
+		if result := a.Run("status"); strings.Contains(result.Stdout, "Stream:") {
+			return errors.New(result.String())
+		}
+		return nil
+	})
+	c.WriteKeys(1)
+	expectExit(t, a.Run("snapshot", "get", "--at", "1ms", afterSnapshot), 1, "the cluster has changed since")
 }
 
 func filesUnder(t *testing.T, dir string) map[string]time.Time {

@@ -128,7 +128,7 @@ type Look struct {
 	Left []string
 	// CertExpiry and LastSnapshot stand in for the word of agents that do not answer.
 	CertExpiry, LastSnapshot time.Time
-	// Stored is what the backup store holds of the cluster.
+	// Stored is what the backup store holds of the cluster. It is zero if that is unknown.
 	Stored decide.StoredCluster
 }
 
@@ -225,8 +225,8 @@ func Of(l Look) Cluster {
 		c.Problems = append(c.Problems, Problem{trouble.Reason, trouble.Next})
 	}
 	c.Healthy, c.Warnings = len(c.Problems) == 0, l.StoreWarnings()
-	if gap := l.Stored.Gap(); gap != "" {
-		c.Warnings = append(c.Warnings, "in the backup store, "+gap+"; 'etcdboot snapshot save' gives the later ones a base")
+	if lack := l.Stored.Lack(c.Stream); lack != "" {
+		c.Warnings = append(c.Warnings, "in the backup store, "+lack+"; 'etcdboot snapshot save' makes the present safe")
 	}
 	return c
 }

@@ -17,8 +17,6 @@ import (
 type source struct {
 	backup.Snapshot
 	from *backup.Repository
-	// chain is the changes that belong to it.
-	chain decide.Changes
 }
 
 // agents are their messages. An agent's view lacks its own, which tells how far a leader has shipped.
@@ -66,8 +64,6 @@ func (d *drill) find(ctx context.Context, said []decide.Message) (s source, err 
 	} else if err != nil {
 		return s, unread(err)
 	}
-	stored := facts.Store.ClusterOf(record.Volume{Launch: record.Launch{ClusterID: record.ID(s.ClusterID)}})
-	s.chain, _ = stored.Changes.Chain(base.Revision, s.Revision)
 	return s, nil
 }
 
@@ -108,12 +104,7 @@ func (s source) checkStored(ctx context.Context, why error) error {
 }
 
 func (s source) verifyStored(ctx context.Context) error {
-	bad, err := s.from.VerifyChanges(ctx, s.chain)
-	if len(bad) > 0 {
-		return damaged(bad[0])
-	} else if err == nil {
-		err = s.from.VerifyStored(ctx, s.Snapshot)
-	}
+	err := s.from.VerifyStored(ctx, s.Snapshot)
 	if errors.Is(err, backup.ErrDamaged) {
 		return damaged(err)
 	} else if err != nil {
