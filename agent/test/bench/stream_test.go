@@ -192,7 +192,7 @@ func BenchmarkReplay(b *testing.B) {
 func BenchmarkLoss(b *testing.B) {
 	storetest.Isolate()
 	store := storetest.NewFake(b).Config
-	a := newAgent(b, 3, nil).withBackup(fmt.Sprintf("store: %q, endpoint: %q, region: %q, pathStyle: true", store.Store, store.Endpoint, store.Region))
+	a := newAgent(b, 3, nil).withBackup(fmt.Sprintf("store: %q, endpoint: %q, pathStyle: true", store.Store, store.Endpoint))
 	bootAll(a)()
 	var losses []float64
 	for round := range rounds {
