@@ -50,6 +50,13 @@ func spoilCanary(t *testing.T, c *lab.Cluster, n *lab.Node, to byte) {
 		t.Fatal(err)
 	}
 	defer func() { _ = file.Close() }()
+	spoilt, err := file.Stat()
+	must(t, err)
+	// The agents may find the damage, and replace the member, before the test has read it.
+	replaced := func() bool {
+		now, err := os.Stat(file.Name())
+		return err == nil && !os.SameFile(spoilt, now)
+	}
 	// A write may move the page between the read and the change.
 	c.Eventually(n.Name+" serves a spoilt canary", func() error {
 		data, err := os.ReadFile(file.Name())
@@ -57,7 +64,7 @@ func spoilCanary(t *testing.T, c *lab.Cluster, n *lab.Node, to byte) {
 			data[at] = to
 			_, err = file.WriteAt([]byte{to}, int64(at))
 		}
-		if err == nil && len(n.EtcdPIDs()) > 0 && readCanary(c, n) == canary {
+		if err == nil && len(n.EtcdPIDs()) > 0 && readCanary(c, n) == canary && !replaced() {
 			err = errors.New("it is sound")
 		}
 		return err
