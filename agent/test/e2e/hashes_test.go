@@ -31,15 +31,25 @@ func upWithCanary(t *testing.T, options lab.Options) (*lab.Cluster, lab.Membersh
 		_, err := c.Client().Put(ctx, canaryKey, canary)
 		return err
 	})
+	// A read before etcd's next commit, as an agent may make, leaves the canary in a cache.
+	expectSoundCanary(t, c)
+	waitCommitted(c, canary)
+	// etcd serves from that cache until the next write.
+	const next = "the write after the canary"
+	c.WriteValue(next)
+	waitCommitted(c, next)
+	return c, before
+}
+
+func waitCommitted(c *lab.Cluster, value string) {
 	for _, n := range c.Nodes {
-		c.Eventually(n.Name+" has the canary in its file", func() error {
-			if !strings.Contains(n.ReadFile(c.DataDir()+"/member/snap/db"), canary) {
+		c.Eventually(fmt.Sprintf("%s has %q in its file", n.Name, value), func() error {
+			if !strings.Contains(n.ReadFile(c.DataDir()+"/member/snap/db"), value) {
 				return errors.New("not yet")
 			}
 			return nil
 		})
 	}
-	return c, before
 }
 
 // spoilCanary changes one byte of it in the database file, which a running etcd has mapped.
