@@ -1,14 +1,10 @@
 package admin
 
 import (
-	"bytes"
 	"context"
-	"encoding/json"
 	"os"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/etcd/keyspace"
@@ -34,19 +30,11 @@ func namespaceHistory(ctx context.Context, f *os.File, key string) (history []de
 	return history, nil
 }
 
-// namespaceState reads a Namespace as the API server stores it: as protobuf in an envelope, or as JSON.
 func namespaceState(kv *mvccpb.KeyValue) decide.NamespaceState {
 	if kv == nil {
 		return decide.NamespaceState{Phase: decide.NamespaceGone}
 	}
-	var object metav1.PartialObjectMetadata
-	var envelope runtime.Unknown
-	var err error
-	if wrapped, isProtobuf := bytes.CutPrefix(kv.Value, []byte("k8s\x00")); !isProtobuf {
-		err = json.Unmarshal(kv.Value, &object)
-	} else if err = envelope.Unmarshal(wrapped); err == nil {
-		err = object.Unmarshal(envelope.Raw)
-	}
+	object, err := objectMeta(kv.Value)
 	switch {
 	case err != nil:
 		return decide.NamespaceState{Phase: decide.NamespaceUnreadable}

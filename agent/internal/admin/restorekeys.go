@@ -77,7 +77,7 @@ func (t KeyTarget) Plan(ctx context.Context, from PointFile, s decide.KeySelecti
 			r.warn(fmt.Sprintf("no key begins with %q at this point", prefix))
 		}
 	}
-	pairs, err := r.compare(ctx, from)
+	pairs, err := r.compare(ctx, from, s)
 	if err != nil {
 		return nil, err
 	}
@@ -110,7 +110,7 @@ func (r *KeyRestore) checkNamespace(ctx context.Context, from PointFile, name, k
 	return err
 }
 
-func (r *KeyRestore) compare(ctx context.Context, from PointFile) ([]decide.KeyPair, error) {
+func (r *KeyRestore) compare(ctx context.Context, from PointFile, s decide.KeySelection) ([]decide.KeyPair, error) {
 	granted, err := keyspace.Leases(from.file)
 	if err != nil {
 		return nil, err
@@ -130,6 +130,9 @@ func (r *KeyRestore) compare(ctx context.Context, from PointFile) ([]decide.KeyP
 				return cannotRead(err)
 			}
 			pairs[i] = decide.KeyPair{Key: row.Key, Then: keyState(then), Now: keyState(now), TTL: granted[then.Lease]}
+			if s.IsObject(row.Key) {
+				pairs[i].Then.Ownership = ownership(then.Value)
+			}
 			return nil
 		})
 	}
@@ -153,6 +156,11 @@ func (r *KeyRestore) Write(ctx context.Context, skipped func(key string, why err
 	leases := newLeases{keys: r.target.keys, byTTL: map[int64]newLease{}}
 	unmeasured := int64(measureEvery)
 	for n, round := range r.Rounds {
+		select {
+		case <-time.After(round[0].Wait):
+		case <-ctx.Done():
+			return written, ctx.Err()
+		}
 		// Others write too, and the operator may have taken long to answer.
 		if unmeasured >= measureEvery {
 			if err := r.target.measure(ctx, r.Rounds[n:]); err != nil {

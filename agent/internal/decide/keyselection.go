@@ -55,6 +55,9 @@ func (s KeySelection) Has(key string) bool {
 // NamespaceKey holds the Namespace object itself.
 func (s KeySelection) NamespaceKey(name string) string { return s.registry() + "namespaces/" + name }
 
+// IsObject reports whether a key is among the API server's.
+func (s KeySelection) IsObject(key string) bool { return strings.HasPrefix(key, s.registry()) }
+
 // registry has the slashes that the API server adds.
 func (s KeySelection) registry() string {
 	return strings.TrimSuffix("/"+strings.Trim(s.Registry, "/"), "/") + "/"

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/etcdboot/etcdboot/agent/internal/text"
 )
@@ -23,6 +24,7 @@ type KeyState struct {
 	Digest [sha256.Size]byte
 	// Size is the value's.
 	Size, Created, Modified, Lease int64
+	Ownership
 }
 
 // KeyPair is one key at the chosen point, and in the cluster now.
@@ -39,6 +41,8 @@ type KeyWrite struct {
 	Size, Unchanged int64
 	// Lease is one that the key has now, and keeps. TTL asks for a new one, of so many seconds.
 	Lease, TTL int64
+	// Wait comes before the write. Only a key that is alone in its round has one.
+	Wait time.Duration
 }
 
 // KeyPlan is what `snapshot restore-keys` shows, and then does.
@@ -68,25 +72,17 @@ func PlanKeys(s KeySelection, keys []KeyPair, overwrite bool) (p KeyPlan) {
 			due = append(due, k)
 		}
 	}
-	// Kubernetes deletes an object whose owner is missing, and owners are the older. It admits nothing
-	// new to a namespace that is missing, so with that last no controller replaces what is about to come back.
-	namespaces := s.NamespaceKey("")
-	stage := func(k KeyPair) int {
-		if strings.HasPrefix(k.Key, namespaces) {
-			return 1
-		}
-		return 0
-	}
-	slices.SortStableFunc(due, func(a, b KeyPair) int {
-		return cmp.Or(cmp.Compare(stage(a), stage(b)), cmp.Compare(a.Then.Created, b.Then.Created))
-	})
+	order := newKeyOrder(s, keys)
+	slices.SortStableFunc(due, order.compare)
 	var room int64
 	for _, k := range due {
-		last, alone := len(p.Rounds)-1, strings.HasPrefix(k.Key, s.registry())
+		last, alone := len(p.Rounds)-1, s.IsObject(k.Key)
 		if last < 0 || alone || len(p.Rounds[last]) == keysAtOnce || k.Then.Size >= room {
 			p.Rounds, last, room = append(p.Rounds, nil), last+1, bytesAtOnce
 		}
-		p.Rounds[last] = append(p.Rounds[last], k.write())
+		w := k.write()
+		w.Wait = order.waitBefore(k)
+		p.Rounds[last] = append(p.Rounds[last], w)
 		if room -= k.Then.Size; alone {
 			room = 0
 		}

@@ -90,6 +90,12 @@ func TestInWhichRoundsKeysAreWritten(t *testing.T) {
 	key := func(name string, created, size int64) KeyPair {
 		return KeyPair{Key: name, Then: KeyState{Created: created, Size: size}}
 	}
+	// An object's UID is its resource.
+	object := func(resource ObjectUID, created int64, owners ...ObjectUID) KeyPair {
+		return KeyPair{Key: "/registry/" + string(resource) + "/a", Then: KeyState{Created: created, Ownership: Ownership{resource, owners}}}
+	}
+	encrypted := func(resource string, created int64) KeyPair { return key("/registry/"+resource+"/a", created, 1) }
+	existing := func(k KeyPair) KeyPair { k.Now.Modified = 99; return k }
 	var many []KeyPair
 	for range 33 {
 		many = append(many, key("/k", 1, 0))
@@ -99,17 +105,42 @@ func TestInWhichRoundsKeysAreWritten(t *testing.T) {
 		want string
 	}{
 		"owners first, one by one, and the namespace last": {
-			[]KeyPair{key("/registry/deployments/a/x", 3, 1), key("/registry/namespaces/a", 2, 1), key("/registry/pods/a/x", 5, 1), key("/registry/replicasets/a/x", 4, 1)},
-			"/registry/deployments/a/x | /registry/replicasets/a/x | /registry/pods/a/x | /registry/namespaces/a",
+			[]KeyPair{object("deployments", 3), object("namespaces", 2), object("pods", 5, "replicasets"), object("replicasets", 4, "deployments")},
+			"deployments | replicasets | wait pods | wait namespaces",
 		},
-		"other keys together": {[]KeyPair{key("/a", 1, 0), key("/b", 2, 0), key("/registry/x", 3, 0), key("/c", 4, 0)}, "/a /b | /registry/x | /c"},
+		"one wait for each level": {
+			[]KeyPair{object("a1", 1), object("a2", 2, "a1"), object("a3", 3, "a2"), object("b1", 4), object("b2", 5, "b1"), object("b3", 6, "b2")},
+			"a1 | b1 | a2 | b2 | wait a3 | b3",
+		},
+		"a younger owner":               {[]KeyPair{object("claims", 1, "statefulsets"), object("statefulsets", 2)}, "statefulsets | claims"},
+		"two owners":                    {[]KeyPair{object("x", 1, "y", "z"), object("y", 2, "z"), object("z", 3)}, "z | y | wait x"},
+		"an owner's owner that is back": {[]KeyPair{existing(object("x", 1)), object("y", 2, "x"), object("z", 3, "y")}, "y | wait z"},
+		"an owner that is back":         {[]KeyPair{object("x", 1), existing(object("y", 2, "x")), object("z", 3, "y")}, "x | z"},
+		"a ring of owners":              {[]KeyPair{object("x", 1, "y"), object("y", 2, "x")}, "x | wait y"},
+		"owned by the namespace":        {[]KeyPair{object("namespaces", 1), object("x", 2, "namespaces"), object("y", 3)}, "y | wait namespaces | x"},
+		"namespaces alone":              {[]KeyPair{object("namespaces", 1), key("/registry/namespaces/b", 2, 1)}, "namespaces | namespaces/b"},
+		"encrypted, and adopted":        {[]KeyPair{encrypted("secrets", 1), object("certificates", 2)}, "certificates | secrets"},
+		"an encrypted owner":            {[]KeyPair{object("x", 2, "unread"), encrypted("secrets", 1), object("y", 3, "x")}, "secrets | x | wait y"},
+		"encrypted, below an outsider":  {[]KeyPair{encrypted("secrets", 3), object("x", 1, "outsider"), object("y", 2, "x")}, "x | wait y | secrets"},
+		"all encrypted, by age": {
+			[]KeyPair{encrypted("deployments", 3), encrypted("namespaces", 2), encrypted("pods", 5), encrypted("replicasets", 4)},
+			"deployments | replicasets | pods | wait namespaces",
+		},
+		"other keys together": {[]KeyPair{key("/a", 1, 0), key("/b", 2, 0), key("/registry/x", 3, 0), key("/c", 4, 0)}, "/a /b | x | /c"},
 		"large values apart":  {[]KeyPair{key("/a", 1, 1), key("/b", 2, 1<<20), key("/c", 3, 600<<10), key("/d", 4, 600<<10), key("/e", 5, 1)}, "/a | /b | /c | /d /e"},
 		"not too many":        {many, strings.Repeat("/k ", 32) + "| /k"},
 	} {
 		var got []string
 		for _, round := range PlanKeys(KeySelection{Prefixes: []string{"/"}, Registry: DefaultRegistry}, c.keys, false).Rounds {
 			for _, w := range round {
-				got = append(got, w.Key)
+				if w.Wait > 0 {
+					got = append(got, "wait")
+				}
+				name, isObject := strings.CutPrefix(w.Key, "/registry/")
+				if isObject {
+					name = strings.TrimSuffix(name, "/a")
+				}
+				got = append(got, name)
 			}
 			got = append(got, "|")
 		}

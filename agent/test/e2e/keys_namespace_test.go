@@ -77,6 +77,10 @@ func TestADeletedNamespaceComesBackWhileKubernetesServes(t *testing.T) {
 	k.node.Spawn(filepath.Join(filepath.Dir(need.Program(t, "kube-apiserver")), "kube-controller-manager"), kubeconfig, "--leader-elect=false", "--secure-port=0",
 		"--kube-api-qps=500", "--kube-api-burst=500", "--controllers=namespace,garbagecollector,serviceaccount,deployment,replicaset,endpoint,endpointslice")
 	kubectl(shopObjects, "create", "-f", "-")
+	// An owner may be younger than what it has adopted.
+	kubectl("", "patch", "--namespace=shop", "secret/password", "--type=merge", "--patch", fmt.Sprintf(
+		`{"metadata": {"ownerReferences": [{"apiVersion": "v1", "kind": "ConfigMap", "name": "adopter", "uid": %q}]}}`,
+		kubectl("", "create", "--namespace=shop", "configmap", "adopter", "-o=jsonpath={.metadata.uid}")))
 	objects := func() []string {
 		const kinds = "deployments,replicasets,pods,services,endpoints,endpointslices,ingresses,configmaps,secrets,serviceaccounts,widgets"
 		list := kubectl("", "get", kinds, "--namespace=shop", `-o=jsonpath={range .items[*]}{.kind}/{.metadata.name}/{.metadata.uid}/{.data}/{.spec.clusterIP}{"\n"}{end}`)
@@ -84,7 +88,7 @@ func TestADeletedNamespaceComesBackWhileKubernetesServes(t *testing.T) {
 	}
 	var before []string
 	c.Eventually("the controllers have made their objects", func() error {
-		if before = objects(); len(before) != 12 {
+		if before = objects(); len(before) != 13 {
 			return fmt.Errorf("there are %q", before)
 		}
 		return nil
@@ -93,7 +97,7 @@ func TestADeletedNamespaceComesBackWhileKubernetesServes(t *testing.T) {
 	// One connection sees the deletion and the return: this watch is never opened again.
 	ctx, cancel := context.WithTimeout(t.Context(), lab.Patience)
 	defer cancel()
-	watch, err := k.call(ctx, http.MethodGet, "/api/v1/namespaces/shop/configmaps?watch=1", "")
+	watch, err := k.call(ctx, http.MethodGet, "/api/v1/namespaces/shop/configmaps?watch=1&fieldSelector=metadata.name=settings", "")
 	if err != nil {
 		t.Fatal(err)
 	}
