@@ -43,7 +43,7 @@ type member struct {
 // startEtcd returns a member with 50 keys, at revision 51.
 func startEtcd(t testing.TB, version string) member {
 	t.Helper()
-	ports := storetest.FreePorts(t, 2)
+	ports := need.Ports(t, 2)
 	clientURL, peerURL := fmt.Sprintf("http://127.0.0.1:%d", ports[0]), fmt.Sprintf("http://127.0.0.1:%d", ports[1])
 	dataDir := filepath.Join(t.TempDir(), "data")
 	cmd := exec.Command(need.Etcd(t, version), "--data-dir="+dataDir, "--quota-backend-bytes=8589934592",

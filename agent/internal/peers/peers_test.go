@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/tls"
 	"encoding/json"
+	"fmt"
 	"io"
 	"io/fs"
 	"net"
@@ -22,6 +23,7 @@ import (
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
 	"github.com/etcdboot/etcdboot/agent/internal/pki"
 	"github.com/etcdboot/etcdboot/agent/internal/record"
+	"github.com/etcdboot/etcdboot/agent/test/lab/need"
 )
 
 // firstRelease is a message as protocol 1 was first spoken. It must be understood for ever.
@@ -70,9 +72,7 @@ func serveAs(t *testing.T, s *Server, cluster, address string, ca func() (*tls.C
 
 func freeAddress(t *testing.T, host string) string {
 	t.Helper()
-	l := listen(t, host)
-	defer func() { _ = l.Close() }()
-	return l.Addr().String()
+	return fmt.Sprintf("%s:%d", host, need.Ports(t, 1)[0])
 }
 
 func TestClustersShareAPortAndEachKeepsItsOwnCA(t *testing.T) {

@@ -227,7 +227,7 @@ func judgeWithStore(t *testing.T, file string, want pastState, load *mixedLoad) 
 // judgeWithEtcd has etcdutl restore the file, and the cluster's own version serve it.
 func judgeWithEtcd(t *testing.T, version, file string, want pastState) {
 	t.Helper()
-	dir, ports := filepath.Join(t.TempDir(), "data"), storetest.FreePorts(t, 2)
+	dir, ports := filepath.Join(t.TempDir(), "data"), need.Ports(t, 2)
 	clientURL, peerURL := fmt.Sprint("http://127.0.0.1:", ports[0]), fmt.Sprint("http://127.0.0.1:", ports[1])
 	common := []string{"--data-dir=" + dir, "--initial-advertise-peer-urls=" + peerURL, "--initial-cluster=default=" + peerURL}
 	if out, err := exec.Command(need.Program(t, "etcdutl"), append([]string{"snapshot", "restore", file}, common...)...).CombinedOutput(); err != nil {

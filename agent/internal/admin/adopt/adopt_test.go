@@ -49,7 +49,7 @@ type host struct {
 
 func newHost(t *testing.T) *host {
 	t.Parallel()
-	ports := storetest.FreePorts(t, 2)
+	ports := need.Ports(t, 2)
 	h := &host{t: t, Node: adopttest.Node{
 		T: t, Root: hostfs.Root(t.TempDir()), ClientPort: ports[0], PeerPort: ports[1], Version: version,
 		CA: adopttest.NewCA(t), PeerCA: adopttest.NewCA(t),
@@ -173,7 +173,7 @@ func TestKopsOnAWSIsDescribedByItsTags(t *testing.T) {
 	h.name("etcd-events-a", "etcd-events-a.internal.prod.example.com")
 	h.start(h.EtcdManager("events", "/mnt/master-vol-0aaa", "s3://state/prod/backups/etcd"))()
 	h.name("etcd-a", "etcd-a.internal.prod.example.com")
-	ports := storetest.FreePorts(t, 2)
+	ports := need.Ports(t, 2)
 	h.ClientPort, h.PeerPort = ports[0], ports[1]
 	main := h.EtcdManager("main", "/mnt/master-vol-0bbb", "s3://state/prod/backups/etcd")
 	h.start(main)()
@@ -322,7 +322,7 @@ func TestARevertWaitsWhileItsOwnAgentHasATurn(t *testing.T) {
 	o := h.options(Etcdadm)
 	o.DryRun, o.Binary = false, "/etcd"
 	h.must(exec.Command("cp", need.Etcd(t, version), h.Root.Path(o.Binary)).Run())
-	port := storetest.FreePorts(t, 1)[0]
+	port := need.Ports(t, 1)[0]
 	h.Write("/etc/etcdboot/config.d/port.yaml", fmt.Sprintf("clusters: [{name: main, ports: {agent: %d}}]", port))
 	_, err := Run(t.Context(), o)
 	h.must(err)

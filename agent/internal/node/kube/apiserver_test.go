@@ -2,7 +2,6 @@ package kube_test
 
 import (
 	"fmt"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -21,7 +20,7 @@ func startAPIServer(t *testing.T) apiServer {
 	t.Helper()
 	s := apiServer{t.TempDir(), need.Program(t, "kubectl")}
 	etcd, server := need.Etcd(t, "3.7.4"), need.Program(t, "kube-apiserver")
-	port := freePort(t)
+	port := need.Ports(t, 1)[0]
 	write(t, filepath.Join(s.dir, "tokens.csv"), "admin-secret,admin,1,system:masters\nnobody-secret,nobody,2\n")
 	for _, user := range []string{"admin", "nobody"} {
 		write(t, filepath.Join(s.dir, user+".conf"), fmt.Sprintf(`{apiVersion: v1, kind: Config, current-context: c,
@@ -29,7 +28,7 @@ func startAPIServer(t *testing.T) apiServer {
 			clusters: [{name: k, cluster: {server: "https://127.0.0.1:%d", certificate-authority: certs/apiserver.crt}}],
 			users: [{name: u, user: {token: %s-secret}}]}`, port, user))
 	}
-	client := fmt.Sprintf("http://127.0.0.1:%d", freePort(t))
+	client := fmt.Sprintf("http://127.0.0.1:%d", need.Ports(t, 1)[0])
 	s.spawn(t, etcd, "--data-dir=etcd", "--unsafe-no-fsync", "--listen-client-urls="+client, "--advertise-client-urls="+client,
 		"--listen-peer-urls=http://127.0.0.1:0")
 	s.spawn(t, server, "--etcd-servers="+client, "--bind-address=127.0.0.1", "--advertise-address=192.0.2.1",
@@ -79,16 +78,6 @@ func (s apiServer) kubectl(t *testing.T, input string, args ...string) string {
 		t.Fatal(err)
 	}
 	return out
-}
-
-func freePort(t *testing.T) int {
-	t.Helper()
-	listener, err := net.ListenTCP("tcp4", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer func() { _ = listener.Close() }()
-	return listener.Addr().(*net.TCPAddr).Port
 }
 
 func write(t *testing.T, path, content string) {

@@ -137,7 +137,7 @@ func TestReadyOnlyWhileEveryMemberVotes(t *testing.T) {
 }
 
 func TestServerTakesItsPortOnceFreeAndGivesItBack(t *testing.T) {
-	squatter, err := net.Listen("tcp", "127.0.0.1:0")
+	squatter, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: need.Ports(t, 1)[0]})
 	if err != nil {
 		t.Fatal(err)
 	}

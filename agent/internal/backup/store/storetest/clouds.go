@@ -26,7 +26,7 @@ var AzureKey = base64.StdEncoding.EncodeToString([]byte(SecretKey))
 // FakeGCSServer starts fake-gcs-server with one bucket. It checks no credentials.
 func FakeGCSServer(t testing.TB) config.Backup {
 	t.Helper()
-	port := fmt.Sprint(FreePorts(t, 1)[0])
+	port := fmt.Sprint(need.Ports(t, 1)[0])
 	c := config.Backup{Store: "gs://" + bucket + "/some/prefix", Endpoint: "http://127.0.0.1:" + port}
 	cmd := exec.Command(need.Program(t, "fake-gcs-server"), "-scheme=http", "-host=127.0.0.1", "-port="+port, "-backend=memory", "-log-level=error")
 	cmd.Env = []string{}
@@ -39,7 +39,7 @@ func FakeGCSServer(t testing.TB) config.Backup {
 // Azurite starts Microsoft's emulator, which checks signatures, with one container.
 func Azurite(t testing.TB) config.Backup {
 	t.Helper()
-	port := fmt.Sprint(FreePorts(t, 1)[0])
+	port := fmt.Sprint(need.Ports(t, 1)[0])
 	c := config.Backup{Store: "azureblob://" + azureAccount + "/" + bucket + "/some/prefix", Endpoint: "http://127.0.0.1:" + port + "/" + azureAccount}
 	cmd := exec.Command(need.Program(t, "azurite-blob"), "--blobHost", "127.0.0.1", "--blobPort", port, "--disableTelemetry", "--inMemoryPersistence", "--silent")
 	cmd.Dir, cmd.Env = t.TempDir(), []string{"PATH=" + os.Getenv("PATH"), "AZURITE_ACCOUNTS=" + azureAccount + ":" + AzureKey}

@@ -5,7 +5,6 @@ import (
 	"bytes"
 	"context"
 	"fmt"
-	"net"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -108,20 +107,6 @@ func Refuse(w http.ResponseWriter, status int, code string) {
 	_, _ = fmt.Fprintf(w, "<Error><Code>%s</Code><Message>injected</Message></Error>", code)
 }
 
-// FreePorts returns distinct loopback ports that were free a moment ago.
-func FreePorts(t testing.TB, count int) (ports []int) {
-	t.Helper()
-	for range count {
-		listener, err := net.Listen("tcp", "127.0.0.1:0")
-		if err != nil {
-			t.Fatal(err)
-		}
-		defer func() { _ = listener.Close() }()
-		ports = append(ports, listener.Addr().(*net.TCPAddr).Port)
-	}
-	return ports
-}
-
 // Serve runs a server until the test ends, and returns once ready succeeds.
 func Serve(t testing.TB, cmd *exec.Cmd, ready func(context.Context) error) {
 	t.Helper()
@@ -168,7 +153,7 @@ func SeaweedFS(t testing.TB) config.Backup {
 		"-master.telemetry=false", "-master.peers=none", "-master.volumeSizeLimitMB=1024", "-volume.max=32", "-volume.minFreeSpace=100MiB",
 		"-s3", "-s3.config=s3.json", "-s3.port.iceberg=0", "-s3.localSocket=s3.sock", "-filer.localSocket=filer.sock")
 	cmd.Dir, cmd.Env = dir, []string{"HOME=" + dir}
-	ports := FreePorts(t, 8)
+	ports := need.Ports(t, 8)
 	for i, service := range []string{"s3", "master", "volume", "filer"} {
 		cmd.Args = append(cmd.Args, fmt.Sprintf("-%s.port=%d", service, ports[2*i]), fmt.Sprintf("-%s.port.grpc=%d", service, ports[2*i+1]))
 	}
