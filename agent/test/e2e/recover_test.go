@@ -133,7 +133,7 @@ func TestAMinorityRecoversOnlyOnTheOperatorsWord(t *testing.T) {
 	expectExit(t, survivor.Run("recover", "--yes"), 1, "b is silent", "--lost b")
 	expectExit(t, a.Run("recover", "--yes", "--lost", "b,c"), 1, "c is not lost")
 	b.Start()
-	expectStuck(t, survivor, "wait", "gone for good", "etcdboot recover")
+	expectStuck(t, survivor, "wait", "quorum is gone for good", "etcdboot recover")
 	expectExit(t, a.Run("recover"), 1, "the latest data on c", "not confirmed")
 	expectNoEtcd(t, c, a, b)
 

@@ -38,7 +38,8 @@ func TestWithNoStoreARecoveryFindsTheSnapshotsOnTheVolumes(t *testing.T) {
 		must(t, os.RemoveAll(n.Path(c.DataDir(), "member")))
 	}
 	c.Start()
-	a.WaitPlan("wait", "etcdboot recover")
+	// Only this wait shows that every agent answers, and the snapshots are on b.
+	a.WaitPlan("wait", "quorum is gone for good", "etcdboot recover")
 	expectExit(t, a.Run("snapshot", "list"), 0, name, "nothing is off the machine")
 	expectExit(t, a.Run("recover", "--yes"), 0, "from snapshot "+name)
 	expectRecovered(t, c, before)
