@@ -28,7 +28,7 @@ func ownership(value []byte) (o decide.Ownership) {
 	if object, err := objectMeta(value); err == nil {
 		o.UID = decide.ObjectUID(object.UID)
 		for _, owner := range object.OwnerReferences {
-			o.Owners = append(o.Owners, decide.ObjectUID(owner.UID))
+			o.Owners = append(o.Owners, decide.Owner{UID: decide.ObjectUID(owner.UID), Name: owner.Name})
 		}
 	}
 	return o

@@ -3,6 +3,7 @@ package decide
 import (
 	"cmp"
 	"math"
+	"path"
 	"slices"
 	"strings"
 	"time"
@@ -15,16 +16,24 @@ const controllerLag = 2 * time.Second
 // ObjectUID names a Kubernetes object for all time.
 type ObjectUID string
 
-// Ownership is a Kubernetes object's UID and its owners'. It is zero for an encrypted object, and for any other value.
+// Owner is an entry of an object's ownerReferences.
+type Owner struct {
+	UID  ObjectUID
+	Name string
+}
+
+// Ownership is a Kubernetes object's UID and its owners. It is zero for an encrypted object, and for any other value.
 type Ownership struct {
 	UID    ObjectUID
-	Owners []ObjectUID
+	Owners []Owner
 }
 
 // keyOrder says when each key is written, so that Kubernetes keeps what comes back.
 type keyOrder struct {
 	namespaces string
 	objects    map[ObjectUID]KeyPair
+	// unreadable has the names of the other keys.
+	unreadable map[string]bool
 	places     map[string]keyPlace
 	// Since the last wait: whether anything but a namespace was written, and which objects that have an owner.
 	unseen      bool
@@ -38,10 +47,15 @@ type keyPlace struct {
 }
 
 func newKeyOrder(s KeySelection, keys []KeyPair) *keyOrder {
-	o := &keyOrder{namespaces: s.NamespaceKey(""), objects: map[ObjectUID]KeyPair{}, places: map[string]keyPlace{}, unseenOwned: map[ObjectUID]bool{}}
+	o := &keyOrder{
+		namespaces: s.NamespaceKey(""), objects: map[ObjectUID]KeyPair{}, unreadable: map[string]bool{},
+		places: map[string]keyPlace{}, unseenOwned: map[ObjectUID]bool{},
+	}
 	for _, k := range keys {
 		if k.Then.UID != "" {
 			o.objects[k.Then.UID] = k
+		} else {
+			o.unreadable[path.Base(k.Key)] = true
 		}
 	}
 	return o
@@ -66,10 +80,12 @@ func (o *keyOrder) place(k KeyPair) keyPlace {
 		p.after = k.Then.Created
 	}
 	o.places[k.Key] = p // Owners may form a ring.
-	for _, uid := range k.Then.Owners {
-		above := keyPlace{after: k.Then.Created}
-		if owner, found := o.objects[uid]; found {
-			above = o.place(owner)
+	for _, owner := range k.Then.Owners {
+		var above keyPlace // An owner outside the selection holds nothing back.
+		if object, found := o.objects[owner.UID]; found {
+			above = o.place(object)
+		} else if o.unreadable[owner.Name] {
+			above.after = k.Then.Created
 		}
 		p = keyPlace{max(p.after, above.after), max(p.depth, above.depth+1)}
 	}
@@ -82,7 +98,7 @@ func (o *keyOrder) place(k KeyPair) keyPlace {
 // that it remembers, and deletes the ReplicaSet.
 func (o *keyOrder) waitBefore(k KeyPair) (wait time.Duration) {
 	isNamespace := strings.HasPrefix(k.Key, o.namespaces)
-	if isNamespace && o.unseen || slices.ContainsFunc(k.Then.Owners, func(uid ObjectUID) bool { return o.unseenOwned[uid] }) {
+	if isNamespace && o.unseen || slices.ContainsFunc(k.Then.Owners, func(owner Owner) bool { return o.unseenOwned[owner.UID] }) {
 		wait, o.unseen = controllerLag, false
 		clear(o.unseenOwned)
 	}

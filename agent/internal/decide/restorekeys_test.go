@@ -90,9 +90,17 @@ func TestInWhichRoundsKeysAreWritten(t *testing.T) {
 	key := func(name string, created, size int64) KeyPair {
 		return KeyPair{Key: name, Then: KeyState{Created: created, Size: size}}
 	}
-	// An object's UID is its resource.
+	// An object's UID is its resource. All are named a, but for the outsider.
 	object := func(resource ObjectUID, created int64, owners ...ObjectUID) KeyPair {
-		return KeyPair{Key: "/registry/" + string(resource) + "/a", Then: KeyState{Created: created, Ownership: Ownership{resource, owners}}}
+		k := KeyPair{Key: "/registry/" + string(resource) + "/a", Then: KeyState{Created: created, Ownership: Ownership{UID: resource}}}
+		for _, uid := range owners {
+			owner := Owner{UID: uid, Name: "a"}
+			if uid == "outsider" {
+				owner.Name = "outsider"
+			}
+			k.Then.Owners = append(k.Then.Owners, owner)
+		}
+		return k
 	}
 	encrypted := func(resource string, created int64) KeyPair { return key("/registry/"+resource+"/a", created, 1) }
 	existing := func(k KeyPair) KeyPair { k.Now.Modified = 99; return k }
@@ -122,6 +130,11 @@ func TestInWhichRoundsKeysAreWritten(t *testing.T) {
 		"encrypted, and adopted":        {[]KeyPair{encrypted("secrets", 1), object("certificates", 2)}, "certificates | secrets"},
 		"an encrypted owner":            {[]KeyPair{object("x", 2, "unread"), encrypted("secrets", 1), object("y", 3, "x")}, "secrets | x | wait y"},
 		"encrypted, below an outsider":  {[]KeyPair{encrypted("secrets", 3), object("x", 1, "outsider"), object("y", 2, "x")}, "x | wait y | secrets"},
+		"adopted below an outsider":     {[]KeyPair{encrypted("secrets", 1), object("certificates", 2, "outsider")}, "certificates | secrets"},
+		"one wait for each level below an outsider": {
+			[]KeyPair{object("a1", 1, "outsider"), object("a2", 2, "a1"), object("b1", 3, "outsider"), object("b2", 4, "b1")},
+			"a1 | b1 | wait a2 | b2",
+		},
 		"all encrypted, by age": {
 			[]KeyPair{encrypted("deployments", 3), encrypted("namespaces", 2), encrypted("pods", 5), encrypted("replicasets", 4)},
 			"deployments | replicasets | pods | wait namespaces",

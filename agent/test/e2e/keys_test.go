@@ -13,6 +13,7 @@ import (
 	"reflect"
 	"strings"
 	"testing"
+	"time"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -271,6 +272,29 @@ func TestRestoreKeysKeepsWithinEtcdsLimits(t *testing.T) {
 		t.Errorf("%d keys were written all the same", len(big))
 	}
 	waitStatus(c, a, 0, "main: healthy")
+}
+
+func TestRestoreKeysFollowsAnEncryptedOwnerAndWaitsBeforeTheNamespace(t *testing.T) {
+	t.Parallel()
+	c := lab.Up(t, lab.Options{Members: 1, Loopback: true, Env: []string{etcdctlPath(t)}})
+	a, file := c.Node("a"), filepath.Join(t.TempDir(), "snapshot.db")
+	const namespace, owner, owned = "/registry/namespaces/shop", "/registry/secrets/shop/owner", "/registry/configmaps/shop/owned"
+	applyOps(c, clientv3.OpPut(namespace, `{"metadata": {"uid": "1"}}`))
+	applyOps(c, clientv3.OpPut(owner, "ciphertext"))
+	applyOps(c, clientv3.OpPut(owned, `{"metadata": {"uid": "3", "ownerReferences": [{"name": "owner", "uid": "2"}]}}`))
+	a.MustRun("etcdctl", "snapshot", "save", file)
+	applyOps(c, clientv3.OpDelete("/registry/", clientv3.WithPrefix()))
+
+	began := time.Now()
+	expectExit(t, a.Run("snapshot", "restore-keys", file, "--namespace=shop", "--yes"), 0, "Keys written: 3.")
+	// A slow machine cannot fail a lower bound.
+	if took := time.Since(began); took < 2*time.Second {
+		t.Errorf("the command took only %s", took)
+	}
+	back := keysUnder(c, "/registry/")
+	if back[owner].ModRevision > back[owned].ModRevision || back[owned].ModRevision > back[namespace].ModRevision {
+		t.Errorf("the keys came back out of order: %v", back)
+	}
 }
 
 func TestRestoreKeysWritesToAnEtcdThatAnotherToolRuns(t *testing.T) {
