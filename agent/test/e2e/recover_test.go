@@ -19,8 +19,9 @@ import (
 )
 
 const (
-	rareBackups  = "clusters: [{name: main, backup: {store: 'file:///shared/backup', every: 24h}}]\n"
-	autoRecovery = "clusters: [{name: main, recovery: auto}]\n"
+	rareBackups   = "clusters: [{name: main, backup: {store: 'file:///shared/backup', every: 24h}}]\n"
+	snapshotsOnly = "clusters: [{name: main, backup: {store: 'file:///shared/backup', every: 24h, stream: off}}]\n"
+	autoRecovery  = "clusters: [{name: main, recovery: auto}]\n"
 	// afterSnapshot is a key that tests write outside lab.KeyPrefix, to see it go.
 	afterSnapshot = "/after-the-snapshot"
 )
@@ -190,10 +191,24 @@ func TestASplitBrainIsReportedAndNothingIsWiped(t *testing.T) {
 
 func TestAutoRecoveryUsesTheNewestGoodSnapshotAndNeverRepeatsARevision(t *testing.T) {
 	t.Parallel()
-	c, membership := upWithKeys(t, lab.Options{Members: 3, Config: rareBackups})
+	t.Run("without the stream", func(t *testing.T) { recoverPastADamagedSnapshot(t, false) })
+	t.Run("with the stream", func(t *testing.T) { recoverPastADamagedSnapshot(t, true) })
+}
+
+// recoverPastADamagedSnapshot writes a key that only the damaged snapshot and the stream hold.
+func recoverPastADamagedSnapshot(t *testing.T, streamed bool) {
+	t.Parallel()
+	config, want := snapshotsOnly, int64(0)
+	if streamed {
+		config, want = quickStream, 1
+	}
+	c, membership := upWithKeys(t, lab.Options{Members: 3, Config: config})
 	a := c.Node("a")
 	saveToStore(t, a)
 	seen := putAfterSnapshot(c)
+	if streamed {
+		waitShipped(c, a)
+	}
 	newest := saveToStore(t, a)
 	files, err := filepath.Glob(filepath.Join(c.Shared, "backup", "main", "snapshots", newest+".db*"))
 	if err != nil || len(files) != 1 {
@@ -223,8 +238,8 @@ func TestAutoRecoveryUsesTheNewestGoodSnapshotAndNeverRepeatsARevision(t *testin
 	membership = expectRecovered(t, c, membership)
 	a.WaitLog("skipping a damaged snapshot")
 	count, revision := readKeys(c, afterSnapshot)
-	if count != 0 || revision <= seen {
-		t.Fatalf("%d later keys at revision %d; want none, above %d", count, revision, seen)
+	if count != want || revision <= seen {
+		t.Fatalf("%d later keys at revision %d; want %d, above %d", count, revision, want, seen)
 	}
 
 	seen = putAfterSnapshot(c)
