@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/etcdboot/etcdboot/agent/internal/record"
 	"github.com/etcdboot/etcdboot/agent/internal/text"
@@ -50,4 +51,27 @@ func MayAdopt(f AdoptionFacts, allowDowntime bool) (Lock, Verdict) {
 		verdict.Next = "finish or revert any 'etcdboot adopt' there; or else " + verdict.Next
 	}
 	return lock, verdict
+}
+
+// OldCertificate is one that the old tool would start etcd with. Nobody has renewed it since the adoption.
+type OldCertificate struct {
+	File string
+	// Unreadable leaves the rest unknown.
+	Unreadable error
+	End        time.Time
+	// Trusted says whether a CA that the members trust now has signed it.
+	Trusted Answer
+}
+
+// CheckOldCertificate fails if the member would not come back on the certificate.
+func CheckOldCertificate(c OldCertificate, now time.Time) error {
+	switch {
+	case c.Unreadable != nil:
+		return fmt.Errorf("%s cannot be read: %w", c.File, c.Unreadable)
+	case !now.Before(c.End):
+		return fmt.Errorf("%s expired on %s", c.File, c.End.Format(time.DateOnly))
+	case c.Trusted == No:
+		return fmt.Errorf("%s is of a CA that the members no longer trust", c.File)
+	}
+	return nil
 }

@@ -1,8 +1,10 @@
 package decide
 
 import (
+	"errors"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/etcdboot/etcdboot/agent/internal/record"
 )
@@ -41,6 +43,25 @@ func TestWhenAdoptMayStopAMember(t *testing.T) {
 		lock, verdict := MayAdopt(f, c.downtime)
 		if (lock.Pause == Pause{Adopting, 1}) != c.locks || verdict.State != c.state || !strings.Contains(verdict.Reason+verdict.Next, c.says) {
 			t.Errorf("%s: got %+v, %+v", name, lock.Pause, verdict)
+		}
+	}
+}
+
+func TestWhichOldCertificatesAMemberMayGoBackTo(t *testing.T) {
+	now := time.Date(2027, 1, 2, 0, 0, 0, 0, time.UTC)
+	later := now.Add(time.Hour)
+	for name, c := range map[string]struct {
+		OldCertificate
+		says string
+	}{
+		"valid":           {OldCertificate{End: later, Trusted: Yes}, ""},
+		"no CA to ask":    {OldCertificate{End: later, Trusted: Unknown}, ""},
+		"expired":         {OldCertificate{End: now, Trusted: Yes}, "expired on 2027-01-02"},
+		"of a dropped CA": {OldCertificate{End: later, Trusted: No}, "no longer trust"},
+		"gone":            {OldCertificate{Unreadable: errors.New("no such file")}, "no such file"},
+	} {
+		if err := CheckOldCertificate(c.OldCertificate, now); (err == nil) != (c.says == "") || err != nil && !strings.Contains(err.Error(), c.says) {
+			t.Errorf("%s: got %v", name, err)
 		}
 	}
 }

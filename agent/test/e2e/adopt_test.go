@@ -5,9 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/exec"
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/etcdboot/etcdboot/agent/internal/admin/adopt/adopttest"
 	"github.com/etcdboot/etcdboot/agent/internal/config"
@@ -156,6 +158,11 @@ func TestAdoptFromKubeadmUnderLoadAndRevert(t *testing.T) {
 	s.waitHealthy()
 	expectExit(t, a.Run("adopt", "--revert"), 1, "the agent is running")
 	a.Stop()
+	// kubeadm's certificates last a year, and nobody renews them after an adoption.
+	const peerCert = "/etc/kubernetes/pki/etcd/peer.crt"
+	a.WriteFile(peerCert, s.ca.Resign(t, a.ReadFile(peerCert), time.Now().Add(-time.Hour)))
+	expectExit(t, a.Run("adopt", "--revert"), 1, peerCert+" expired", "kubeadm certs renew etcd-peer")
+	expectExit(t, a.Exec(exec.Command(need.Program(t, "kubeadm"), "--rootfs", a.Root, "certs", "renew", "etcd-peer", "--config", "/kubeadm.yaml")), 0)
 	s.mustAdopt(a, "--revert")
 	s.waitHealthy()
 	expectHealed(t, s.Cluster, before)

@@ -72,6 +72,10 @@ func takeOver(ctx context.Context, o Options, j *journal) (result Result, err er
 		return Result{Next: "This node is adopted already. Run 'etcdboot status'."}, j.checkStillAside(o)
 	}
 	result.Configuration, result.Steps = j.Configuration, j.steps(o)
+	// A dry run stops nothing, so it needs no consent.
+	if pid, _ := findProcess(o.Root, etcdManager); pid != 0 && j.Manager == etcdManager && o.DryRun && !o.StopManager {
+		o.StopManager, result.Notes = true, append(result.Notes, "etcd-manager runs, and its etcd stops with it; pass --stop-manager to have both stopped")
+	}
 	members, err := j.adoptees(o)
 	if err != nil {
 		return result, err

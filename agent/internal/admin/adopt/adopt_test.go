@@ -220,6 +220,11 @@ func TestARunningManagerIsRefused(t *testing.T) {
 			h.Write("/proc/7/cmdline", "less\x00/var/log/"+name)
 			h.dryRun(o)
 			h.Write("/proc/8/cmdline", test.command)
+			if name == etcdManager {
+				if _, result := h.dryRun(o); !strings.Contains(fmt.Sprint(result.Notes), "--stop-manager") {
+					t.Errorf("the dry run's notes: %q", result.Notes)
+				}
+			}
 			o.DryRun = false
 			h.wantRefusal(o, test.want)
 		})
@@ -317,15 +322,9 @@ func TestWhatCannotBeAdoptedInPlaceIsRefusedBeforeAnythingChanges(t *testing.T) 
 }
 
 func TestARevertWaitsWhileItsOwnAgentHasATurn(t *testing.T) {
-	h := newHost(t)
-	h.start(h.Etcdadm())()
-	o := h.options(Etcdadm)
-	o.DryRun, o.Binary = false, "/etcd"
-	h.must(exec.Command("cp", need.Etcd(t, version), h.Root.Path(o.Binary)).Run())
+	h, o := adoptEtcdadm(t)
 	port := need.Ports(t, 1)[0]
 	h.Write("/etc/etcdboot/config.d/port.yaml", fmt.Sprintf("clusters: [{name: main, ports: {agent: %d}}]", port))
-	_, err := Run(t.Context(), o)
-	h.must(err)
 
 	c, err := config.Load(h.Root, "")
 	h.must(err)
@@ -381,6 +380,12 @@ func TestEtcdadmInKubeletModeStaysAStaticPod(t *testing.T) {
 
 func TestClustersThatAConfigurationCannotDescribe(t *testing.T) {
 	self := &pb.Member{Name: "a", PeerURLs: []string{"https://a:2380"}}
+	// A restore with default flags lists the member there, whatever it is started with.
+	restored := &pb.Member{ID: 0xa1, Name: "a", PeerURLs: []string{"http://localhost:2380"}}
+	if _, err := describeMembers([]*pb.Member{restored}, "a", endpoint{"a", 2380}); err == nil ||
+		!strings.Contains(err.Error(), "etcdctl member update a1 --peer-urls=https://a:2380") || strings.Contains(err.Error(), "turn on TLS") {
+		t.Errorf("a restored member: %v", err)
+	}
 	for want, other := range map[string]*pb.Member{
 		"etcdctl member remove b1": {ID: 0xb1, PeerURLs: []string{"https://b:2380"}},
 		"still joining":            {Name: "b", IsLearner: true, PeerURLs: []string{"https://b:2380"}},

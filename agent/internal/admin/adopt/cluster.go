@@ -33,6 +33,8 @@ type place struct {
 	ClientURL string `json:"clientURL"`
 	// Version is the one that the old tool ran.
 	Version etcd.Version `json:"version"`
+	// ServerCert is the one with which the old tool's etcd serves clients.
+	ServerCert string `json:"serverCert,omitempty"`
 }
 
 // adoptee talks to this node's member of one cluster, and to its peers.

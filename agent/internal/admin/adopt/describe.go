@@ -31,7 +31,7 @@ func describe(ctx context.Context, o Options, m *oldMember) (c config.Cluster, p
 	if c.PKI, err = describePKI(o.Root, m, peer.host); err != nil {
 		return c, p, err
 	}
-	p = place{Cluster: m.cluster, Member: m.name(), DataDir: c.DataDir, ClientURL: c.ClientURL(peer.host)}
+	p = place{Cluster: m.cluster, Member: m.name(), DataDir: c.DataDir, ClientURL: c.ClientURL(peer.host), ServerCert: m.flags["cert-file"]}
 	v, err := adoptee{place: p, root: o.Root, pki: pki.New(o.Root, config.PKI{
 		CACert: c.PKI.CACert, CAKey: c.PKI.CAKey, Client: cmp.Or(c.PKI.Client, c.PKI.Server), Dir: path.Join(hostfs.StateDir, m.cluster, "pki"),
 	}, nil)}.view(ctx)
@@ -72,12 +72,15 @@ func describeMembers(listed []*pb.Member, self string, own endpoint) (members []
 			return nil, fmt.Errorf("member %s has the peer URLs %v, expected one; choose it with 'etcdctl member update %x'", m.Name, m.PeerURLs, m.ID)
 		}
 		e, err := parseEndpoint(m.PeerURLs[0])
-		if err != nil {
-			return nil, fmt.Errorf("member %s: %w", m.Name, err)
-		}
-		if e.port != own.port || m.Name == self && e != own {
-			return nil, fmt.Errorf("member %s is listed at %s, but this node's settings say host %s and port %d, and all members must use one port; "+
-				"correct it with 'etcdctl member update %x'", m.Name, m.PeerURLs[0], own.host, own.port, m.ID)
+		switch {
+		case m.Name == self && e != own:
+			return nil, fmt.Errorf("member %s is listed at %s, but this node's settings say %s; correct the list with 'etcdctl member update %x --peer-urls=%[3]s', "+
+				"or else --initial-advertise-peer-urls", m.Name, m.PeerURLs[0], "https://"+etcd.HostPort(own.host, own.port), m.ID)
+		case err != nil:
+			return nil, fmt.Errorf("member %s: %w; if only the list is wrong, correct it with 'etcdctl member update %x'", m.Name, err, m.ID)
+		case e.port != own.port:
+			return nil, fmt.Errorf("member %s is listed at %s, but this node's peer port is %d, and all members must use one port; "+
+				"correct it with 'etcdctl member update %x'", m.Name, m.PeerURLs[0], own.port, m.ID)
 		}
 		members = append(members, config.Member{Name: m.Name, Address: e.host})
 	}

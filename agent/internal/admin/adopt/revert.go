@@ -12,6 +12,7 @@ import (
 	"github.com/etcdboot/etcdboot/agent/internal/etcd"
 	"github.com/etcdboot/etcdboot/agent/internal/etcd/datadir"
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
+	"github.com/etcdboot/etcdboot/agent/internal/host/hostsfile"
 	"github.com/etcdboot/etcdboot/agent/internal/member/apply"
 	"github.com/etcdboot/etcdboot/agent/internal/node/settings"
 	"github.com/etcdboot/etcdboot/agent/internal/pki"
@@ -55,6 +56,10 @@ func handBack(ctx context.Context, o Options, j *journal) (result Result, err er
 	if j.Locked {
 		return result, fmt.Errorf("%s is in charge again, but %w; run this again once the cluster has quorum", j.From, lockErr)
 	}
+	// Not before the lock has ended, which takes the members' names.
+	if err := hostsfile.Remove(o.Root); err != nil {
+		return result, fmt.Errorf("%s is in charge again, but the agent's names are still in %s: %w; run this again once it is writable", j.From, hostsfile.Path, err)
+	}
 	result.Next = fmt.Sprintf("%s is in charge again. Wait until this member is healthy before you revert the next node.", j.From)
 	if j.Manager == "protokube" {
 		result.Next = "Run 'systemctl start protokube'. " + result.Next
@@ -89,7 +94,11 @@ func (j *journal) currentAdoptees(o Options) ([]adoptee, error) {
 
 func (j *journal) stopNew(ctx context.Context, o Options, members []adoptee) error {
 	for _, m := range members {
-		if err := m.checkOldToolCanRun(ctx, o, j.PeerPairs[m.Cluster]); err != nil {
+		err := j.checkOldCertificates(m)
+		if err == nil {
+			err = m.checkOldToolCanRun(ctx, o, j.PeerPairs[m.Cluster])
+		}
+		if err != nil {
 			return fmt.Errorf("cluster %s: %w", m.Cluster, err)
 		}
 	}

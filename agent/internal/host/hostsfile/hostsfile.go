@@ -60,6 +60,18 @@ func Update(root hostfs.Root, records map[string]netip.Addr) (changed bool, err 
 	return true, overwrite(path, text, len(old))
 }
 
+// Remove takes the block out, so that no name goes stale once the agent has gone.
+func Remove(root hostfs.Root) error {
+	path := root.Path(Path)
+	old, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) || err == nil && !strings.Contains(string(old), begin) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	return overwrite(path, strings.Replace(render(string(old), nil), begin+"\n"+end+"\n", "", 1), len(old))
+}
+
 // overwrite keeps the inode, because containers hold the file as a bind mount
 // and would never see a renamed one. The file is never empty on the way: one
 // write covers all the old text, padded with newlines that are then cut off.
