@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"os/exec"
@@ -29,7 +30,7 @@ type kubelets struct {
 }
 
 func upUnderKubelets(t *testing.T, options lab.Options) (kubelets, lab.Membership) {
-	options.Config = staticPods
+	options.Config = cmp.Or(options.Config, staticPods)
 	k := kubelets{t, lab.New(t, options), map[*lab.Node]*podRunner{}}
 	for _, n := range k.c.Nodes {
 		k.pods[n] = &podRunner{t: t, node: n}

@@ -51,7 +51,7 @@ func (k *podRunner) sync() {
 	}
 	version, _ := etcd.ImageVersion(container.Image)
 	k.images = append(k.images, container.Image)
-	k.etcd = k.node.Spawn(need.Etcd(k.t, version.String()), adopttest.Etcd{Flags: flags}.Args(k.node.Root)...)
+	k.etcd = k.node.SpawnPod(pod, need.Etcd(k.t, version.String()), adopttest.Etcd{Flags: flags}.Args(k.node.Root)...)
 }
 
 func TestAStaticPodGoesUpAndDownOneMinorAndSkipsNone(t *testing.T) {

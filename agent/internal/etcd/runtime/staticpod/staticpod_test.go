@@ -89,7 +89,7 @@ kubernetesVersion: v1.34.0
 	}
 }
 
-func TestManifestCreatesNoDirectoryAndMountsNoFile(t *testing.T) {
+func TestManifestCreatesNoDirectoryAndMountsNoFileButHosts(t *testing.T) {
 	m, r := setUp(t)
 	m.Spec.Program.Flags = map[string]string{"client-crl-file": "/etc/crl/clients.crl", "cors": "$(HOME)"}
 	pod := render(t, r, m.Spec)
@@ -99,7 +99,7 @@ func TestManifestCreatesNoDirectoryAndMountsNoFile(t *testing.T) {
 	}
 	want := map[string]corev1.HostPathType{
 		m.Spec.DataDir: "Directory", m.Spec.DataDir + "/member/wal": "Directory", m.Cluster.PKI.Dir: "Directory", "/etc/crl": "Directory",
-		permitOf(pod): "Directory",
+		permitOf(pod): "Directory", "/etc/hosts": "File",
 	}
 	// The kubelet checks only the volumes that a container mounts.
 	if !maps.Equal(paths, want) || len(pod.Spec.Containers[0].VolumeMounts) != len(want) {
