@@ -104,5 +104,12 @@ func (f *file) checkPorts(d *decoder) {
 		claim(key+".client", c.Ports.Client, suggestion)
 		claim(key+".peer", c.Ports.Peer, suggestion)
 		claim(key+".metrics", c.Ports.Metrics, "use another port")
+		clients, metrics := c.furtherPorts()
+		for _, port := range clients {
+			claim(clusterKey(i)+".listen.clients", port, "use another port")
+		}
+		for _, port := range metrics {
+			claim(clusterKey(i)+".listen.metrics", port, "use another port")
+		}
 	}
 }

@@ -3,6 +3,8 @@ package config
 import (
 	"slices"
 	"time"
+
+	"github.com/etcdboot/etcdboot/agent/internal/etcd"
 )
 
 // file is a configuration as written, before clusters inherit the top-level pki.
@@ -65,6 +67,7 @@ func clusterShape(c *fileCluster) shape {
 			Field{"agent", "Default 2378. Clusters may share it.", value(&c.Ports.Agent, port)},
 			Field{"metrics", "etcd's plain loopback port. Default: from 2381 for static-pod, else none.", value(&c.Ports.Metrics, port)},
 		)},
+		Field{"listen", "Where else etcd listens.", listenShape(&c.Listen)},
 		Field{"volume", "The data volume. Without one, data lives on the root disk.", optional(&c.Volume, volumeShape)},
 		Field{"dataDir", "etcd's --data-dir. Default MOUNTPOINT/data, else /var/lib/etcd/NAME.", value(&c.DataDir, ownDirectory)},
 		Field{"pki", "Replaces the top-level pki for this cluster.", optional(&c.ownPKI, pkiShape)},
@@ -136,6 +139,7 @@ func etcdShape(e *Etcd) shape {
 		Field{"image", "An image, with or without a tag, for static-pod.", value(&e.Image, imageReference)},
 		Field{"manifest", "The static pod's file. Default /etc/kubernetes/manifests/etcd.yaml, or etcd-NAME.yaml.", value(&e.Manifest, hostPath)},
 		Field{"flags", "Further flags for etcd. Those that the agent owns are refused.", table(&e.Flags, flagName, anyText)},
+		Field{"env", "GOMAXPROCS, GOGC, GOMEMLIMIT and GODEBUG for etcd.", table(&e.Env, oneOf(etcd.RuntimeVariables...), runtimeSetting)},
 	)
 }
 

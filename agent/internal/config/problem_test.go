@@ -18,6 +18,13 @@ func TestEachMistakeIsOneProblemOnItsLine(t *testing.T) {
 		want string
 	}{
 		{with("version: 1\n", "\n"), 1, "version: is missing"},
+		{adding(`listen: {clients: ["http://0.0.0.0:2379"]}`), 6, "does not start with https://"},
+		{adding(`listen: {clients: ["https://10.0.0.9:2379"]}`), 6, "not an address that every member always has"},
+		{adding(`listen: {metrics: ["http://{address}:2381/metrics"]}`), 6, "does not end in a port"},
+		{adding(`listen: {metrics: ["http://{address}:2380"]}`), 6, `"2380" is also`},
+		{adding(`listen: {metrics: ["http://127.0.0.1:9000", "https://0.0.0.0:9000"]}`), 6, `"9000" is also`},
+		{adding(`etcd: {env: {ETCD_NAME: b}}`), 6, "GOMAXPROCS"},
+		{adding(`etcd: {env: {GOGC: "$(id)"}}`), 6, "a setting of Go's runtime"},
 		{with("version: 1", "version: 3.7.4"), 1, "etcd's own version goes under"},
 		{with("clusters", "cluster"), 3, `did you mean "clusters"?`},
 		{with("caCert", "ca_cert"), 2, `did you mean "caCert"?`},

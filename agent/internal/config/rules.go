@@ -42,7 +42,8 @@ var (
 		"write key[=value]:Effect, with NoSchedule, PreferNoSchedule or NoExecute")
 	imageReference = matching(`^[A-Za-z0-9][A-Za-z0-9._-]*(:[0-9]+)?(/[a-z0-9._-]+)*(:[A-Za-z0-9_][A-Za-z0-9._-]*)?(@sha256:[0-9a-f]{64})?$`,
 		"an image reference", "write one such as registry.k8s.io/etcd or registry.k8s.io/etcd:3.6.5-0")
-	ageRecipient = matching(`^age1[a-z0-9]+$`, "an age public key", "use the age1... line that age-keygen prints")
+	runtimeSetting = matching(`^[A-Za-z0-9._,=-]+$`, "a setting of Go's runtime", "write one such as 4, 2GiB or madvdontneed=1")
+	ageRecipient   = matching(`^age1[a-z0-9]+$`, "an age public key", "use the age1... line that age-keygen prints")
 
 	port = integer[uint16](1, 65535)
 )

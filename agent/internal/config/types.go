@@ -53,6 +53,7 @@ type Cluster struct {
 	// Discovery, if set, takes Members from kops-style volume tags.
 	Discovery *Discovery `json:"Discovery"`
 	Ports     Ports      `json:"Ports"`
+	Listen    Listen     `json:"Listen,omitzero"`
 	Volume    *Volume    `json:"Volume"`
 	DataDir   string     `json:"DataDir"`
 	// PKI is the cluster's own, or else the top-level one.
@@ -173,6 +174,8 @@ type Etcd struct {
 	Manifest string `json:"Manifest"`
 	// Flags are etcd's, without leading dashes.
 	Flags map[string]string `json:"Flags"`
+	// Env tunes etcd's Go runtime.
+	Env map[string]string `json:"Env,omitempty"`
 }
 
 // Backup says where and how often to take snapshots.

@@ -80,6 +80,9 @@ func (in *interpreter) prepare() {
 	if c.Ports.Metrics != 0 {
 		in.Spec.MetricsURL = "http://" + etcd.HostPort(loopback, c.Ports.Metrics)
 	}
+	if c.Listen.addTo(&in.Spec, h.Bind()); len(c.Etcd.Env) > 0 {
+		in.Spec.Env = c.Etcd.Env
+	}
 	in.stayPut()
 	if in.Self.Disk == Blank && !in.disk.hasRun() && !in.External && !in.m.place.firstBoot {
 		in.m.place.firstBoot = true

@@ -19,6 +19,7 @@ type Config struct {
 	Name    string
 	Members []ConfiguredMember
 	Ports   Ports
+	Listen  Listen
 	// Place is where the member is run, and Configured where the configuration would have it.
 	Place, Configured     record.Place
 	Etcd                  EtcdConfig
@@ -84,7 +85,7 @@ const StaticPod = "static-pod"
 // EtcdConfig is the `etcd` section of a cluster's configuration.
 type EtcdConfig struct {
 	Runtime, Version, Binary, Image, Manifest string
-	Flags                                     map[string]string
+	Flags, Env                                map[string]string
 }
 
 // Key identifies what an operator has asked etcd to be started with. It is stored with a failed trial,
@@ -99,6 +100,9 @@ func Key(c EtcdConfig, binary record.Stamp, s etcd.Spec, trust string) string {
 		c.Runtime, c.Version, c.Binary, c.Image, c.Manifest, strings.Join(flags, " "), binary.Size, binary.Modified,
 		s.Cluster, s.Name, s.DataDir, s.PeerURL, s.ClientURL, strings.Join(s.ListenPeerURLs, " "), strings.Join(s.ListenClientURLs, " "),
 		s.MetricsURL, files(s.ClientTLS), files(s.PeerTLS), trust)
+	if len(s.ListenMetricsURLs)+len(s.Env) > 0 {
+		text += fmt.Sprint(s.ListenMetricsURLs, s.Env)
+	}
 	return digest(text)
 }
 

@@ -1,6 +1,7 @@
 package etcd
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -92,8 +93,8 @@ func (s Spec) Flags() ([]Flag, error) {
 		"peer-cert-file":        s.PeerTLS.Cert,
 		"peer-key-file":         s.PeerTLS.Key,
 	}
-	if s.MetricsURL != "" {
-		owned["listen-metrics-urls"] = s.MetricsURL
+	if urls := cmp.Or(strings.Join(s.ListenMetricsURLs, ","), s.MetricsURL); urls != "" {
+		owned["listen-metrics-urls"] = urls
 	}
 	if s.ForceNewCluster {
 		owned["force-new-cluster"] = "true"

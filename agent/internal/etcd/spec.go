@@ -16,6 +16,10 @@ type Spec struct {
 	ListenClientURLs []string `json:"listenClientURLs"`
 	// MetricsURL is plain HTTP on loopback, or empty.
 	MetricsURL string `json:"metricsURL,omitempty"`
+	// ListenMetricsURLs, if there are any, take its place as listeners, and cover it.
+	ListenMetricsURLs []string `json:"listenMetricsURLs,omitempty"`
+	// Env tunes etcd's Go runtime. It holds only RuntimeVariables.
+	Env map[string]string `json:"env,omitempty"`
 
 	ClientTLS TLSFiles `json:"clientTLS"`
 	PeerTLS   TLSFiles `json:"peerTLS"`

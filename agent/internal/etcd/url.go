@@ -6,6 +6,9 @@ import (
 	"strings"
 )
 
+// OwnAddress stands for the member's address in a URL of the configuration.
+const OwnAddress = "{address}"
+
 // SplitURL returns a URL's host and port, or zero values for what it lacks.
 func SplitURL(rawURL string) (host string, port uint16) {
 	u, err := url.Parse(rawURL)

@@ -15,8 +15,8 @@ import (
 func (d *Set) Config() decide.Config {
 	c, e := d.Cluster, d.Cluster.Etcd
 	out := decide.Config{
-		Name: c.Name, Ports: decide.Ports(c.Ports), Place: PlaceOf(c), Configured: PlaceOf(d.Configured),
-		Etcd:     decide.EtcdConfig{Runtime: string(e.Runtime), Version: e.Version, Binary: e.Binary, Image: e.Image, Manifest: e.Manifest, Flags: e.Flags},
+		Name: c.Name, Ports: decide.Ports(c.Ports), Listen: decide.Listen(c.Listen), Place: PlaceOf(c), Configured: PlaceOf(d.Configured),
+		Etcd:     decide.EtcdConfig{Runtime: string(e.Runtime), Version: e.Version, Binary: e.Binary, Image: e.Image, Manifest: e.Manifest, Flags: e.Flags, Env: e.Env},
 		External: c.Membership == config.MembershipExternal, AutoRecover: c.Recovery == config.RecoveryAuto, ReplaceAfter: c.ReplaceAfter,
 		// A manager or a store that is made afresh has to be asked afresh.
 		PKI: fmt.Sprint(c.PKI, d.Access), Backup: fmt.Sprintf("%p", d.Store), StoreErr: d.StoreErr, Invalid: d.ConfigErr,

@@ -72,11 +72,13 @@ func (r *childRuntime) Start(ctx context.Context, spec etcd.Spec) error {
 		return err
 	}
 	cmd := program.Command(r.Root, spec.Program, etcd.Args(flags)...)
+	cmd.Env = append(cmd.Env, spec.Environment()...)
+	words := slices.Concat(cmd.Env, cmd.Args)
 
 	r.control.Lock()
 	defer r.control.Unlock()
 	r.mu.Lock()
-	same := r.current != nil && !r.current.stopping && r.current.version == spec.Program.Version && slices.Equal(r.current.args, cmd.Args)
+	same := r.current != nil && !r.current.stopping && r.current.version == spec.Program.Version && slices.Equal(r.current.args, words)
 	r.mu.Unlock()
 	if same {
 		return nil
@@ -92,7 +94,7 @@ func (r *childRuntime) Start(ctx context.Context, spec etcd.Spec) error {
 	if err != nil {
 		return fmt.Errorf("start %s: %w", program.Name(spec.Program), err)
 	}
-	current := &run{child: child, args: cmd.Args, version: spec.Program.Version, ended: make(chan struct{})}
+	current := &run{child: child, args: words, version: spec.Program.Version, ended: make(chan struct{})}
 	r.mu.Lock()
 	r.current, r.state.Active = current, true
 	r.mu.Unlock()

@@ -100,6 +100,10 @@ func TestProveNamesWhatIsWrong(t *testing.T) {
 		fixture.WantError(t, r.Prove(t.Context(), spec), want)
 	}
 
+	tuned := m.Spec
+	tuned.Env = map[string]string{"GOMEMLIMIT": "2GB"}
+	fixture.WantError(t, r.Prove(t.Context(), tuned), "malformed GOMEMLIMIT")
+
 	spec := m.Spec
 	spec.PeerTLS.Key = spec.ClientTLS.Key
 	fixture.WantError(t, r.Prove(t.Context(), spec), "private key does not match")

@@ -61,6 +61,10 @@ func renderPod(c config.Cluster, spec etcd.Spec) (corev1.Pod, error) {
 		// The kubelet would expand $(NAME).
 		container.Command = append(container.Command, strings.ReplaceAll(f.Arg(), "$", "$$"))
 	}
+	for _, assignment := range spec.Environment() {
+		name, value, _ := strings.Cut(assignment, "=")
+		container.Env = append(container.Env, corev1.EnvVar{Name: name, Value: value})
+	}
 	if err := addProbes(&container, spec); err != nil {
 		return corev1.Pod{}, err
 	}

@@ -115,6 +115,15 @@ func TestManifestCreatesNoDirectoryAndMountsNoFileButHosts(t *testing.T) {
 	}
 }
 
+func TestThePodGetsItsVariablesAndListeners(t *testing.T) {
+	m, r := setUp(t)
+	m.Spec.Env, m.Spec.ListenMetricsURLs = map[string]string{"GOMAXPROCS": "2"}, []string{"http://0.0.0.0:2381"}
+	c := render(t, r, m.Spec).Spec.Containers[0]
+	if !slices.Contains(c.Env, corev1.EnvVar{Name: "GOMAXPROCS", Value: "2"}) || !slices.Contains(c.Command, "--listen-metrics-urls=http://0.0.0.0:2381") {
+		t.Errorf("the container has %v and %q", c.Env, c.Command)
+	}
+}
+
 func TestProbesDoNotKillAMemberWithoutQuorum(t *testing.T) {
 	for _, release := range []string{"3.5.36", "3.6.17", "3.7.4"} {
 		t.Run(release, func(t *testing.T) {

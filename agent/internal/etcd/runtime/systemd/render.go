@@ -55,7 +55,7 @@ func (r *unitRuntime) render(spec etcd.Spec, user account) ([]runtime.File, erro
 	}
 	return []runtime.File{
 		{Path: dropInPath(r.cluster.Name), Data: dropIn},
-		{Path: EnvPath(r.cluster.Name), Data: renderEnv(flags)},
+		{Path: EnvPath(r.cluster.Name), Data: append(renderEnv(flags), renderVariables(spec)...)},
 	}, nil
 }
 
@@ -67,6 +67,14 @@ func renderEnv(flags []etcd.Flag) []byte {
 	text := []byte(header + "# Set etcd.flags in /etc/etcdboot/config.d/*.yaml instead.\n")
 	for _, f := range flags {
 		text = fmt.Appendf(text, "%s=\"%s\"\n", f.EnvName(), envEscaper.Replace(f.Value))
+	}
+	return text
+}
+
+// renderVariables quotes nothing: the configuration allows only plain words.
+func renderVariables(spec etcd.Spec) (text []byte) {
+	for _, assignment := range spec.Environment() {
+		text = fmt.Appendln(text, assignment)
 	}
 	return text
 }
@@ -110,7 +118,7 @@ func (r *unitRuntime) renderDropIn(spec etcd.Spec, user account) ([]byte, error)
 	if user.isRoot() {
 		line(asRoot)
 		line("CapabilityBoundingSet=CAP_DAC_OVERRIDE CAP_NET_BIND_SERVICE")
-	} else if slices.ContainsFunc(slices.Concat(spec.ListenClientURLs, spec.ListenPeerURLs, []string{spec.MetricsURL}), isPrivileged) {
+	} else if slices.ContainsFunc(slices.Concat(spec.ListenClientURLs, spec.ListenPeerURLs, spec.ListenMetricsURLs, []string{spec.MetricsURL}), isPrivileged) {
 		line("CapabilityBoundingSet=CAP_NET_BIND_SERVICE")
 		line("AmbientCapabilities=CAP_NET_BIND_SERVICE")
 	}

@@ -52,6 +52,10 @@ func Complaint(output string) string {
 // rankLine returns a log line as plain text, and how likely it is to be the cause of an exit.
 func rankLine(line string) (text string, rank int) {
 	const routine, warning, fatal = 0, 1, 2
+	// Go's runtime says this before its stacks.
+	if cause, ok := strings.CutPrefix(line, "fatal error: "); ok {
+		return cause, fatal
+	}
 	var entry struct{ Level, Msg, Error string }
 	if json.Unmarshal([]byte(line), &entry) == nil && entry.Msg != "" {
 		text = entry.Msg

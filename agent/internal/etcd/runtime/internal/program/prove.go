@@ -40,7 +40,7 @@ func (b *Binaries) Prove(ctx context.Context, spec etcd.Spec) error {
 	}
 	defer func() { _ = os.RemoveAll(scratch) }()
 	spec = UnderRoot(b.Root, spec)
-	spec.DataDir, spec.MetricsURL, spec.ForceNewCluster = scratch, "", false
+	spec.DataDir, spec.MetricsURL, spec.ListenMetricsURLs, spec.ForceNewCluster = scratch, "", nil, false
 	for _, url := range []*string{&spec.PeerURL, &spec.ClientURL} {
 		socket, port, err := reservePort()
 		if err != nil {
@@ -145,7 +145,7 @@ func (b *Binaries) runTrial(ctx context.Context, spec etcd.Spec, flags []etcd.Fl
 	}()
 
 	cmd := Command(b.Root, spec.Program, etcd.Args(flags)...)
-	cmd.Env = append(cmd.Env, "NOTIFY_SOCKET="+address)
+	cmd.Env = append(append(cmd.Env, spec.Environment()...), "NOTIFY_SOCKET="+address)
 	child, err := Start(cmd)
 	if err != nil {
 		return err
