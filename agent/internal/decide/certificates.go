@@ -70,12 +70,8 @@ func (in *interpreter) prepare() {
 	files := in.seen.Certificates
 	in.Spec = etcd.Spec{
 		Cluster: c.Name, Name: in.Self.Name, DataDir: in.Place.DataDir, PeerURL: c.peerURL(h.Address), ClientURL: c.clientURL(h.Address),
-		ListenPeerURLs: []string{c.peerURL(h.Bind())}, ListenClientURLs: []string{c.clientURL(h.Bind())},
+		ListenPeerURLs: []string{c.peerURL(h.Bind())}, ListenClientURLs: in.listenClientURLs(),
 		ClientTLS: files.Server, PeerTLS: files.Peer, PeersOnly: files.PeersOnly, Proof: etcd.Proof{Client: files.Client},
-	}
-	// The API server beside a member reaches it on loopback.
-	if ip, err := netip.ParseAddr(h.Bind()); err == nil && !h.Shared && !ip.IsLoopback() && !ip.IsUnspecified() {
-		in.Spec.ListenClientURLs = append(in.Spec.ListenClientURLs, c.clientURL(loopback))
 	}
 	if c.Ports.Metrics != 0 {
 		in.Spec.MetricsURL = "http://" + etcd.HostPort(loopback, c.Ports.Metrics)

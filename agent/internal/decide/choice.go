@@ -122,6 +122,7 @@ func (in *interpreter) chooseEtcd() {
 		// The last spec holds, but for what says where things are now.
 		last, wanted := *c.last, c.wanted
 		last.Cluster, last.Name, last.DataDir, last.Proof = wanted.Cluster, wanted.Name, wanted.DataDir, wanted.Proof
+		last.ListenClientURLs = in.bindable(last.ListenClientURLs)
 		if (last.ClientTLS != wanted.ClientTLS || last.PeerTLS != wanted.PeerTLS) && in.read(ReadLastFiles) == nil && in.seen.LastFilesGone {
 			last.ClientTLS, last.PeerTLS = wanted.ClientTLS, wanted.PeerTLS
 		}

@@ -3,7 +3,6 @@ package decide
 import (
 	"cmp"
 	"errors"
-	"net/netip"
 	"time"
 
 	"github.com/etcdboot/etcdboot/agent/internal/etcd"
@@ -130,44 +129,6 @@ func (in *interpreter) findPlace() {
 		in.disk.placement = Placement{Shut: true, Missing: err.Error()}
 	}
 	in.m.place.occupied, in.External, in.AutoRecover = p.Place, in.Config.External, in.Config.AutoRecover
-}
-
-// Host is where this member is on the network.
-type Host struct {
-	Address string
-	// Own are the IPs behind Address that are this machine's.
-	Own []netip.Addr
-	// Shared is true if other members live on this machine too.
-	Shared bool
-	// clientsOnLoopback is true if Address is only known to be the peers'. kubeadm's etcd always serves on loopback.
-	clientsOnLoopback bool
-}
-
-const loopback = "127.0.0.1"
-
-// IsFixed tells an IP address from a name.
-func IsFixed(address string) bool {
-	_, err := netip.ParseAddr(address)
-	return err == nil
-}
-
-// Dial is where the local member is reached. Behind a name that leads elsewhere, or nowhere, that is loopback.
-func (h Host) Dial() string {
-	if len(h.Own) == 0 && !IsFixed(h.Address) {
-		return loopback
-	}
-	return h.Address
-}
-
-// Bind is the address to listen on. What a name leads to may change, so a member that has the machine to itself listens everywhere.
-func (h Host) Bind() string {
-	switch {
-	case IsFixed(h.Address):
-		return h.Address
-	case len(h.Own) > 0 && (h.Shared || h.Own[0].IsLoopback()):
-		return h.Own[0].String()
-	}
-	return "0.0.0.0"
 }
 
 func (in *interpreter) lookUp(address string) Locality {

@@ -91,16 +91,17 @@ func ListedBy(answers []Answered) (listed []record.Member) {
 	return listed
 }
 
-// ClientAddress is where the local etcd serves, which is the configured port only once a roll has taken it there.
-func (v *View) ClientAddress() string {
-	host, port := v.Host.Dial(), v.Config.Ports.Client
-	if v.Host.clientsOnLoopback {
-		host = loopback
-	}
+// ClientAddresses are where the local etcd may serve, the likeliest first. Only another tool's etcd has more than one.
+// The port is the configured one only once a roll has taken it there.
+func (v *View) ClientAddresses() (addresses []string) {
+	port := v.Config.Ports.Client
 	if last := v.Choice.last; last != nil {
 		_, port = etcd.SplitURL(last.ClientURL)
 	}
-	return etcd.HostPort(host, port)
+	for _, host := range v.Host.clientHosts() {
+		addresses = append(addresses, etcd.HostPort(host, port))
+	}
+	return addresses
 }
 
 func (in *interpreter) planInquiry() {

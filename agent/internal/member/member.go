@@ -99,11 +99,27 @@ func (m *Member) Where(ctx context.Context) config.Cluster {
 // It asks no peer, so it is quick during an outage too.
 func (m *Member) Endpoints(ctx context.Context) (urls []string) {
 	if v := m.LookUntil(ctx, decide.ReadPeers); v.Spec.Name != "" {
-		return []string{"https://" + v.ClientAddress()}
+		return []string{"https://" + m.listening(ctx, v.ClientAddresses())}
 	}
 	c := m.Deps().Cluster
 	for _, member := range c.Members {
 		urls = append(urls, c.ClientURL(member.Address))
 	}
 	return urls
+}
+
+// listening picks the address at which something listens, or else the first.
+func (m *Member) listening(ctx context.Context, addresses []string) string {
+	if len(addresses) == 1 {
+		return addresses[0]
+	}
+	ctx, cancel := context.WithTimeout(ctx, decide.StartTimeout)
+	defer cancel()
+	for _, address := range addresses {
+		if conn, err := m.Deps().Dial(ctx, address); err == nil {
+			_ = conn.Close()
+			return address
+		}
+	}
+	return addresses[0]
 }

@@ -84,11 +84,23 @@ func (r Reading) probe(ctx context.Context, t decide.Target, reported <-chan str
 	}
 	for {
 		// Trying again here costs far less than the looks that would otherwise pass until etcd listens.
-		probe, err := r.Etcd.Probe(ctx, r.View.ClientAddress())
+		probe, err := r.probeSelf(ctx)
 		if err == nil || time.Now().After(r.View.Inquiry.RetryUntil) || !pause(ctx) {
 			return probe, err
 		}
 	}
+}
+
+// probeSelf fails with what the likeliest address said.
+func (r Reading) probeSelf(ctx context.Context) (_ decide.Probe, first error) {
+	for _, address := range r.View.ClientAddresses() {
+		probe, err := r.Etcd.Probe(ctx, address)
+		if err == nil {
+			return probe, nil
+		}
+		first = cmp.Or(first, err)
+	}
+	return decide.Probe{}, first
 }
 
 func pause(ctx context.Context) bool {
@@ -110,7 +122,7 @@ func (r Reading) probePeer(ctx context.Context, t decide.Target, reported <-chan
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	host, peerURL := etcd.HostOf(t.PeerURL), cmp.Or(t.Listed.PeerURL, t.PeerURL)
-	_, own := etcd.SplitURL("//" + r.View.ClientAddress())
+	_, own := etcd.SplitURL("//" + r.View.ClientAddresses()[0])
 	likeliest := cmp.Or(r.View.Inquiry.ClientPorts[host], own)
 	answers, failed := make(chan answer, 2), make(chan struct{})
 	go func() {

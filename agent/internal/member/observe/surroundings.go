@@ -124,11 +124,7 @@ func (r Reading) remains() (remains []decide.Remains, err error) {
 func (r Reading) taken(ctx context.Context, port uint16) string {
 	ctx, cancel := context.WithTimeout(ctx, decide.StartTimeout/2)
 	defer cancel()
-	h := r.View.Host
-	if len(h.Own) > 0 && !h.Shared && !h.Own[0].IsLoopback() {
-		h.Own = append(slices.Clip(h.Own), netip.MustParseAddr("127.0.0.1"))
-	}
-	for _, ip := range h.Own {
+	for _, ip := range r.View.Host.Occupies(network.ServingAddresses()) {
 		address := netip.AddrPortFrom(ip, port).String()
 		if conn, err := r.Dial(ctx, address); err == nil {
 			_ = conn.Close()
