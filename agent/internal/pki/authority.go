@@ -59,7 +59,7 @@ func InitFiles(certPath, keyPath string) error {
 		MaxPathLenZero:        true,
 		BasicConstraintsValid: true,
 	}
-	ca, err := signer{template, key}.create(template, key)
+	ca, err := signer{cert: template, key: key}.create(template, key)
 	if err != nil {
 		return fmt.Errorf("create the CA: %w", err)
 	}
@@ -70,6 +70,8 @@ func InitFiles(certPath, keyPath string) error {
 type signer struct {
 	cert *x509.Certificate
 	key  crypto.Signer
+	// chain follows each leaf. It is empty for a root.
+	chain bundle
 }
 
 func (s signer) create(template *x509.Certificate, key crypto.Signer) (pair, error) {
@@ -78,7 +80,7 @@ func (s signer) create(template *x509.Certificate, key crypto.Signer) (pair, err
 		return pair{}, err
 	}
 	chain, err := x509.ParseCertificates(der)
-	return pair{chain, key}, err
+	return pair{append(chain, s.chain...), key}, err
 }
 
 // pickSigner finds the CA that belongs to key. Of several, it prefers the valid one that lasts longest.
@@ -90,7 +92,7 @@ func pickSigner(trusted bundle, key crypto.Signer, from authority, now time.Time
 		if !sameKey(cert, key) {
 			continue
 		}
-		if !cert.IsCA {
+		if !isCA(cert) {
 			problem = fmt.Errorf("%q in %s is not a CA; run 'etcdboot pki init --dir DIR' to make one", cert.Subject.CommonName, from.cert)
 		} else if err := checkDates(cert, now); err != nil {
 			problem = fmt.Errorf("the CA in %s: %w", from.cert, err)
@@ -101,7 +103,7 @@ func pickSigner(trusted bundle, key crypto.Signer, from authority, now time.Time
 	if best == nil {
 		return nil, problem
 	}
-	return &signer{best, key}, nil
+	return &signer{best, key, trusted.intermediates(best)}, nil
 }
 
 func checkDates(cert *x509.Certificate, now time.Time) error {

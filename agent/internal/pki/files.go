@@ -41,6 +41,12 @@ func pemBlocks(data []byte) []*pem.Block {
 	}
 }
 
+// notPEM says what a file must look like, and quotes none of it.
+func notPEM(name, expected, label string) error {
+	return fmt.Errorf("%s is %w: expected %s: plain text between markers such as -----BEGIN %s----- and -----END %[4]s-----, which are on lines of their own and not indented; "+
+		"convert DER with openssl, and decode a file that is base64 as a whole", name, errMalformed, expected, label)
+}
+
 func parseBundle(name string, data []byte) (bundle, error) {
 	var certs bundle
 	for _, block := range pemBlocks(data) {
@@ -55,7 +61,7 @@ func parseBundle(name string, data []byte) (bundle, error) {
 	}
 	// pem skips a block that is cut short, which would silently drop a CA from a half-written bundle.
 	if begun := bytes.Count(data, []byte("-----BEGIN CERTIFICATE-----")); len(certs) == 0 || begun != len(certs) {
-		return nil, fmt.Errorf("%s is %w: expected %d or more whole PEM certificates, found %d", name, errMalformed, max(begun, 1), len(certs))
+		return nil, notPEM(name, fmt.Sprint(max(begun, 1), " or more whole PEM certificates"), "CERTIFICATE")
 	}
 	return certs, nil
 }
@@ -127,7 +133,7 @@ func parseKey(name string, data []byte) (crypto.Signer, error) {
 			return key, nil
 		}
 	}
-	return nil, fmt.Errorf("%s is %w: expected a PEM private key (PKCS#1, PKCS#8 or SEC1)", name, errMalformed)
+	return nil, notPEM(name, "a PEM private key (PKCS#1, PKCS#8 or SEC1)", "PRIVATE KEY")
 }
 
 func readKey(path string) (crypto.Signer, error) {

@@ -35,7 +35,7 @@ func (m *Manager) Issue(ctx context.Context, r Request) (time.Time, error) {
 	if err != nil {
 		return time.Time{}, err
 	}
-	if old, err := readBundle(r.Cert); err == nil && old[0].IsCA {
+	if old, err := readBundle(r.Cert); err == nil && isCA(old[0]) {
 		return time.Time{}, fmt.Errorf("%s is a CA, which is never overwritten; choose another name or directory", r.Cert)
 	}
 	p := profile{commonName: r.Name}

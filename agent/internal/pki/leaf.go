@@ -1,7 +1,6 @@
 package pki
 
 import (
-	"bytes"
 	"crypto"
 	"crypto/rsa"
 	"crypto/tls"
@@ -207,19 +206,6 @@ func (p pair) verify(trusted bundle, now time.Time, usages ...x509.ExtKeyUsage) 
 		}
 	}
 	return nil
-}
-
-// issuerIn finds the longest-lasting CA that signed the chain, whatever the time is.
-func (p pair) issuerIn(trusted bundle) (issuer *x509.Certificate) {
-	for _, ca := range trusted {
-		signed := slices.ContainsFunc(p.chain, func(c *x509.Certificate) bool {
-			return c.Equal(ca) || bytes.Equal(c.RawIssuer, ca.RawSubject) && c.CheckSignatureFrom(ca) == nil
-		})
-		if signed && (issuer == nil || ca.NotAfter.After(issuer.NotAfter)) {
-			issuer = ca
-		}
-	}
-	return issuer
 }
 
 func (p pair) forTLS() tls.Certificate {

@@ -95,7 +95,7 @@ func (m *Manager) checkPlace(l leaf, trusted bundle) error {
 	}
 	if chain, err := readBundle(m.root.Path(l.Cert)); err == nil {
 		foreign := pair{chain: chain}.issuerIn(trusted) == nil
-		if chain[0].IsCA {
+		if isCA(chain[0]) {
 			return refuse(l.Cert, "a CA")
 		} else if foreign && chain[0].Subject.CommonName != l.profile.commonName && slices.Contains(chain[0].ExtKeyUsage, x509.ExtKeyUsageServerAuth) {
 			return refuse(l.Cert, "another server's certificate")

@@ -118,7 +118,7 @@ func (s *side) nextIssued(at slot) (pair, error) {
 	// The CA may be one that is about to be trusted.
 	if present, err := s.check(at.KeyPair, at.leaf, s.known()); err == nil && !s.force {
 		cert := present.leaf()
-		if at.profile.metBy(cert) && s.now().Before(renewAt(cert)) && (s.signer == nil || present.issuerIn(bundle{s.signer.cert}) != nil) {
+		if at.profile.metBy(cert) && s.now().Before(renewAt(cert)) && (s.signer == nil || s.signer.signed(present)) {
 			s.recheckBy(renewAt(cert))
 			return pair{}, nil
 		}
