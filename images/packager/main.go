@@ -1,5 +1,5 @@
 // Command packager turns an etcdboot binary into a .deb, an .rpm, a tarball,
-// a systemd-sysext image and an OCI archive. `make package` runs it once per architecture.
+// a systemd-sysext image and two OCI archives. `make package` runs it once per architecture.
 package main
 
 import (
@@ -84,7 +84,8 @@ func run(r release, out string) (err error) {
 	group.Go(func() error { return p.writePackage("rpm", stem+".rpm", work) })
 	group.Go(func() error { return p.writeTarball(stem + ".tar.gz") })
 	group.Go(func() error { return p.writeSysext(stem+".sysext.raw", filepath.Join(work, "sysext")) })
-	group.Go(func() error { return p.writeImage(stem+".oci.tar", filepath.Join(work, "oci")) })
+	group.Go(func() error { return p.writeImage(actionImage, stem+".oci.tar", filepath.Join(work, "oci")) })
+	group.Go(func() error { return p.writeImage(dropInImage, stem+".kops.tar", filepath.Join(work, "kops")) })
 	if err := group.Wait(); err != nil {
 		return err
 	}

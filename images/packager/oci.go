@@ -4,6 +4,7 @@ import (
 	"archive/tar"
 	"bytes"
 	"cmp"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -20,9 +21,23 @@ import (
 // trustStore is where Go looks first for the CAs that S3 and the AWS APIs are signed by.
 const trustStore = "/etc/ssl/certs/ca-certificates.crt"
 
+// use is what an image of the binary is for.
+type use struct {
+	name string
+	// command is the default one, and links are further paths of the binary.
+	command, links []string
+}
+
+var (
+	// Tinkerbell can replace an image's arguments but not its entrypoint, and passes none by default.
+	actionImage = use{name: name, command: []string{"action"}}
+	// The links are what kops's pods run.
+	dropInImage = use{name: name + "-kops", command: []string{"version"}, links: []string{"/go-runner", "/ko-app/etcd-manager", "/etcd-manager", "/bin/sh"}}
+)
+
 // writeImage writes an OCI archive that holds the binary and the build host's public CAs.
-func (p payload) writeImage(path, work string) error {
-	layer, err := p.layer(filepath.Join(work, "root"))
+func (p payload) writeImage(u use, path, work string) error {
+	layer, err := p.layer(filepath.Join(work, "root"), u.links)
 	if err != nil {
 		return err
 	}
@@ -32,8 +47,7 @@ func (p payload) writeImage(path, work string) error {
 		OS: platform.OS, Architecture: platform.Architecture, Created: v1.Time{Time: p.time},
 		RootFS: v1.RootFS{Type: "layers"},
 		Config: v1.Config{
-			// Tinkerbell can replace an image's arguments but not its entrypoint, and passes none by default.
-			Entrypoint: []string{binaryPath}, Cmd: []string{"action"},
+			Entrypoint: []string{binaryPath}, Cmd: u.command,
 			Env: []string{"PATH=/usr/sbin:/usr/bin:/sbin:/bin"},
 			Labels: map[string]string{
 				"org.opencontainers.image.description": summary,
@@ -52,7 +66,7 @@ func (p payload) writeImage(path, work string) error {
 	if err != nil {
 		return err
 	}
-	reference := fmt.Sprintf("localhost/%s:%s", name, p.version)
+	reference := fmt.Sprintf("localhost/%s:%s", u.name, p.version)
 	err = index.AppendImage(image, layout.WithPlatform(platform), layout.WithAnnotations(map[string]string{
 		"io.containerd.image.name": reference, "org.opencontainers.image.ref.name": reference,
 	}))
@@ -62,7 +76,7 @@ func (p payload) writeImage(path, work string) error {
 	return create(path, func(w io.Writer) error { return writeTar(w, string(index), p.time) })
 }
 
-func (p payload) layer(root string) (v1.Layer, error) {
+func (p payload) layer(root string, links []string) (v1.Layer, error) {
 	certificates, err := os.ReadFile(cmp.Or(os.Getenv("CA_BUNDLE"), trustStore))
 	if err != nil {
 		return nil, fmt.Errorf("the image needs public CAs; install ca-certificates, or name a PEM bundle in CA_BUNDLE: %w", err)
@@ -75,6 +89,12 @@ func (p payload) layer(root string) (v1.Layer, error) {
 	}
 	if err := os.Link(filepath.Join(p.dir, binaryPath), filepath.Join(root, binaryPath)); err != nil {
 		return nil, err
+	}
+	for _, link := range links {
+		at := filepath.Join(root, link)
+		if err := errors.Join(os.MkdirAll(filepath.Dir(at), 0o755), os.Symlink(binaryPath, at)); err != nil {
+			return nil, err
+		}
 	}
 	var archive bytes.Buffer
 	if err := writeTar(&archive, root, p.time, tar.Header{Name: "tmp/", Typeflag: tar.TypeDir, Mode: 0o1777, ModTime: p.time}); err != nil {

@@ -6,6 +6,7 @@ import (
 
 	"go.etcd.io/etcd/server/v3/etcdmain"
 
+	"github.com/etcdboot/etcdboot/agent/internal/admin/dropin"
 	"github.com/etcdboot/etcdboot/agent/internal/cli"
 	"github.com/etcdboot/etcdboot/agent/internal/config"
 	"github.com/etcdboot/etcdboot/agent/internal/etcd/runtime"
@@ -39,5 +40,8 @@ func main() {
 		return
 	}
 	config.Use(vocabulary())
+	if dropin.IsCalledAs(os.Args[0]) {
+		os.Exit(cli.DropIn(os.Args, providers, runtimes))
+	}
 	os.Exit(cli.Main(os.Args[1:], providers, runtimes))
 }

@@ -179,8 +179,13 @@ func (r *Repository) progress(done, total int64) {
 	}
 }
 
+// document is what a store holds as JSON.
+type document interface {
+	metadata | marker | etcdManagerMeta | ClusterSpec | createdMarker | managerCommand | record.Takeover | record.RestoreAttempt
+}
+
 // readJSON fails with ErrDamaged if the object was read and does not parse.
-func readJSON[T metadata | marker | etcdManagerMeta](ctx context.Context, s store.Store, key string) (value T, err error) {
+func readJSON[T document](ctx context.Context, s store.Store, key string) (value T, err error) {
 	object, err := s.Get(ctx, key)
 	if err != nil {
 		return value, err
@@ -196,7 +201,7 @@ func readJSON[T metadata | marker | etcdManagerMeta](ctx context.Context, s stor
 	return value, nil
 }
 
-func writeJSON[T metadata | marker](ctx context.Context, s store.Store, key string, value T) error {
+func writeJSON[T document](ctx context.Context, s store.Store, key string, value T) error {
 	data, err := json.MarshalIndent(value, "", "  ")
 	if err != nil {
 		return err

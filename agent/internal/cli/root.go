@@ -74,6 +74,10 @@ func Main(args []string, providers provider.Registry, runtimes runtime.List) int
 		fmt.Fprintf(os.Stderr, "Run '%s --help' for usage.\n", cmd.CommandPath())
 		return exitUsage
 	}
+	return exitCode(err)
+}
+
+func exitCode(err error) int {
 	if errors.As(err, &usageError{}) || errors.As(err, &node.BadConfig{}) || errors.As(err, &admin.BadStore{}) {
 		return exitUsage
 	}

@@ -52,6 +52,9 @@ func checkCluster(d *decoder, key string, c Cluster) {
 	checkMembers(d, key, c)
 	checkVolume(d, key, c)
 	checkEtcd(d, key+".etcd", c)
+	if c.Kops != nil {
+		checkKops(d, key, c)
+	}
 	if c.Backup != nil {
 		d.require(key+".backup.store", "add "+Forms(FileStore, vocabulary.Stores))
 		if dir, ok := strings.CutPrefix(c.Backup.Store, "file://"); ok && within(path.Clean(dir), c.DataDir) {
@@ -60,6 +63,18 @@ func checkCluster(d *decoder, key string, c Cluster) {
 	}
 	if c.Recovery == RecoveryAuto && c.Membership == MembershipExternal {
 		d.report(key+".recovery", "the agent does not recover a cluster whose membership is external", "remove one of the two keys")
+	}
+}
+
+func checkKops(d *decoder, key string, c Cluster) {
+	d.require(key+".volume", "add the volume that holds etcd-manager's files")
+	for _, own := range []string{"dataDir", "etcd.version", "etcd.binary"} {
+		if d.has(key + "." + own) {
+			d.report(key+"."+own, "follows etcd-manager's state and the cluster spec in a kops cluster", "remove it")
+		}
+	}
+	if c.Membership == MembershipExternal || c.Etcd.Runtime == RuntimeStaticPod {
+		d.report(key+".kops", "needs an agent that manages the members and runs etcd's binary", "remove 'membership: external' and 'runtime: static-pod'")
 	}
 }
 

@@ -40,7 +40,9 @@ func (f *file) fillDefaults(root hostfs.Root) {
 
 // withDefaults fills in the defaults that follow from other keys, or from the host.
 func (c Cluster) withDefaults(runtime Runtime) Cluster {
-	if c.Volume != nil && c.Volume.MountPoint != "" {
+	if c.Volume != nil && c.Volume.MountPoint != "" && c.Kops != nil {
+		c.DataDir = cmp.Or(c.DataDir, path.Join(c.Volume.MountPoint, "etcdboot-data"))
+	} else if c.Volume != nil && c.Volume.MountPoint != "" {
 		c.DataDir = cmp.Or(c.DataDir, path.Join(c.Volume.MountPoint, "data"))
 	}
 	c.DataDir = cmp.Or(c.DataDir, path.Join("/var/lib/etcd", c.Name))

@@ -77,7 +77,16 @@ func clusterShape(c *fileCluster) shape {
 		Field{"membership", "external leaves members and manifest to kubeadm or Cluster API. Default managed.",
 			value(&c.Membership, oneOf(MembershipManaged, MembershipExternal))},
 		Field{"replaceAfter", "How long a member must be dead before it may be removed. Default 20s.", value(&c.ReplaceAfter, duration(time.Millisecond))},
+		Field{"kops", "Keep etcd-manager's layout on the volume, and follow a kops cluster spec. The drop-in writes it.", optional(&c.Kops, kopsShape)},
 	).requiring("name")
+}
+
+func kopsShape(k *Kops) shape {
+	return object(
+		Field{"etcds", "etcd's binaries, by minor version.", table(&k.Etcds, etcdVersion, hostPath)},
+		Field{"version", "The spec's version of etcd.", value(&k.Version, etcdVersion)},
+		Field{"size", "The spec's number of members.", value(&k.Size, integer[int](1, MaxMembers))},
+	)
 }
 
 func memberShape(m *Member) shape {

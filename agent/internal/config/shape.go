@@ -144,7 +144,7 @@ func (d *decoder) unknownKey(n *yaml.Node, written, parent string, fields []Fiel
 
 // optional allocates its object only when the key is given.
 func optional[T interface {
-	Volume | Backup | Discovery | PKI
+	Volume | Backup | Discovery | PKI | Kops
 }](into **T, shapeOf func(*T) shape) shape {
 	v := new(T)
 	s := shapeOf(v)

@@ -64,6 +64,17 @@ type Cluster struct {
 	Membership Membership `json:"Membership"`
 	// ReplaceAfter is how long a member must be dead before it may be removed.
 	ReplaceAfter time.Duration `json:"ReplaceAfter"`
+	// Kops is set if the volume has etcd-manager's layout, and the member follows a kops cluster spec.
+	Kops *Kops `json:"Kops,omitempty"`
+}
+
+// Kops is what the drop-in for etcd-manager has found in its pod and in the cluster spec.
+type Kops struct {
+	// Etcds are binaries by minor version.
+	Etcds map[string]string `json:"Etcds"`
+	// Version and Size are zero until the spec has been read.
+	Version string `json:"Version"`
+	Size    int    `json:"Size"`
 }
 
 // StateDir is where the agent keeps its records, beside etcd's own files.

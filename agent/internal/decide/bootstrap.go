@@ -15,7 +15,7 @@ func found(f Facts, state string) Plan {
 	if plan, vetoed := veto(f, state); vetoed {
 		return plan
 	}
-	if o := f.installObstacle(); o.Exists() {
+	if o := cmp.Or(f.installObstacle(), f.sizeDiffers()); o.Exists() {
 		return blocked(o)
 	}
 	slots, missing := f.blankSlots()

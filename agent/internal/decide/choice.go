@@ -46,6 +46,8 @@ type etcdMemory struct {
 	// proof is the last trial run for a new member.
 	proof  FailedProof
 	proved time.Time
+	// agreedSpec is the last version of a kops cluster's spec under which every member had an agent.
+	agreedSpec etcd.Version
 }
 
 // loadEtcdState reads the record of a disk that it has yet to read. A dry run reads it every time, since the agent writes it.

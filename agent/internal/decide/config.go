@@ -34,6 +34,8 @@ type Config struct {
 	StreamEvery, DrillEvery time.Duration
 	// Backup and PKI change whenever those sections do.
 	Backup, PKI string
+	// Kops is nil unless the volume has etcd-manager's layout.
+	Kops *Kops
 	// Neighbours are the node's other clusters.
 	Neighbours []string
 	// Invalid is set while this is the last good configuration, and not the current one.

@@ -24,6 +24,9 @@ func enter(f Facts, q Quorum, action Action, rule Rule, why string) Plan {
 		return wait(RuleOtherCluster, fmt.Sprintf("%s, and only cluster %s has quorum, while as many peers hold the data of another", why, q.ClusterID),
 			"run 'etcdboot status', and stop the members of the wrong cluster")
 	}
+	if o := f.unwanted(q); !listed && o.Exists() {
+		return blocked(o)
+	}
 	if o := f.installObstacle(); o.Exists() {
 		return blocked(o)
 	}
@@ -130,9 +133,8 @@ func (f Facts) outnumbered(q Quorum) bool {
 
 // installObstacle is why no new member may be made on this machine now.
 func (f Facts) installObstacle() Obstacle {
-	configured := slices.ContainsFunc(f.Self.Slots, func(s record.Slot) bool { return s.Name == f.Self.Name })
 	switch {
-	case !configured:
+	case !f.Self.lists(f.Self.Name):
 		return Obstacle{Reason: f.Self.Name + " is not among the configured members", Next: "add it to 'members' in the configuration of every node", Permanent: true}
 	case f.AddressIsLocal != Yes:
 		return Obstacle{

@@ -131,6 +131,8 @@ type Facts struct {
 	SeedFailure SeedFailure `json:"seedFailure,omitzero"`
 
 	AutoRecover bool `json:"autoRecover,omitempty"`
+	// Size is the number of members in a kops cluster's spec, or 0.
+	Size int `json:"size,omitempty"`
 	// External is true when another tool owns the members and the manifest.
 	External bool `json:"external,omitempty"`
 	// Request is the operator's open command; Overdue once it has been held up for too long.

@@ -17,8 +17,8 @@ type placeMemory struct {
 	recorded, occupied record.Place
 	// mounted and running are as they were last known.
 	mounted, running bool
-	// mountErr is why the last step has not mounted the volume.
-	mountErr error
+	// mountErr and linkErr are why the last step has not mounted the volume, or linked its data directory.
+	mountErr, linkErr error
 	// options are those that this agent has mounted the volume with, or nil.
 	options *string
 	// uuid is that of the filesystem that held the disk identified.

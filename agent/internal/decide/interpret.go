@@ -178,8 +178,8 @@ func Interpret(m Memory, seen *Seen) (View, Memory, Need) {
 	in.Facts = Facts{Fresh: seen.Fresh, Self: Report{Disk: Unavailable}}
 	in.runStages(in.collect, in.findPlace, in.identify)
 	if !in.unnamed {
-		in.runStages(in.prepare, in.askPeers, in.guardPeerPorts, in.chooseEtcd, in.lookAround, in.judgeHealth, in.readRequest, in.readStore,
-			in.findObstacles, in.planMembership, in.planUpgrade, in.planUpkeep, in.planStream, in.planBackup, in.planVolumeSnapshots, in.planDrill, in.takeTurn)
+		in.runStages(in.prepare, in.askPeers, in.guardPeerPorts, in.followSpec, in.chooseEtcd, in.lookAround, in.judgeHealth, in.readRequest, in.readStore,
+			in.findObstacles, in.planMembership, in.planUpgrade, in.planUpkeep, in.planStream, in.planBackup, in.planVolumeSnapshots, in.planDrill, in.planManagerState, in.takeTurn)
 	} else if in.DryRun {
 		// An operator still wants to see the other members.
 		in.runStages(in.askPeers)

@@ -118,7 +118,11 @@ func intact(f Facts) Plan {
 	case hasQuorum && f.stalledAsLearner(q):
 		return act(Restart, RuleIntact, "the new member has its data, but etcd missed its own announcement inside the snapshot, and would wait out a time-out", stopEtcd, startEtcd)
 	case hasQuorum:
-		return restart(f, slices.Concat(learn(f), tendSelf(f, q), tendLearners(f, q)))
+		changes := slices.Concat(tendSelf(f, q), tendLearners(f, q))
+		if len(changes) == 0 {
+			changes = shrink(f, q)
+		}
+		return restart(f, append(learn(f), changes...))
 	}
 	if news := learn(f); len(news) > 0 {
 		// No recovery rests on a record that is known to be out of date.

@@ -98,8 +98,10 @@ const (
 	CloseRequest Effect = "close-request"
 
 	// The effects below prepare a look. Only FormatVolume ever formats, and it then mounts too.
-	FormatVolume      Effect = "format-volume"
-	MountVolume       Effect = "mount-volume"
+	FormatVolume Effect = "format-volume"
+	MountVolume  Effect = "mount-volume"
+	// LinkData has a kops volume's data directory lead to that of Step.Token.
+	LinkData          Effect = "link-data"
 	NoteFirstBoot     Effect = "note-first-boot"
 	IssueCertificates Effect = "issue-certificates"
 	// OpenPort has the agent listen at View.Listen.
@@ -130,6 +132,7 @@ type Step struct {
 	Member    record.Member `json:"-"`
 	Seed      Seed          `json:"-"`
 	Refusal   string        `json:"-"`
+	Token     string        `json:"-"`
 	// Confirm has the voters answer once more first, because their answers have aged.
 	Confirm bool `json:"-"`
 	// Lock names the pause that the step needs, if any. The gate fills in the rest.

@@ -103,6 +103,8 @@ func (r *Round) prepared(step Step, o Outcome, now time.Time) bool {
 			m.place.options = &o.MountOptions
 			m.warnErr("mount options", o.Warning)
 		}
+	case LinkData:
+		m.place.linkErr = o.Err
 	case NoteFirstBoot:
 		m.warnErr("first boot", o.Err)
 	case DropScratch:

@@ -23,6 +23,7 @@ const (
 	ReadMounts         Reading = "the mounts"
 	ReadVolume         Reading = "the volume"
 	ReadProcess        Reading = "the state of etcd's process"
+	ReadManagerFiles   Reading = "etcd-manager's files"
 	ReadRecords        Reading = "the data directory"
 	ReadWAL            Reading = "etcd's WAL"
 	ReadEtcdState      Reading = "the record of etcd's version"
@@ -101,6 +102,7 @@ type Seen struct {
 	Mounts    Mounts
 	Volume    Volume
 	Process   Process
+	Manager   ManagerFiles
 	Records   Records
 	// WAL is by depth.
 	WAL          [Whole + 1]WAL

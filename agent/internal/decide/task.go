@@ -21,6 +21,8 @@ const (
 	Mirror       TaskKind = "mirror"
 	SaveTrace    TaskKind = "save-trace"
 	FlushHistory TaskKind = "flush-history"
+	// SaveManagerState writes Task.ManagerState to a kops volume.
+	SaveManagerState TaskKind = "save-manager-state"
 
 	RenewCertificates TaskKind = "renew-certificates"
 	// NoteCAs records that the member has voted with its certificates.
@@ -89,6 +91,7 @@ type Task struct {
 	Alarms          []Alarm
 	Mark, PeersOnly bool
 	Machine         record.Machine
+	ManagerState    record.ManagerState
 	// Place is zero if it is not to be written.
 	Place record.Place
 	// Members are surveyed, and the peer certificates of the Doubtful looked at.
@@ -141,7 +144,7 @@ func (in *interpreter) collect() {
 		switch r.Kind {
 		case TendVolume:
 			in.m.warnErr("guard", r.Err)
-		case SaveTrace, FlushHistory, SetPeerPorts, NoteCAs, Mirror:
+		case SaveTrace, FlushHistory, SetPeerPorts, NoteCAs, Mirror, SaveManagerState:
 			in.m.warnErr(string(r.Kind), r.Err)
 		case RenewCertificates:
 			in.m.renewed(r.Renewal, in.Now)

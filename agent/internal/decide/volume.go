@@ -45,6 +45,11 @@ func (in *interpreter) classify(mayFormat bool) (Disk, error) {
 		// Only a dry run gets here: what the agent would format holds nothing.
 		return Classify(e), nil
 	}
+	if in.Config.Kops != nil {
+		if err := in.followManager(); err != nil || !in.Complete() {
+			return Disk{}, err
+		}
+	}
 	if !in.External {
 		if err := in.read(ReadProcess); err != nil && !in.DryRun {
 			return Disk{}, fmt.Errorf("cannot tell whether etcd is running: %w", err)

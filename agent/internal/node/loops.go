@@ -57,6 +57,14 @@ func (l *loops) some(is func(member.View) bool) bool {
 	return slices.ContainsFunc(l.list(), func(m running) bool { return is(m.View()) })
 }
 
+// Members are those whose loops run.
+func (a *Agent) Members() (all []*member.Member) {
+	for _, m := range a.loops.list() {
+		all = append(all, m.Member)
+	}
+	return all
+}
+
 // Messages returns what each member says of itself, and why there are none, if so.
 func (a *Agent) Messages() (messages []decide.Message, waiting error) {
 	a.loops.mu.Lock()

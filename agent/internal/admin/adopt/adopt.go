@@ -145,7 +145,7 @@ func plan(ctx context.Context, o Options) (j *journal, notes []string, err error
 			notes = append(notes, m.cluster+": "+note)
 		}
 	}
-	j.Configuration, err = render(o.From, clusters)
+	j.Configuration, err = admin.Render(fmt.Sprintf("Written by 'etcdboot adopt --from %s'. It is yours to edit.", o.From), config.Config{Clusters: clusters})
 	return j, notes, err
 }
 

@@ -65,7 +65,26 @@ func mount(root hostfs.Root, d device, filesystem string, v config.Volume) error
 	if err != nil {
 		return err
 	}
-	path := root.Path(v.MountPoint)
+	at := func(path string) error { return mountAt(path, d, filesystem, flags, data) }
+	if inPod(root) {
+		if err := mountOnHost(root, d, v.MountPoint, at); err != nil {
+			return err
+		}
+	}
+	if err := at(root.Path(v.MountPoint)); err != nil {
+		return err
+	}
+	table, err := readMounts(root, v.MountPoint)
+	if err != nil {
+		return err
+	}
+	if table.top == nil {
+		return errors.New("it was unmounted again at once; see 'journalctl -b' for a mount unit that wants another device there")
+	}
+	return table.checkMounted(d)
+}
+
+func mountAt(path string, d device, filesystem string, flags uintptr, data string) error {
 	if err := hostfs.MkdirAll(path, 0o755); err != nil {
 		return err
 	}
@@ -78,12 +97,5 @@ func mount(root hostfs.Root, d device, filesystem string, v config.Volume) error
 		return fmt.Errorf("%w; %w, and see 'dmesg' for the kernel's reason", err, ErrOptions)
 	}
 	crashpoint.Pass("mounting the volume")
-	table, err := readMounts(root, v.MountPoint)
-	if err != nil {
-		return err
-	}
-	if table.top == nil {
-		return errors.New("it was unmounted again at once; see 'journalctl -b' for a mount unit that wants another device there")
-	}
-	return table.checkMounted(d)
+	return nil
 }

@@ -139,16 +139,20 @@ func (m mounts) checkMountable(d device) error {
 	if unix.Stat(m.root.Path("/"), &stat) == nil && number(stat.Dev) == d.number {
 		return fmt.Errorf("%s holds the root filesystem, expected a data volume; select another device, or remove volume from the configuration", d)
 	}
-	if m.host != nil && m.parent != nil && !m.sharedWithHost() {
+	if m.host != nil && m.parent != nil && !m.sharedWithHost() && !inPod(m.root) {
 		return fmt.Errorf("a mount at %s would not reach the host, where etcd runs; %s", m.hostPath, m.propagationAdvice())
 	}
-	wal, err := findWAL(m.path)
+	return checkHidesNothing(d, m.path, m.hostPath)
+}
+
+func checkHidesNothing(d device, path, hostPath string) error {
+	wal, err := findWAL(path)
 	if err != nil {
-		return fmt.Errorf("cannot tell whether a mount at %s would hide etcd data: %w", m.hostPath, err)
+		return fmt.Errorf("cannot tell whether a mount at %s would hide etcd data: %w", hostPath, err)
 	}
 	if wal != "" {
 		return fmt.Errorf("mounting %s at %s would hide the etcd data in %s, which is not on the volume; stop etcd, and move that data onto the volume or out of the way",
-			d.hostPath, m.hostPath, filepath.Join(m.hostPath, filepath.Dir(wal)))
+			d.hostPath, hostPath, filepath.Join(hostPath, filepath.Dir(wal)))
 	}
 	return nil
 }

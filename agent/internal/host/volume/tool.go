@@ -48,7 +48,15 @@ func (r result) failure() error {
 
 // runTool runs a filesystem tool. In a container that lacks it, it runs the host's, inside the root.
 // The error is for a tool that did not run to its end.
-func runTool(ctx context.Context, root hostfs.Root, name string, on target, args ...string) (result, error) {
+func runTool(ctx context.Context, root hostfs.Root, name string, on target, args ...string) (r result, err error) {
+	err = onHost(root, func() (err error) {
+		r, err = runHere(ctx, root, name, on, args)
+		return err
+	})
+	return r, err
+}
+
+func runHere(ctx context.Context, root hostfs.Root, name string, on target, args []string) (result, error) {
 	var cmd *exec.Cmd
 	if path, err := exec.LookPath(name); err == nil {
 		cmd = exec.CommandContext(ctx, path, append(args, on.local)...)

@@ -59,6 +59,8 @@ func (s step) take(ctx context.Context) (err error) {
 	switch s.Effect {
 	case decide.FormatVolume, decide.MountVolume:
 		return s.mount(ctx)
+	case decide.LinkData:
+		return s.Dir.LinkData(s.Token)
 	case decide.NoteFirstBoot:
 		_, err = hostfs.WriteFile(s.FirstBootPath(), nil, 0o644)
 	case decide.IssueCertificates:

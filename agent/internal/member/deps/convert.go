@@ -7,6 +7,7 @@ import (
 
 	"github.com/etcdboot/etcdboot/agent/internal/config"
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
+	"github.com/etcdboot/etcdboot/agent/internal/etcd"
 	"github.com/etcdboot/etcdboot/agent/internal/provider"
 	"github.com/etcdboot/etcdboot/agent/internal/record"
 )
@@ -20,6 +21,10 @@ func (d *Set) Config() decide.Config {
 		External: c.Membership == config.MembershipExternal, AutoRecover: c.Recovery == config.RecoveryAuto, ReplaceAfter: c.ReplaceAfter,
 		// A manager or a store that is made afresh has to be asked afresh.
 		PKI: fmt.Sprint(c.PKI, d.Access), Backup: fmt.Sprintf("%p", d.Store), StoreErr: d.StoreErr, Invalid: d.ConfigErr,
+	}
+	if k := c.Kops; k != nil {
+		out.Kops = &decide.Kops{Etcds: k.Etcds, Size: k.Size}
+		out.Kops.Version, _ = etcd.ParseVersion(k.Version)
 	}
 	for _, m := range c.Members {
 		out.Members = append(out.Members, decide.ConfiguredMember(m))

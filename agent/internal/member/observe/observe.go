@@ -54,6 +54,8 @@ func (r Reading) Make(ctx context.Context) (err error) {
 		var state runtime.State
 		state, err = r.Runtime.State(ctx)
 		s.Process = decide.Process(state)
+	case decide.ReadManagerFiles:
+		s.Manager, err = r.Dir.ManagerFiles()
 	case decide.ReadRecords:
 		s.Records, err = r.records()
 	case decide.ReadWAL:
@@ -67,7 +69,7 @@ func (r Reading) Make(ctx context.Context) (err error) {
 	case decide.ReadCertificates:
 		s.Certificates = r.certificates()
 	case decide.ReadBinaries:
-		s.Binaries = r.Binaries().Look(append(v.Choice.State.Binaries(), r.Cluster.Etcd.Binary)...)
+		s.Binaries = r.Binaries().Look(append(v.Choice.State.Binaries(), v.Config.Etcd.Binary)...)
 	case decide.ReadConfiguredEtcd:
 		s.ConfiguredEtcd, err = r.Runtime.Resolve(ctx, v.Choice.Configured.Program)
 	case decide.ReadDataVersion:

@@ -48,6 +48,8 @@ func (w work) do(ctx context.Context) (err error) {
 		}
 	case decide.Mirror:
 		return w.mirror()
+	case decide.SaveManagerState:
+		return w.Dir.SaveManagerState(t.ManagerState)
 	case decide.SaveTrace:
 		return w.Dir.SaveTrace(t.Key)
 	case decide.RenewCertificates:

@@ -17,6 +17,7 @@ import (
 	sdk "github.com/aws/aws-sdk-go-v2/aws"
 	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
 	sdkconfig "github.com/aws/aws-sdk-go-v2/config"
+	"github.com/aws/aws-sdk-go-v2/credentials"
 	"github.com/aws/aws-sdk-go-v2/feature/s3/transfermanager"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	smithyhttp "github.com/aws/smithy-go/transport/http"
@@ -56,6 +57,10 @@ func openBucket(root hostfs.Root, on config.Platform, at *url.URL, c config.Back
 			WithDialerOptions(func(d *net.Dialer) { d.Timeout = remote.DialTimeout }).
 			WithTransportOptions(func(t *http.Transport) { t.ResponseHeaderTimeout = remote.AnswerTimeout })),
 	}}
+	// kops gives the keys of another S3 these names, so that EC2 is still called with the instance's role.
+	if id, secret := os.Getenv("S3_ACCESS_KEY_ID"), os.Getenv("S3_SECRET_ACCESS_KEY"); c.Endpoint != "" && id != "" {
+		s.options = append(s.options, sdkconfig.WithCredentialsProvider(credentials.NewStaticCredentialsProvider(id, secret, "")))
+	}
 	if !s.offEC2 && cmp.Or(c.Endpoint, os.Getenv("AWS_ENDPOINT_URL_S3"), os.Getenv("AWS_ENDPOINT_URL")) == "" {
 		s.options = append(s.options, sdkconfig.WithEC2IMDSRegion())
 	}

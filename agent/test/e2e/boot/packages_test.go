@@ -25,8 +25,8 @@ func TestEachFormatsOwnToolFindsTheWholePayload(t *testing.T) {
 	}
 	expectContains(t, run(t, append(rpm, "--info", "--scripts", artifact(t, "rpm"))...), "Version     : "+version, "systemctl enable")
 	sums := run(t, "env", "--chdir", filepath.Dir(artifact(t, "deb")), "sha256sum", "--check", "SHA256SUMS")
-	if strings.Count(sums, ": OK") != 5 {
-		t.Errorf("want five checksums:\n%s", sums)
+	if strings.Count(sums, ": OK") != 6 {
+		t.Errorf("want six checksums:\n%s", sums)
 	}
 }
 

@@ -1,4 +1,4 @@
-package adopt
+package admin
 
 import (
 	"errors"
@@ -13,14 +13,14 @@ import (
 	"github.com/etcdboot/etcdboot/agent/internal/config"
 )
 
-// render writes a configuration file that holds only what is set.
-func render(from Tool, clusters []config.Cluster) (string, error) {
+// Render writes a configuration file that holds only what is set, under a comment.
+func Render(comment string, c config.Config) (string, error) {
 	var file strings.Builder
-	fmt.Fprintf(&file, "# Written by 'etcdboot adopt --from %s'. It is yours to edit.\nversion: 1\n", from)
-	if slices.ContainsFunc(clusters, func(c config.Cluster) bool { return c.Discovery != nil }) {
+	fmt.Fprintf(&file, "# %s\nversion: 1\n", comment)
+	if slices.ContainsFunc(c.Clusters, func(c config.Cluster) bool { return c.Discovery != nil }) {
 		file.WriteString("aws:\n  hostsFile: true\n")
 	}
-	top, err := nodeOf(reflect.ValueOf(config.Config{Clusters: clusters}))
+	top, err := nodeOf(reflect.ValueOf(c))
 	encoder := yaml.NewEncoder(&file)
 	encoder.SetIndent(2)
 	err = errors.Join(err, encoder.Encode(top), encoder.Close())

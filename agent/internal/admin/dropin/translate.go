@@ -1,0 +1,162 @@
+package dropin
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"path"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/etcdboot/etcdboot/agent/internal/admin"
+	"github.com/etcdboot/etcdboot/agent/internal/config"
+	"github.com/etcdboot/etcdboot/agent/internal/etcd"
+	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
+)
+
+// ownName stands for the member's name and the DNS suffix in etcd-manager's URLs.
+const ownName = "__name__"
+
+const day = 24 * time.Hour
+
+// Pod is all that kops gives etcd-manager.
+type Pod struct {
+	Flags
+	Environment map[string]string
+	// Root is the container's "/", and Host the host's.
+	Root, Host hostfs.Root
+}
+
+// Translate returns the configuration that does what etcd-manager would in the pod, and notes of what is left out.
+func (p Pod) Translate() (c config.Config, notes []string, err error) {
+	cluster, clusterErr := p.cluster()
+	etcds, etcdsErr := p.etcds()
+	backup, backupErr := p.backup()
+	flags, notes, flagsErr := p.etcdFlags()
+	cluster.Kops, cluster.Backup = &config.Kops{Etcds: etcds}, &backup
+	cluster.Etcd = config.Etcd{Runtime: config.RuntimeProcess, Flags: flags}
+	c = config.Config{Platform: config.Platform(p.VolumeProvider), Metrics: config.Metrics{Listen: "off"}, Clusters: []config.Cluster{cluster}}
+	if p.MetricsPort != 0 {
+		c.Metrics.Listen = fmt.Sprint("0.0.0.0:", p.MetricsPort)
+	}
+	return c, notes, errors.Join(clusterErr, etcdsErr, backupErr, flagsErr)
+}
+
+func (p Pod) cluster() (c config.Cluster, err error) {
+	clientHost, clientPort := etcd.SplitURL(p.ClientURL)
+	peerHost, peerPort := etcd.SplitURL(p.PeerURL)
+	switch {
+	case !regexp.MustCompile(`^etcd(-[a-z0-9]+)?$`).MatchString(p.ClusterName):
+		return c, fmt.Errorf("--cluster-name is %q, expected etcd or etcd-NAME", p.ClusterName)
+	case !strings.HasPrefix(p.PeerURL, "https://") || peerHost != ownName || peerPort == 0:
+		return c, fmt.Errorf("--peer-urls is %q, expected https://%s:PORT", p.PeerURL, ownName)
+	case !strings.HasPrefix(p.ClientURL, "https://") || clientPort == 0:
+		return c, fmt.Errorf("--client-urls is %q, expected https://HOST:PORT", p.ClientURL)
+	case p.GRPCPort == 0 || p.GRPCPort > math.MaxUint16:
+		return c, fmt.Errorf("--grpc-port is %d, expected a port", p.GRPCPort)
+	case p.DNSSuffix == "" || p.VolumeNameTag == "" || len(p.VolumeTags) == 0:
+		return c, errors.New("--dns-suffix, --volume-name-tag and --volume-tag are all needed to find the members")
+	}
+	mounts := "/mnt"
+	if exists(p.Host, "/mnt/disks") {
+		mounts = "/mnt/disks"
+	}
+	ca := func(name string) string { return path.Join(p.PKIDir, name) }
+	c = config.Cluster{
+		Name:      p.Cluster(),
+		Discovery: &config.Discovery{NamePrefix: p.ClusterName + "-", Domain: strings.TrimPrefix(p.DNSSuffix, ".")},
+		Ports:     config.Ports{Client: clientPort, Peer: peerPort, Agent: uint16(p.GRPCPort)},
+		Volume:    &config.Volume{Tags: p.VolumeTags, MemberTag: p.VolumeNameTag, MountPoint: mounts + "/master-" + config.VolumeIDPlaceholder},
+		PKI:       config.PKI{CACert: ca("etcd-clients-ca.crt"), CAKey: ca("etcd-clients-ca.key"), PeerCACert: ca("etcd-peers-ca.crt"), PeerCAKey: ca("etcd-peers-ca.key")},
+	}
+	if clientHost != ownName {
+		c.PKI.ExtraSANs = []string{clientHost}
+	}
+	return c, nil
+}
+
+// etcds finds the newest binary of each minor. Under an older patch number kops shows the same one.
+func (p Pod) etcds() (map[string]string, error) {
+	const prefix = "/opt/etcd-v"
+	copied, copiedErr := p.Root.Glob("/opt", "etcd-v*/etcd")
+	mounted, err := p.Root.Glob("/opt", "etcd-v*/usr/local/bin/etcd")
+	etcds, newest := map[string]string{}, map[string]etcd.Version{}
+	for _, binary := range slices.Concat(copied, mounted) {
+		dir, _, _ := strings.Cut(strings.TrimPrefix(binary, prefix), "/")
+		if v, err := etcd.ParseVersion(dir); err == nil && v.Compare(newest[v.Series()]) > 0 {
+			etcds[v.Series()], newest[v.Series()] = binary, v
+		}
+	}
+	if err = errors.Join(err, copiedErr); err == nil && len(etcds) == 0 {
+		err = errors.New("the pod has no etcd under " + prefix + "X.Y.Z, where kops 1.30 and later put it")
+	}
+	return etcds, err
+}
+
+// Store is the backup store that etcd-manager reaches with this --backup-store and environment.
+func Store(url string, environment map[string]string) config.Backup {
+	b := config.Backup{Store: url}
+	if rest, is := strings.CutPrefix(url, "azureblob://"); is && environment["AZURE_STORAGE_ACCOUNT"] != "" {
+		b.Store = "azureblob://" + environment["AZURE_STORAGE_ACCOUNT"] + "/" + rest
+	}
+	if !strings.HasPrefix(url, "s3://") {
+		return b
+	}
+	if b.Region = environment["AWS_REGION"]; environment["S3_ENDPOINT"] != "" {
+		b.Endpoint, b.Region, b.PathStyle = environment["S3_ENDPOINT"], cmp.Or(environment["S3_REGION"], "us-east-1"), true
+	}
+	return b
+}
+
+func (p Pod) backup() (config.Backup, error) {
+	b := Store(p.BackupStore, p.Environment)
+	if strings.HasPrefix(b.Store, "file://") {
+		return b, fmt.Errorf("--backup-store=%s is not supported: it would lie in the container, and go with it", b.Store)
+	}
+	hourly, hourlyErr := p.retention("ETCD_MANAGER_HOURLY_BACKUPS_RETENTION", 7*day)
+	daily, err := p.retention("ETCD_MANAGER_DAILY_BACKUPS_RETENTION", 2*365*day)
+	b.Every, b.Keep.Hourly, b.Keep.Daily = p.BackupInterval, int(math.Ceil(hourly.Hours())), int(math.Ceil(daily.Hours()/24))
+	return b, errors.Join(hourlyErr, err)
+}
+
+// retention reads a Go duration, or whole days or years.
+func (p Pod) retention(variable string, usual time.Duration) (time.Duration, error) {
+	text := p.Environment[variable]
+	if text == "" {
+		return usual, nil
+	}
+	d, err := time.ParseDuration(text)
+	if unit := map[byte]time.Duration{'d': day, 'y': 365 * day}[text[len(text)-1]]; unit != 0 {
+		var count int
+		count, err = strconv.Atoi(text[:len(text)-1])
+		d = time.Duration(count) * unit
+	}
+	if err != nil || d < 0 {
+		return 0, fmt.Errorf("%s is %q, expected a time such as 12h, 90d or 1y", variable, text)
+	}
+	return d, nil
+}
+
+// etcdFlags are the ETCD_ variables, which etcd-manager hands to etcd.
+func (p Pod) etcdFlags() (flags map[string]string, notes []string, err error) {
+	flags, unknown := admin.EtcdFlags(p.Environment)
+	for _, variable := range unknown {
+		if !strings.HasSuffix(variable, "_BACKUPS_RETENTION") {
+			notes = append(notes, variable+" is not one of etcd's settings, and is ignored")
+		}
+	}
+	if p.ListenMetricsURLs != "" {
+		flags["listen-metrics-urls"] = cmp.Or(flags["listen-metrics-urls"], p.ListenMetricsURLs)
+	}
+	for _, name := range slices.Sorted(maps.Keys(flags)) {
+		if etcd.OwnedFlag(name) {
+			err = errors.Join(err, fmt.Errorf("%s is not supported: etcdboot sets that itself; take it out of manager.env", etcd.Flag{Name: name}.EnvName()))
+		}
+	}
+	return flags, notes, err
+}
