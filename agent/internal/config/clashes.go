@@ -108,6 +108,9 @@ func (f *file) checkPorts(d *decoder) {
 		for _, port := range clients {
 			claim(clusterKey(i)+".listen.clients", port, "use another port")
 		}
+		for _, port := range portsOf(c.Listen.HTTP) {
+			claim(clusterKey(i)+".listen.http", port, "use another port")
+		}
 		for _, port := range metrics {
 			claim(clusterKey(i)+".listen.metrics", port, "use another port")
 		}

@@ -75,7 +75,7 @@ func (f *file) assignMetricsPorts() {
 	used := []uint16{f.Metrics.port()}
 	for _, c := range f.Clusters {
 		used = append(used, c.Ports.Client, c.Ports.Peer, c.Ports.Agent, c.Ports.Metrics)
-		used = slices.Concat(used, portsOf(c.Listen.Clients), portsOf(c.Listen.Metrics))
+		used = slices.Concat(used, portsOf(c.Listen.Clients), portsOf(c.Listen.Metrics), portsOf(c.Listen.HTTP))
 	}
 	next := uint16(2381)
 	for i, c := range f.Clusters {

@@ -13,6 +13,8 @@ import (
 type Listen struct {
 	Clients []string `json:"Clients"`
 	Metrics []string `json:"Metrics"`
+	// HTTP takes etcd's HTTP API off the client URLs, which then serve only gRPC.
+	HTTP []string `json:"HTTP,omitempty"`
 }
 
 func listenShape(l *Listen) shape {
@@ -20,6 +22,7 @@ func listenShape(l *Listen) shape {
 	return object(
 		Field{"clients", "Further https URLs at which etcd serves clients." + hosts, texts(&l.Clients, listenURL("https"))},
 		Field{"metrics", "Further http or https URLs at which etcd serves metrics and health." + hosts, texts(&l.Metrics, listenURL("http", "https"))},
+		Field{"http", "https URLs at which etcd serves its HTTP API, in place of the client URLs." + hosts, texts(&l.HTTP, listenURL("https"))},
 	)
 }
 

@@ -102,8 +102,8 @@ func Key(c EtcdConfig, binary record.Stamp, s etcd.Spec, trust string) string {
 		c.Runtime, c.Version, c.Binary, c.Image, c.Manifest, strings.Join(flags, " "), binary.Size, binary.Modified,
 		s.Cluster, s.Name, s.DataDir, s.PeerURL, s.ClientURL, strings.Join(s.ListenPeerURLs, " "), strings.Join(s.ListenClientURLs, " "),
 		s.MetricsURL, files(s.ClientTLS), files(s.PeerTLS), trust)
-	if len(s.ListenMetricsURLs)+len(s.Env) > 0 {
-		text += fmt.Sprint(s.ListenMetricsURLs, s.Env)
+	if len(s.ListenMetricsURLs)+len(s.ListenHTTPURLs)+len(s.Env) > 0 {
+		text += fmt.Sprint(s.ListenMetricsURLs, s.ListenHTTPURLs, s.Env)
 	}
 	return digest(text)
 }

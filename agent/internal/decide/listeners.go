@@ -9,7 +9,7 @@ import (
 )
 
 // Listen is the `listen` section of a cluster's configuration.
-type Listen struct{ Clients, Metrics []string }
+type Listen struct{ Clients, Metrics, HTTP []string }
 
 // addTo has a spec listen at the further URLs too. bind is the member's own address.
 func (l Listen) addTo(s *etcd.Spec, bind string) {
@@ -19,6 +19,15 @@ func (l Listen) addTo(s *etcd.Spec, bind string) {
 	if len(l.Metrics) > 0 {
 		s.ListenMetricsURLs = mergeListeners(strings.Fields(s.MetricsURL), l.Metrics, bind)
 	}
+	s.ListenHTTPURLs = mergeListeners(nil, l.HTTP, bind)
+}
+
+// HTTPAddress is where the member that answered a probe serves etcd's HTTP API.
+func (l Listen) HTTPAddress(p Probe) string {
+	if len(l.HTTP) == 0 {
+		return p.Address
+	}
+	return p.Address[:strings.LastIndex(p.Address, ":")] + l.HTTP[0][strings.LastIndex(l.HTTP[0], ":"):]
 }
 
 // mergeListeners leaves out each URL that another covers, since etcd could not bind both.

@@ -21,13 +21,21 @@ func TestFurtherListenersNeverClashWithTheMembersOwn(t *testing.T) {
 	} {
 		before := etcd.Spec{ListenClientURLs: strings.Fields(own), MetricsURL: probes}
 		s := before
-		Listen{strings.Fields(c.clients), strings.Fields(c.metrics)}.addTo(&s, c.bind)
+		Listen{Clients: strings.Fields(c.clients), Metrics: strings.Fields(c.metrics)}.addTo(&s, c.bind)
 		if clients, metrics := strings.Join(s.ListenClientURLs, " "), strings.Join(s.ListenMetricsURLs, " "); clients != c.wantClients || metrics != c.wantMetrics {
 			t.Errorf("%s: clients at %q, metrics at %q", name, clients, metrics)
 		}
 		// Or a correction would count as the trial that has failed.
 		if same := Key(EtcdConfig{}, record.Stamp{}, s, "") == Key(EtcdConfig{}, record.Stamp{}, before, ""); same != (name == "none") {
 			t.Errorf("%s: the key stays the same: %v", name, same)
+		}
+	}
+}
+
+func TestTheLeaderIsAskedWhereItServesHTTP(t *testing.T) {
+	for want, l := range map[string]Listen{"[fd00::1]:2379": {}, "[fd00::1]:2390": {HTTP: []string{"https://{address}:2390"}}} {
+		if got := l.HTTPAddress(Probe{Address: "[fd00::1]:2379"}); got != want {
+			t.Errorf("got %s, want %s", got, want)
 		}
 	}
 }

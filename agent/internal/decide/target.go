@@ -274,7 +274,7 @@ func howItDiffers(from, to etcd.Spec) string {
 }
 
 func listenURLs(s etcd.Spec) []string {
-	urls := slices.Concat(s.ListenPeerURLs, s.ListenClientURLs, s.ListenMetricsURLs)
+	urls := slices.Concat(s.ListenPeerURLs, s.ListenClientURLs, s.ListenMetricsURLs, s.ListenHTTPURLs)
 	if s.MetricsURL != "" {
 		urls = append(urls, s.MetricsURL)
 	}

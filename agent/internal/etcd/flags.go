@@ -96,6 +96,9 @@ func (s Spec) Flags() ([]Flag, error) {
 	if urls := cmp.Or(strings.Join(s.ListenMetricsURLs, ","), s.MetricsURL); urls != "" {
 		owned["listen-metrics-urls"] = urls
 	}
+	if len(s.ListenHTTPURLs) > 0 {
+		owned["listen-client-http-urls"] = strings.Join(s.ListenHTTPURLs, ",")
+	}
 	if s.ForceNewCluster {
 		owned["force-new-cluster"] = "true"
 	}

@@ -18,6 +18,8 @@ type Spec struct {
 	MetricsURL string `json:"metricsURL,omitempty"`
 	// ListenMetricsURLs, if there are any, take its place as listeners, and cover it.
 	ListenMetricsURLs []string `json:"listenMetricsURLs,omitempty"`
+	// ListenHTTPURLs, if there are any, serve the HTTP API in place of the client URLs.
+	ListenHTTPURLs []string `json:"listenHTTPURLs,omitempty"`
 	// Env tunes etcd's Go runtime. It holds only RuntimeVariables.
 	Env map[string]string `json:"env,omitempty"`
 

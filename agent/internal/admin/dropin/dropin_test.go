@@ -60,6 +60,7 @@ func translate(t *testing.T, environment map[string]string, flags ...string) (co
 func TestAPodBecomesAConfiguration(t *testing.T) {
 	got, notes, err := translate(t, map[string]string{
 		"AWS_REGION": "eu-west-1", "ETCD_MANAGER_DAILY_BACKUPS_RETENTION": "90d", "ETCD_QUOTA_BACKEND_BYTES": "4294967296", "ETCD_MANAGER_CERT_DURATION": "2y",
+		"ETCD_LISTEN_METRICS_URLS": "http://localhost:8081,http://0.0.0.0:8082", "ETCD_LISTEN_CLIENT_HTTP_URLS": "https://0.0.0.0:8083",
 	}, "--backup-interval=1h0m0s")
 	if err != nil || len(notes) != 1 || !strings.Contains(notes[0], "ETCD_MANAGER_CERT_DURATION") {
 		t.Fatalf("got %q, %v", notes, err)
@@ -67,6 +68,7 @@ func TestAPodBecomesAConfiguration(t *testing.T) {
 	const cas = "/etc/kubernetes/pki/etcd-manager/"
 	want := config.Cluster{
 		Name: "events", Discovery: &config.Discovery{NamePrefix: "etcd-events-", Domain: "internal.k8s.test"}, Ports: config.Ports{Client: 4002, Peer: 2381, Agent: 3997},
+		Listen: config.Listen{Metrics: []string{"http://127.0.0.1:8081", "http://0.0.0.0:8082"}, HTTP: []string{"https://0.0.0.0:8083"}},
 		Volume: &config.Volume{
 			Tags:      map[string]string{"k8s.io/etcd/events": "", "k8s.io/role/control-plane": "1", "kubernetes.io/cluster/k8s.test": "owned"},
 			MemberTag: "k8s.io/etcd/events", MountPoint: "/mnt/master-{volume-id}",

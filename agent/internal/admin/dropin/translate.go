@@ -74,10 +74,19 @@ func (p Pod) cluster() (c config.Cluster, err error) {
 		Volume:    &config.Volume{Tags: p.VolumeTags, MemberTag: p.VolumeNameTag, MountPoint: mounts + "/master-" + config.VolumeIDPlaceholder},
 		PKI:       config.PKI{CACert: ca("etcd-clients-ca.crt"), CAKey: ca("etcd-clients-ca.key"), PeerCACert: ca("etcd-peers-ca.crt"), PeerCAKey: ca("etcd-peers-ca.key")},
 	}
+	c.Listen.Metrics = listenURLs(cmp.Or(p.Environment["ETCD_LISTEN_METRICS_URLS"], p.ListenMetricsURLs))
+	c.Listen.HTTP = listenURLs(p.Environment["ETCD_LISTEN_CLIENT_HTTP_URLS"])
 	if clientHost != ownName {
 		c.PKI.ExtraSANs = []string{clientHost}
 	}
 	return c, nil
+}
+
+func listenURLs(list string) []string {
+	if list == "" {
+		return nil
+	}
+	return strings.Split(strings.NewReplacer("//localhost:", "//127.0.0.1:", "__address__", etcd.OwnAddress, ownName, etcd.OwnAddress).Replace(list), ",")
 }
 
 // etcds finds the newest binary of each minor. Under an older patch number kops shows the same one.
@@ -150,9 +159,8 @@ func (p Pod) etcdFlags() (flags map[string]string, notes []string, err error) {
 			notes = append(notes, variable+" is not one of etcd's settings, and is ignored")
 		}
 	}
-	if p.ListenMetricsURLs != "" {
-		flags["listen-metrics-urls"] = cmp.Or(flags["listen-metrics-urls"], p.ListenMetricsURLs)
-	}
+	delete(flags, "listen-metrics-urls")
+	delete(flags, "listen-client-http-urls")
 	for _, name := range slices.Sorted(maps.Keys(flags)) {
 		if etcd.OwnedFlag(name) {
 			err = errors.Join(err, fmt.Errorf("%s is not supported: etcdboot sets that itself; take it out of manager.env", etcd.Flag{Name: name}.EnvName()))

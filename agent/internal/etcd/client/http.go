@@ -13,7 +13,6 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/version"
 
-	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/etcd"
 	"github.com/etcdboot/etcdboot/agent/internal/record"
 )
@@ -28,13 +27,13 @@ type debugVars struct {
 	} `json:"raft.status"`
 }
 
-// Acknowledged reads the last committed index that a member has told this leader it stored. It is 0 if the leader knows none.
-func (c *Client) Acknowledged(ctx context.Context, leader decide.Probe, id record.ID) (uint64, error) {
+// Acknowledged reads the last committed index that a member has told the leader at a host:port that it stored. It is 0 if the leader knows none.
+func (c *Client) Acknowledged(ctx context.Context, leader string, id record.ID) (uint64, error) {
 	config, err := c.config()
 	if err != nil {
 		return 0, err
 	}
-	vars, err := getJSON[debugVars](ctx, c, "https://"+leader.Address+"/debug/vars", config)
+	vars, err := getJSON[debugVars](ctx, c, "https://"+leader+"/debug/vars", config)
 	// An entry that is not committed may rightly have been dropped since.
 	return min(vars.Raft.Commit, vars.Raft.Progress[id.String()].Match), err
 }

@@ -204,7 +204,7 @@ func (s step) withPrivateEtcd(ctx context.Context, spec etcd.Spec, use func(ctx 
 		return err
 	}
 	spec.ClientURL, spec.PeerURL = "https://"+addresses[0], "https://"+addresses[1]
-	spec.ListenClientURLs, spec.ListenPeerURLs, spec.ListenMetricsURLs = []string{spec.ClientURL}, []string{spec.PeerURL}, nil
+	spec.ListenClientURLs, spec.ListenPeerURLs, spec.ListenMetricsURLs, spec.ListenHTTPURLs = []string{spec.ClientURL}, []string{spec.PeerURL}, nil, nil
 	ctx, cancel := context.WithTimeout(ctx, privateTimeout)
 	defer cancel()
 	defer func() {

@@ -60,7 +60,7 @@ func (r Reading) ask(ctx context.Context) (err error) {
 		if i := slices.IndexFunc(v.Probes, func(p decide.Probe) bool {
 			return p.ClusterID == clusterID && p.Leader == p.MemberID && p.Members != nil
 		}); i >= 0 {
-			s.Acknowledged, err = r.Etcd.Acknowledged(ctx, v.Probes[i], v.MemberID())
+			s.Acknowledged, err = r.Etcd.Acknowledged(ctx, v.Config.Listen.HTTPAddress(v.Probes[i]), v.MemberID())
 		}
 	case decide.ReadLock:
 		s.Holder, err = r.Etcd.Voters(clusterID, v.Probes).Holder(ctx)

@@ -40,7 +40,7 @@ func (b *Binaries) Prove(ctx context.Context, spec etcd.Spec) error {
 	}
 	defer func() { _ = os.RemoveAll(scratch) }()
 	spec = UnderRoot(b.Root, spec)
-	spec.DataDir, spec.MetricsURL, spec.ListenMetricsURLs, spec.ForceNewCluster = scratch, "", nil, false
+	spec.DataDir, spec.MetricsURL, spec.ListenMetricsURLs, spec.ListenHTTPURLs, spec.ForceNewCluster = scratch, "", nil, nil, false
 	for _, url := range []*string{&spec.PeerURL, &spec.ClientURL} {
 		socket, port, err := reservePort()
 		if err != nil {
