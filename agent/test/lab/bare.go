@@ -59,7 +59,10 @@ func (b *bare) plugIn() {
 func (b *bare) wipeRoot() { b.cluster.must(os.RemoveAll(b.Root)) }
 
 func (b *bare) startInit() (int, error) {
-	cmd := exec.Command("sh", "-ec", initScript, "init", b.Root, filepath.Join(b.dir, "etc"), b.cluster.Shared)
+	return b.startAsInit(exec.Command("sh", "-ec", initScript, "init", b.Root, filepath.Join(b.dir, "etc"), b.cluster.Shared))
+}
+
+func (b *bare) startAsInit(cmd *exec.Cmd) (int, error) {
 	// Go makes every mount private when it unshares the mount namespace.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWPID | syscall.CLONE_NEWUTS, Unshareflags: syscall.CLONE_NEWNS}
 	var stderr bytes.Buffer

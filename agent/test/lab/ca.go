@@ -18,6 +18,9 @@ func (c *Cluster) makeCA() {
 	ca := c.sign(&x509.Certificate{
 		Subject: pkix.Name{CommonName: "lab CA"}, IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign,
 	}, nil)
+	if c.options.CA != nil {
+		ca = *c.options.CA
+	}
 	key, err := x509.MarshalPKCS8PrivateKey(ca.PrivateKey)
 	c.must(err)
 	c.ca = ca

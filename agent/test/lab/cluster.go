@@ -43,6 +43,11 @@ type Options struct {
 	Loopback bool
 	// Systemd boots Debian on each node, where systemd runs the agent and etcd as their units.
 	Systemd bool
+	// Init is the command of each node's process 1, in place of the lab's. It is given the root disk and SharedDir's
+	// directory, makes the first its root, prints a line, and ends with its input. Such nodes get no configuration.
+	Init []string
+	// CA is the cluster's, in place of a new one.
+	CA *tls.Certificate
 	// Volumes gives each node a blank loop device for its data.
 	Volumes bool
 	// Agent is the etcdboot that nodes start with, such as need.Released. Empty means need.Agent.
@@ -71,6 +76,8 @@ type Cluster struct {
 	Meanwhile func()
 	// TLS holds a client certificate signed by the cluster's CA.
 	TLS *tls.Config
+	// Identity, if set, gives the name and host under which etcd lists a node.
+	Identity func(*Node) (name, host string)
 
 	t       testing.TB
 	options Options
@@ -124,6 +131,9 @@ func New(t testing.TB, options Options) *Cluster {
 		c.AddNode(string(rune('a' + i)))
 	}
 	c.SetMembers(c.Nodes...)
+	if options.Init != nil {
+		clear(c.files)
+	}
 	if options.Config != "" {
 		c.Layer("10-options", options.Config)
 	}
@@ -188,6 +198,17 @@ func (c *Cluster) SetMembers(members ...*Node) {
 	}
 	c.WriteFile("/etc/hosts", hosts)
 	c.WriteFile(ConfigFile, c.Configuration(members...))
+}
+
+// Expect makes these the members that clients and checks go to. Unlike SetMembers, it writes no file.
+func (c *Cluster) Expect(members ...*Node) { c.members = slices.Clone(members) }
+
+// Beside returns a second etcd cluster on the same nodes, for its clients, keys and health alone. Expect gives it members.
+func (c *Cluster) Beside(clientPort, peerPort int) *Cluster {
+	return &Cluster{
+		ClientPort: clientPort, PeerPort: peerPort, TLS: c.TLS,
+		t: c.t, options: c.options, hub: c.hub, clients: c.clients, written: map[string]string{},
+	}
 }
 
 // Configuration returns the configuration file for these members.

@@ -108,15 +108,16 @@ func (c *Cluster) Healthy(nodes ...*Node) (Membership, error) {
 	nodes = c.orMembers(nodes)
 	found := Membership{IDs: map[string]uint64{}}
 	for _, n := range nodes {
-		header, members, err := n.view()
+		header, members, err := c.view(n)
 		if err != nil {
 			return found, fmt.Errorf("%s: %w", n.Name, err)
 		}
 		if found.ClusterID != 0 && found.ClusterID != header.ClusterId {
 			return found, fmt.Errorf("%s is in cluster %x, others in %x", n.Name, header.ClusterId, found.ClusterID)
 		}
+		name, peerURL := c.listing(n)
 		isSelf := func(m *pb.Member) bool {
-			return m.ID == header.MemberId && m.Name == n.Name && !m.IsLearner && slices.Equal(m.PeerURLs, []string{n.PeerURL()})
+			return m.ID == header.MemberId && m.Name == name && !m.IsLearner && slices.Equal(m.PeerURLs, []string{peerURL})
 		}
 		if len(members) != len(nodes) || !slices.ContainsFunc(members, isSelf) {
 			return found, fmt.Errorf("%s (ID %d) lists %v", n.Name, header.MemberId, members)
@@ -126,10 +127,10 @@ func (c *Cluster) Healthy(nodes ...*Node) (Membership, error) {
 	return found, nil
 }
 
-func (n *Node) view() (*pb.ResponseHeader, []*pb.Member, error) {
+func (c *Cluster) view(n *Node) (*pb.ResponseHeader, []*pb.Member, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), requestTimeout)
 	defer cancel()
-	client := n.cluster.Client(n)
+	client := c.Client(n)
 	read, err := client.Get(ctx, "health")
 	if err != nil {
 		return nil, nil, err
@@ -158,9 +159,14 @@ func (c *Cluster) Members(nodes ...*Node) []*pb.Member {
 // Status returns what the node's etcd says of itself.
 func (n *Node) Status() *clientv3.StatusResponse {
 	n.cluster.t.Helper()
+	return n.cluster.status(n)
+}
+
+func (c *Cluster) status(n *Node) *clientv3.StatusResponse {
+	c.t.Helper()
 	var status *clientv3.StatusResponse
-	client := n.cluster.Client(n)
-	n.cluster.Try(n.Name+" reports its status", func(ctx context.Context) error {
+	client := c.Client(n)
+	c.Try(n.Name+" reports its status", func(ctx context.Context) error {
 		response, err := pb.NewMaintenanceClient(client.ActiveConnection()).Status(ctx, &pb.StatusRequest{})
 		status = (*clientv3.StatusResponse)(response)
 		return err
@@ -174,7 +180,7 @@ func (c *Cluster) Leader() *Node {
 	var leader *Node
 	c.Eventually("a member leads", func() error {
 		for _, n := range c.members {
-			if status := n.Status(); status.Leader == status.Header.MemberId {
+			if status := c.status(n); status.Leader == status.Header.MemberId {
 				leader = n
 				return nil
 			}

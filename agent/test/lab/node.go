@@ -42,6 +42,8 @@ func (c *Cluster) AddNode(name string) *Node {
 	n.system = &bare{Node: n}
 	if c.options.Systemd {
 		n.system = &debian{Node: n}
+	} else if c.options.Init != nil {
+		n.system = &hosted{bare{Node: n}}
 	}
 	c.must(os.Mkdir(n.dir, 0o755))
 	n.system.plugIn()
@@ -115,7 +117,7 @@ func (n *Node) Path(hostPath ...string) string {
 
 // ownRoot is what the node's programs put before a host path.
 func (n *Node) ownRoot() string {
-	if n.cluster.options.Systemd {
+	if n.cluster.options.Systemd || n.cluster.options.Init != nil {
 		return ""
 	}
 	return n.Root
@@ -158,7 +160,16 @@ func (n *Node) Install(program, hostPath string) {
 
 // PeerURL is the URL at which the node's etcd should be listed.
 func (n *Node) PeerURL() string {
-	return "https://" + net.JoinHostPort(n.host(), strconv.Itoa(n.cluster.PeerPort))
+	_, peerURL := n.cluster.listing(n)
+	return peerURL
+}
+
+func (c *Cluster) listing(n *Node) (name, peerURL string) {
+	name, host := n.Name, n.host()
+	if c.Identity != nil {
+		name, host = c.Identity(n)
+	}
+	return name, "https://" + net.JoinHostPort(host, strconv.Itoa(c.PeerPort))
 }
 
 func (n *Node) host() string {

@@ -76,7 +76,7 @@ func (n *Node) start(cmd *exec.Cmd, env ...string) (*Process, error) {
 	}
 	cmd.Env = slices.Concat([]string{"PATH=" + os.Getenv("PATH") + ":/usr/sbin:/sbin", "HOME=" + n.dir, "ROOT=" + n.ownRoot()},
 		n.cluster.Env, n.Env, env)
-	if !n.cluster.options.Systemd {
+	if n.ownRoot() != "" {
 		cmd.Dir = n.dir
 	}
 	cmd.WaitDelay = time.Second

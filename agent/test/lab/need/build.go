@@ -66,22 +66,30 @@ var findAgent = sync.OnceValues(func() (string, error) {
 	if path := os.Getenv("ETCDBOOT_BIN"); path != "" {
 		return filepath.Abs(path)
 	}
+	return buildFromCheckout("agent", "etcdboot", "./agent/cmd/etcdboot")
+})
+
+var findKopsHelper = sync.OnceValues(func() (string, error) {
+	return buildFromCheckout("kopslab", "kopslab", "./agent/test/lab/kopslab/helper")
+})
+
+func buildFromCheckout(entry, name, pkg string) (string, error) {
 	module, err := moduleDir()
 	if err != nil {
 		return "", err
 	}
 	var pinned string
 	checkout := sha256.Sum256([]byte(module))
-	_, err = locked(fmt.Sprintf("agent-%x", checkout[:4]), func(dir string) error {
-		latest := filepath.Join(dir, "etcdboot")
-		err := run(module, "go", "build", "-buildvcs=false", "-ldflags=-s -w", "-o", latest, "./agent/cmd/etcdboot")
+	_, err = locked(fmt.Sprintf("%s-%x", entry, checkout[:4]), func(dir string) error {
+		latest := filepath.Join(dir, name)
+		err := run(module, "go", "build", "-buildvcs=false", "-ldflags=-s -w", "-o", latest, pkg)
 		if err == nil {
 			pinned, err = pin(latest)
 		}
 		return err
 	})
 	return pinned, err
-})
+}
 
 // pin links a build under its own ID, so that a later build cannot swap it under a running test.
 func pin(latest string) (string, error) {
@@ -93,22 +101,22 @@ func pin(latest string) (string, error) {
 	if err := os.MkdirAll(dir, 0o755); err != nil {
 		return "", err
 	}
-	pinned := filepath.Join(dir, "etcdboot")
+	pinned := filepath.Join(dir, filepath.Base(latest))
 	if err := os.Link(latest, pinned); err != nil && !errors.Is(err, fs.ErrExist) {
 		return "", err
 	}
 	if err := os.Chtimes(dir, time.Now(), time.Now()); err != nil {
 		return "", err
 	}
-	return pinned, pruneBuilds(filepath.Dir(latest))
+	return pinned, pruneBuilds(filepath.Split(latest))
 }
 
-func pruneBuilds(dir string) error {
+func pruneBuilds(dir, name string) error {
 	const longerThanAnyRun = 12 * time.Hour
 	entries, err := os.ReadDir(dir)
 	for _, entry := range entries {
 		info, statErr := entry.Info()
-		if statErr == nil && strings.HasPrefix(entry.Name(), "etcdboot-") && time.Since(info.ModTime()) > longerThanAnyRun {
+		if statErr == nil && strings.HasPrefix(entry.Name(), name+"-") && time.Since(info.ModTime()) > longerThanAnyRun {
 			err = errors.Join(err, os.RemoveAll(filepath.Join(dir, entry.Name())))
 		}
 	}

@@ -55,6 +55,13 @@ func Agent(t testing.TB) string {
 	return must(t, path, err)
 }
 
+// KopsHelper returns the path of the program that package kopslab runs on its machines, built once per test process.
+func KopsHelper(t testing.TB) string {
+	t.Helper()
+	path, err := findKopsHelper()
+	return must(t, path, err)
+}
+
 func must(t testing.TB, path string, err error) string {
 	t.Helper()
 	if errors.Is(err, errUnavailable) {

@@ -31,6 +31,7 @@ type Device struct {
 	cloud   *Cloud
 	history []attachment
 	files   []string
+	deleted bool
 }
 
 // attachment is a device's state from some moment on.
@@ -59,6 +60,13 @@ func (c *Cloud) Create(d Device) *Device {
 func (d *Device) SetTag(key, value string) {
 	defer d.cloud.lock()()
 	d.Tags[key] = value
+}
+
+// Delete frees the device, and takes it out of the account.
+func (d *Device) Delete() {
+	defer d.cloud.lock()()
+	d.detach()
+	d.deleted = true
 }
 
 // Holder returns the ID of the instance that the device is attached or attaching to, if any.
@@ -144,9 +152,12 @@ func (d *Device) plugDisk(i *Instance) error {
 	if i.Xen {
 		return errors.Join(err, writeFile(filepath.Join(i.Root, "sys/hypervisor/type"), "xen\n"))
 	}
-	return errors.Join(err,
+	serial := strings.Replace(d.ID, "-", "", 1)
+	link := filepath.Join(i.Root, "dev/disk/by-id", "nvme-Amazon_Elastic_Block_Store_"+serial)
+	d.files = append(d.files, link)
+	return errors.Join(err, os.MkdirAll(filepath.Dir(link), 0o755), os.RemoveAll(link), os.Symlink("../../"+name, link),
 		writeFile(sys+"/device/model", "Amazon Elastic Block Store              \n"),
-		writeFile(sys+"/device/serial", strings.Replace(d.ID, "-", "", 1)+"\n"))
+		writeFile(sys+"/device/serial", serial+"\n"))
 }
 
 func writeFile(path, text string) error {

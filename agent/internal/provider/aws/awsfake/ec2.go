@@ -23,7 +23,7 @@ func (c *Cloud) attachInterface(r *request) (string, *failure) {
 }
 
 func (c *Cloud) attach(r *request, position, notFound, inUse string) *failure {
-	index := slices.IndexFunc(c.devices, func(d *Device) bool { return d.ID == r.Resource })
+	index := slices.IndexFunc(c.devices, func(d *Device) bool { return d.ID == r.Resource && !d.deleted })
 	if index < 0 {
 		return fail(notFound, "'%s' does not exist.", r.Resource)
 	}
@@ -56,7 +56,7 @@ func (c *Cloud) listDevices(r *request, set string, interfaces bool, describe fu
 		if failed != nil {
 			return "", failed
 		}
-		if items[d.ID] = ""; match && interfaces == (d.MAC != "") {
+		if items[d.ID] = ""; match && interfaces == (d.MAC != "") && !d.deleted && asksFor(r, d.ID) {
 			status := map[bool]string{true: "available", false: "in-use"}[holder == ""]
 			state := leaf("instanceId", holder) + leaf("status", map[bool]string{true: "attached", false: "attaching"}[a.attached])
 			items[d.ID] = leaf("availabilityZone", d.Zone) + leaf("status", status) + tagSet(d.Tags) + describe(d, a, state)
@@ -96,7 +96,7 @@ func (c *Cloud) describeInstances(r *request) (string, *failure) {
 		if i.terminated {
 			state = element("instanceState", leaf("name", "terminated"))
 		}
-		if match {
+		if match && asksFor(r, i.ID) {
 			items[i.ID] = element("instancesSet", element("item", leaf("instanceId", i.ID), state, tagSet(i.Tags)))
 		}
 	}
@@ -119,6 +119,21 @@ func (c *Cloud) describeTags(r *request) (string, *failure) {
 	return page(r, "tagSet", items), nil
 }
 
+// listedIDs are the volumes or instances that a request names.
+func listedIDs(r *request) (ids []string) {
+	for name, values := range r.Form {
+		if strings.HasPrefix(name, "VolumeId.") || strings.HasPrefix(name, "InstanceId.") {
+			ids = append(ids, values...)
+		}
+	}
+	return ids
+}
+
+func asksFor(r *request, id string) bool {
+	ids := listedIDs(r)
+	return ids == nil || slices.Contains(ids, id)
+}
+
 // matches applies every filter of a request, and refuses one that it does not know.
 func matches(r *request, tags, fields map[string]string) (bool, *failure) {
 	match := true
@@ -127,13 +142,14 @@ func matches(r *request, tags, fields map[string]string) (bool, *failure) {
 		have, present := fields[name]
 		if key, isTag := strings.CutPrefix(name, "tag:"); isTag {
 			have, present = tags[key]
-		} else if !present {
+		} else if !present && name != "tag-key" {
 			return false, fail("InvalidParameterValue", "The filter '%s' is invalid", name)
 		}
 		found := false
 		for v := 1; r.Form.Has(fmt.Sprintf("Filter.%d.Value.%d", n, v)); v++ {
 			want := r.FormValue(fmt.Sprintf("Filter.%d.Value.%d", n, v))
-			found = found || present && (want == have || want == "*")
+			_, hasKey := tags[want]
+			found = found || name == "tag-key" && hasKey || present && (want == have || want == "*")
 		}
 		match = match && found
 	}
@@ -149,7 +165,8 @@ func page(r *request, set string, items map[string]string) string {
 		if items[id] == "" || rank(id) <= r.FormValue("NextToken") {
 			continue
 		}
-		if len(shown) == pageSize {
+		// EC2 does not page what is asked for by ID.
+		if len(shown) == pageSize && listedIDs(r) == nil {
 			next = leaf("nextToken", last)
 			break
 		}

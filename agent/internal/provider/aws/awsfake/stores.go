@@ -82,6 +82,13 @@ func (c *Cloud) PutObject(bucket, key, content string) {
 	}
 }
 
+// DeleteObject removes an object, if it is there.
+func (c *Cloud) DeleteObject(bucket, key string) {
+	if _, err := c.store.DeleteObject(bucket, key); err != nil {
+		c.t.Error(err)
+	}
+}
+
 // Objects returns the contents of every object whose key contains text.
 func (c *Cloud) Objects(bucket, text string) map[string][]byte {
 	objects := map[string][]byte{}
