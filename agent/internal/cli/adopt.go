@@ -18,7 +18,7 @@ func adoptCommand(g *globals) *cobra.Command {
 	var o adopt.Options
 	var revert bool
 	cmd := &cobra.Command{
-		Use:   "adopt --from kops|kube-aws|etcdadm|kubeadm",
+		Use:   "adopt --from kops|kube-aws|etcdadm|kubeadm|systemd",
 		Short: "Take this node's members over from the tool that set them up",
 		Long: `Write a configuration for the members that another tool set up on this node, stop
 the old etcd and start the agent. Data, member IDs, URLs and CAs stay as they are.
@@ -28,6 +28,7 @@ other members hold quorum. If it is interrupted, run it again.`,
 		Example: `  etcdboot adopt --from kops --dry-run
   etcdboot adopt --from kops --stop-manager
   etcdboot adopt --from kube-aws --etcd-binary /opt/bin/etcd
+  etcdboot adopt --from systemd --unit etcd-member
   etcdboot adopt --revert`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -36,6 +37,8 @@ other members hold quorum. If it is interrupted, run it again.`,
 				return usageError{fmt.Errorf("--from is %q; expected one of %v", o.From, adopt.Tools)}
 			case o.External && o.From != adopt.Kubeadm:
 				return usageError{errors.New("--external is only for --from kubeadm")}
+			case len(o.Units) > 0 && (o.From != adopt.Systemd || revert):
+				return usageError{errors.New("--unit is only for --from systemd, and a revert knows its units")}
 			case g.cluster != "":
 				return usageError{errors.New("a node's clusters are adopted together; leave out --cluster")}
 			case o.Timeout <= 0:
@@ -57,7 +60,8 @@ other members hold quorum. If it is interrupted, run it again.`,
 		},
 	}
 	flags := cmd.Flags()
-	flags.StringVar((*string)(&o.From), "from", "", "the `TOOL` that runs etcd now: kops, kube-aws, etcdadm or kubeadm")
+	flags.StringVar((*string)(&o.From), "from", "", "the `TOOL` that runs etcd now: kops, kube-aws, etcdadm, kubeadm or systemd")
+	flags.StringArrayVar(&o.Units, "unit", nil, "with --from systemd, the `NAME` of etcd's unit, once for each cluster (default etcd)")
 	flags.BoolVar(&o.DryRun, "dry-run", false, "print the configuration and the steps, and change nothing")
 	flags.BoolVar(&revert, "revert", false, "hand the members back to the old tool")
 	flags.StringVar(&o.Binary, "etcd-binary", "", "run the etcd at this host `PATH`, instead of the old tool's")

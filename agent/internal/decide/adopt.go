@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/etcdboot/etcdboot/agent/internal/record"
@@ -72,6 +73,37 @@ func CheckOldCertificate(c OldCertificate, now time.Time) error {
 		return fmt.Errorf("%s expired on %s", c.File, c.End.Format(time.DateOnly))
 	case c.Trusted == No:
 		return fmt.Errorf("%s is of a CA that the members no longer trust", c.File)
+	}
+	return nil
+}
+
+// UnitFacts decide whether the etcd of a systemd unit can be taken over.
+type UnitFacts struct {
+	Name, LoadState string
+	Running         bool
+	// RunsEtcd is true if one of its processes has a member's database open, and Contained if that has a root of its own.
+	RunsEtcd, Contained bool
+	DynamicUser         bool
+	// Tied are the units that run only while this one does.
+	Tied []string
+}
+
+// CheckUnit fails with the step that comes first.
+func CheckUnit(u UnitFacts) error {
+	const onTheHost = "have it run an etcd binary on the host first (Kubespray: etcd_deployment_type: host)"
+	switch {
+	case u.LoadState == "not-found" && !u.Running:
+		return fmt.Errorf("systemd has no unit %s; name etcd's with --unit", u.Name)
+	case !u.Running:
+		return fmt.Errorf("%s is not running, and its settings are read from the running etcd; see 'systemctl status %[1]s', and start it", u.Name)
+	case !u.RunsEtcd:
+		return fmt.Errorf("no process of %s has a member's database open; if it is still starting, run this again, and if it starts a container, %s", u.Name, onTheHost)
+	case u.Contained:
+		return fmt.Errorf("%s runs etcd in a container; %s", u.Name, onTheHost)
+	case u.DynamicUser:
+		return fmt.Errorf("%s has DynamicUser=yes, which keeps its data from every other user; give it User=etcd instead, and restart it", u.Name)
+	case len(u.Tied) > 0:
+		return fmt.Errorf("%s would not run without %s; replace BindsTo= or Requisite= there with Wants=", strings.Join(u.Tied, " and "), u.Name)
 	}
 	return nil
 }

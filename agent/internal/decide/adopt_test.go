@@ -65,3 +65,21 @@ func TestWhichOldCertificatesAMemberMayGoBackTo(t *testing.T) {
 		}
 	}
 }
+
+func TestWhichUnitsCanBeTakenOver(t *testing.T) {
+	for says, change := range map[string]func(*UnitFacts){
+		"":                      func(*UnitFacts) {},
+		"--unit":                func(u *UnitFacts) { u.LoadState, u.Running, u.RunsEtcd = "not-found", false, false },
+		"is not running":        func(u *UnitFacts) { u.Running, u.RunsEtcd = false, false },
+		"if it starts a contai": func(u *UnitFacts) { u.RunsEtcd = false },
+		"etcd in a container":   func(u *UnitFacts) { u.Contained = true },
+		"DynamicUser":           func(u *UnitFacts) { u.DynamicUser = true },
+		"api.service would not": func(u *UnitFacts) { u.Tied = []string{"api.service"} },
+	} {
+		u := UnitFacts{Name: "etcd.service", LoadState: "loaded", Running: true, RunsEtcd: true}
+		change(&u)
+		if err := CheckUnit(u); (err == nil) != (says == "") || err != nil && !strings.Contains(err.Error(), says) {
+			t.Errorf("got %v, want %q", err, says)
+		}
+	}
+}

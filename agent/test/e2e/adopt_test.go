@@ -277,6 +277,7 @@ func TestAdoptFromEtcdadmUnderSystemdAcrossARebootAndBack(t *testing.T) {
 	a.PowerOff()
 	a.Boot()
 	expect("etcdboot-etcd@main.service", "etcd.service")
+	a.Await("-10\nGOMAXPROCS=2", "sh", "-c", `cd /proc/$(systemctl show --value -p MainPID etcdboot-etcd@main); cut -d' ' -f19 stat; grep -z GOMAXPROCS environ`)
 	a.Run("etcdboot", "adopt", "--revert")
 	expect("etcd.service", "etcdboot-etcd@main.service")
 	a.PowerOff()

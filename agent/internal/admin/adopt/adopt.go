@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"strings"
 	"time"
 
 	"github.com/etcdboot/etcdboot/agent/internal/admin"
@@ -19,6 +20,8 @@ type Options struct {
 	node.Options
 	// From is one of Tools. A revert may leave it out.
 	From Tool
+	// Units run the old etcds, for Systemd. Without any, the usual names are tried.
+	Units []string
 	// Binary or Image replaces the etcd that the old tool ran.
 	Binary, Image string
 	// External leaves members and manifest to kubeadm.
@@ -93,6 +96,11 @@ func takeOver(ctx context.Context, o Options, j *journal) (result Result, err er
 	if err := j.enter(o.Root, configuring); err != nil {
 		return result, err
 	}
+	for _, p := range j.tuned() {
+		if err := write(o.Root.Path(tuningPath(p.Cluster)), tuningText(p.Tuning)); err != nil {
+			return result, err
+		}
+	}
 	if err := write(o.configPath, []byte(j.Configuration)); err != nil {
 		return result, err
 	}
@@ -125,7 +133,7 @@ func plan(ctx context.Context, o Options) (j *journal, notes []string, err error
 	if _, err := os.Lstat(o.configPath); !errors.Is(err, fs.ErrNotExist) {
 		return nil, nil, fmt.Errorf("%s exists, and adopt never overwrites it; move it away, and put your own settings in config.d beside it", o.configPath)
 	}
-	l, err := discover[o.From](o.Root)
+	l, err := findLayout(ctx, o)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -160,6 +168,9 @@ func (j *journal) steps(o Options) (steps []string) {
 	}
 	for _, unit := range j.Units {
 		steps = append(steps, fmt.Sprintf("stop %s, and keep it stopped with %s", unit, guardPath(unit)))
+	}
+	for _, p := range j.tuned() {
+		steps = append(steps, fmt.Sprintf("keep %s in %s", strings.Join(p.Tuning, ", "), tuningPath(p.Cluster)))
 	}
 	steps = append(steps, "write "+o.configPath)
 	if j.startsAgent(o) {
@@ -248,7 +259,7 @@ func (j *journal) setAside(ctx context.Context, o Options) error {
 		}
 	}
 	for _, unit := range j.Units {
-		if err := write(o.Root.Path(guardPath(unit)), guardText(unit)); err != nil {
+		if err := write(o.Root.Path(guardPath(unit)), guardText(j.From, unit)); err != nil {
 			return err
 		}
 	}

@@ -281,6 +281,7 @@ func TestWhatCannotBeAdoptedInPlaceIsRefusedBeforeAnythingChanges(t *testing.T) 
 		{"ETCD_PEER_TRUSTED_CA_FILE", "#", "no --peer-trusted-ca-file"},
 		{"GOMAXPROCS=2", "ETCD_WAL_DIR=/wal", "drop --wal-dir"},
 		{"GOMAXPROCS=2", "ETCD_CONFIG_FILE=/etc/etcd.yaml", "write the configuration by hand"},
+		{"GOMAXPROCS=2", "ETCD_FORCE_NEW_CLUSTER=True", "--force-new-cluster"},
 		{"GOMAXPROCS=2", "ETCD_HEARTBEAT_INTERVAL=soon", "heartbeat-interval"},
 		{"ETCD_NAME=etcd-a", "ETCD_NAME=etcd-z", "does not list this node's member etcd-z"},
 		{"PEER_URLS=https://127.0.0.1", "PEER_URLS=https://127.0.0.9", "etcdctl member update"},
@@ -415,7 +416,7 @@ Environment="A=b c" D=e\
 ExecStart=
 ExecStart = /opt/etcd --name "x y"
 `)
-	e, command, err := readUnit(h.Root, "etcd.service")
+	e, command, err := new(oldMember).readUnit(h.Root, "etcd.service")
 	h.must(err)
 	wantEqual(t, fmt.Sprintf("%q %q", e, command), `map["A":"b c" "D":"e" "F":"$g;h"] ["/opt/etcd" "--name" "x y"]`)
 }

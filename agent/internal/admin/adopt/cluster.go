@@ -35,6 +35,10 @@ type place struct {
 	Version etcd.Version `json:"version"`
 	// ServerCert is the one with which the old tool's etcd serves clients.
 	ServerCert string `json:"serverCert,omitempty"`
+	// Ownership is put back by a revert.
+	Ownership *ownership `json:"ownership,omitempty"`
+	// Tuning goes from the old unit to the agent's.
+	Tuning []string `json:"tuning,omitempty"`
 }
 
 // adoptee talks to this node's member of one cluster, and to its peers.

@@ -36,7 +36,7 @@ func describe(ctx context.Context, o Options, m *oldMember) (c config.Cluster, p
 		CACert: c.PKI.CACert, CAKey: c.PKI.CAKey, Client: cmp.Or(c.PKI.Client, c.PKI.Server), Dir: path.Join(hostfs.StateDir, m.cluster, "pki"),
 	}, nil)}.view(ctx)
 	if err != nil {
-		return c, p, err
+		return c, p, cmp.Or(m.checkServesAt(peer.host, p.ClientURL), err)
 	}
 	if c.Members, err = describeMembers(v.members, m.name(), peer); err != nil {
 		return c, p, err
@@ -50,7 +50,18 @@ func describe(ctx context.Context, o Options, m *oldMember) (c config.Cluster, p
 	if err := describeVolume(ctx, o.Root, o.Providers.Detect(o.Root, nil), m, &c); err != nil {
 		return c, p, err
 	}
-	describeListeners(m, &c, peer.host, p.ClientURL)
+	// Another tool's etcd listens where it likes.
+	if err := describeListeners(m, &c, peer.host, p.ClientURL); err != nil && !o.External {
+		return c, p, err
+	}
+	if p.Ownership, err = readOwnership(o.Root, p.DataDir); err != nil {
+		return c, p, err
+	}
+	if c.Etcd.Image == "" && hasSystemd(o.Root) {
+		p.Tuning = m.tuning
+	} else if len(m.tuning) > 0 {
+		m.note("etcd will not run in a unit, so these are not carried over: " + strings.Join(m.tuning, ", "))
+	}
 	if o.Providers.KnowsStore(m.backupStore) {
 		c.Backup = &config.Backup{Store: m.backupStore}
 	} else if m.backupStore != "" {
@@ -58,6 +69,7 @@ func describe(ctx context.Context, o Options, m *oldMember) (c config.Cluster, p
 	}
 	if o.External {
 		c.Membership, c.Members, c.PKI.Clients = config.MembershipExternal, nil, nil
+		c.Listen, c.Etcd.Env, p.Ownership = config.Listen{}, nil, nil
 	}
 	return c, p, nil
 }
@@ -98,7 +110,7 @@ func describeEtcd(o Options, m *oldMember, version etcd.Version) (config.Etcd, e
 	if oldest := (etcd.Version{Major: 3, Minor: 4}); version.Compare(oldest) < 0 {
 		return config.Etcd{}, fmt.Errorf("found etcd %s, expected %s or later; upgrade it with the old tool first", version.Series(), oldest.Series())
 	}
-	e := config.Etcd{Version: version.Series(), Binary: m.binary, Image: m.image, Flags: maps.Clone(m.flags)}
+	e := config.Etcd{Version: version.Series(), Binary: m.binary, Image: m.image, Flags: maps.Clone(m.flags), Env: m.env}
 	if o.Binary != "" || o.Image != "" {
 		e.Binary, e.Image = o.Binary, o.Image
 	}
@@ -117,25 +129,6 @@ func describeEtcd(o Options, m *oldMember, version etcd.Version) (config.Etcd, e
 	}
 	maps.DeleteFunc(e.Flags, func(name, _ string) bool { return etcd.OwnedFlag(name) })
 	return e, nil
-}
-
-// describeListeners keeps a loopback metrics port, and says where etcd will no longer listen.
-func describeListeners(m *oldMember, c *config.Cluster, address, clientURL string) {
-	if metrics := m.flags["listen-metrics-urls"]; metrics != "" {
-		if _, c.Ports.Metrics = etcd.SplitURL(metrics); metrics != fmt.Sprintf("http://127.0.0.1:%d", c.Ports.Metrics) {
-			m.note("etcd will serve plain metrics on 127.0.0.1 only, instead of at " + metrics)
-		}
-	}
-	if !slices.Contains(strings.Split(m.flags["advertise-client-urls"], ","), clientURL) {
-		m.note("etcd will advertise " + clientURL + " to clients, instead of " + m.flags["advertise-client-urls"])
-	}
-	listen := m.flags["listen-client-urls"]
-	if _, err := netip.ParseAddr(address); err == nil && (strings.Contains(listen, "//0.0.0.0:") || strings.Contains(listen, "//[::]:")) {
-		m.note("etcd will serve clients at " + clientURL + " and on 127.0.0.1, instead of on every address")
-	}
-	if m.flags["client-cert-auth"] != "true" {
-		m.note("etcd will demand a certificate of every client")
-	}
 }
 
 // keyBeside returns the key that lies beside a CA's certificate, or "".

@@ -4,10 +4,12 @@ package adopt
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"os"
 	"path"
+	"strconv"
 	"strings"
 
 	"github.com/etcdboot/etcdboot/agent/internal/config"
@@ -24,10 +26,11 @@ const (
 	KubeAWS Tool = "kube-aws"
 	Etcdadm Tool = "etcdadm"
 	Kubeadm Tool = "kubeadm"
+	Systemd Tool = "systemd"
 )
 
 // Tools lists them for usage messages.
-var Tools = []Tool{Kops, KubeAWS, Etcdadm, Kubeadm}
+var Tools = []Tool{Kops, KubeAWS, Etcdadm, Kubeadm, Systemd}
 
 const manifestDir = "/etc/kubernetes/manifests"
 
@@ -35,7 +38,7 @@ const manifestDir = "/etc/kubernetes/manifests"
 type layout struct {
 	// manager is the program that must not run while its member is taken over.
 	manager string
-	// manifests and units start the old etcd. The first unit is etcd's own.
+	// manifests and units start the old etcd. The first units are etcd's own, one for each member.
 	manifests, units []string
 	members          []*oldMember
 }
@@ -45,6 +48,9 @@ type oldMember struct {
 	cluster string
 	// flags are etcd's own, without dashes.
 	flags map[string]string
+	// env tunes its Go runtime, and tuning are the lines of its unit that give it its share of the machine.
+	env    map[string]string
+	tuning []string
 	// Either binary or image is set, unless the old tool kept etcd somewhere that the agent cannot use.
 	binary, image string
 	version       etcd.Version
@@ -61,6 +67,18 @@ type oldMember struct {
 }
 
 var discover = map[Tool]func(hostfs.Root) (layout, error){Kops: discoverKops, KubeAWS: discoverKubeAWS, Etcdadm: discoverEtcdadm, Kubeadm: discoverKubeadm}
+
+func findLayout(ctx context.Context, o Options) (layout, error) {
+	if o.From == Systemd {
+		return discoverSystemd(ctx, o.Root, o.Units)
+	}
+	return discover[o.From](o.Root)
+}
+
+func (m *oldMember) isOn(flag string) bool {
+	on, _ := strconv.ParseBool(m.flags[flag])
+	return on
+}
 
 func (m *oldMember) note(text string) { m.notes = append(m.notes, text) }
 
@@ -80,7 +98,7 @@ func parseEndpoint(text string) (endpoint, error) {
 	}
 	if !strings.HasPrefix(text, "https://") {
 		return endpoint{}, fmt.Errorf("%s has no TLS, and etcdboot runs etcd only with mutual TLS; first turn on TLS for peers and clients "+
-			"with the old tool (kops: move to etcd-manager, or set enableEtcdTLS), then adopt", text)
+			"with the old tool (docs/adopting.md; kops: move to etcd-manager, or set enableEtcdTLS), then adopt", text)
 	}
 	return endpoint{strings.ToLower(host), port}, nil
 }
@@ -103,7 +121,10 @@ func (m *oldMember) endpoints() (peer, client endpoint, err error) {
 // check refuses what the agent could not run in place.
 func (m *oldMember) check(root hostfs.Root) error {
 	if m.flags["config-file"] != "" {
-		return fmt.Errorf("etcd takes its settings from %s, which adopt does not read; write the configuration by hand", m.flags["config-file"])
+		return fmt.Errorf("etcd takes its settings from %s, which only --from systemd reads; use that, or write the configuration by hand", m.flags["config-file"])
+	}
+	if m.isOn("force-new-cluster") {
+		return errors.New("etcd runs with --force-new-cluster, which would split the cluster after a revert; take that out and restart it")
 	}
 	if m.name() == "" || !path.IsAbs(m.dataDir()) {
 		return fmt.Errorf("found the name %q and the data directory %q in etcd's settings, expected both; write the configuration by hand", m.name(), m.flags["data-dir"])

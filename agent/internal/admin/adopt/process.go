@@ -10,16 +10,24 @@ import (
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
 )
 
+func procDir(root hostfs.Root) string {
+	if !exists(root, "/proc/1") {
+		return "/proc"
+	}
+	return root.Path("/proc")
+}
+
+func listProcesses(root hostfs.Root) (procfs.Procs, error) {
+	proc, err := procfs.NewFS(procDir(root))
+	if err != nil {
+		return nil, err
+	}
+	return proc.AllProcs()
+}
+
 // findProcess returns the ID of a process that runs the program, itself or as a shell script, or 0.
 func findProcess(root hostfs.Root, program string) (int, error) {
-	if !exists(root, "/proc/1") {
-		root = "/"
-	}
-	var all procfs.Procs
-	proc, err := procfs.NewFS(root.Path("/proc"))
-	if err == nil {
-		all, err = proc.AllProcs()
-	}
+	all, err := listProcesses(root)
 	if err != nil {
 		return 0, fmt.Errorf("cannot tell whether %s is running: %w", program, err)
 	}

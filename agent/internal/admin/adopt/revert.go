@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path"
+	"strings"
 
 	"github.com/etcdboot/etcdboot/agent/internal/admin"
 	"github.com/etcdboot/etcdboot/agent/internal/config"
@@ -76,7 +77,7 @@ func (j *journal) revertSteps(o Options) []string {
 		steps = append(steps, "put back "+manifest)
 	}
 	if len(j.Units) > 0 {
-		steps = append(steps, "let the old units run, and start "+j.Units[0])
+		steps = append(steps, "let the old units run, and start "+strings.Join(j.etcdUnits(), " and "))
 	}
 	return steps
 }
@@ -172,6 +173,19 @@ func (j *journal) restore(ctx context.Context, o Options) error {
 			return err
 		}
 	}
+	for _, p := range j.tuned() {
+		if err := remove(o.Root.Path(tuningPath(p.Cluster))); err != nil {
+			return err
+		}
+	}
+	for _, p := range j.Places {
+		if p.Ownership == nil {
+			continue
+		}
+		if err := p.Ownership.restore(o.Root, p.DataDir); err != nil {
+			return fmt.Errorf("give %s back to its owner: %w", p.DataDir, err)
+		}
+	}
 	for _, manifest := range j.Manifests {
 		if err := move(o.Root.Entry(asidePath(manifest)), o.Root.Entry(manifest)); err != nil {
 			return err
@@ -186,5 +200,7 @@ func (j *journal) restore(ctx context.Context, o Options) error {
 		}
 		_ = os.Remove(o.Root.Path(path.Dir(guardPath(unit)))) // only if that left it empty
 	}
-	return tellSystemd(ctx, o.Root, startUnit, j.Units[0])
+	return tellSystemd(ctx, o.Root, startUnit, j.etcdUnits()...)
 }
+
+func (j *journal) etcdUnits() []string { return j.Units[:min(len(j.Units), len(j.Places))] }

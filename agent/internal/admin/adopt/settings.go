@@ -42,17 +42,37 @@ func unquote(text string) string {
 	return text
 }
 
-// setEnvironment takes the variables that etcd reads. As flags, the others would keep it from starting.
-func (m *oldMember) setEnvironment(e environment) {
+// etcdFlags are those of the built-in etcd.
+func etcdFlags() *flag.FlagSet {
 	known := flag.NewFlagSet("etcd", flag.ContinueOnError)
 	embed.NewConfig().AddFlags(known)
+	return known
+}
+
+func isOlderFlag(name string) bool {
+	return etcd.RemovedFlag(name, etcd.BuiltInVersion()) || strings.HasPrefix(name, "experimental-")
+}
+
+func isEtcdFlag(known *flag.FlagSet, name string) bool {
+	return known.Lookup(name) != nil || etcd.OwnedFlag(name) || isOlderFlag(name)
+}
+
+func isPathFlag(name string) bool {
+	return strings.HasSuffix(name, "-file") || strings.HasSuffix(name, "-dir")
+}
+
+// setEnvironment takes the variables that etcd reads. As flags, the others would keep it from starting.
+func (m *oldMember) setEnvironment(e environment) {
+	m.env = maps.Clone(e)
+	maps.DeleteFunc(m.env, func(name, value string) bool { return value == "" || !slices.Contains(etcd.RuntimeVariables, name) })
+	known := etcdFlags()
 	for _, variable := range slices.Sorted(maps.Keys(e)) {
 		rest, ok := strings.CutPrefix(variable, "ETCD_")
 		if !ok || e[variable] == "" {
 			continue
 		}
 		name := strings.ReplaceAll(strings.ToLower(rest), "_", "-")
-		if known.Lookup(name) != nil || etcd.OwnedFlag(name) || etcd.RemovedFlag(name, etcd.BuiltInVersion()) || strings.HasPrefix(name, "experimental-") {
+		if isEtcdFlag(known, name) {
 			m.flags[name] = e[variable]
 		} else {
 			m.note(variable + " is not one of etcd's settings, and is not carried over")
@@ -152,7 +172,7 @@ func memberFromPod(root hostfs.Root, cluster, manifest string) (*oldMember, erro
 	m.setEnvironment(p.environment())
 	maps.Copy(m.flags, p.arguments)
 	for name, value := range m.flags {
-		if value != "" && (strings.HasSuffix(name, "-file") || strings.HasSuffix(name, "-dir")) {
+		if value != "" && isPathFlag(name) {
 			var ok bool
 			if m.flags[name], ok = p.hostPath(value); !ok {
 				return nil, fmt.Errorf("%s: --%s=%s is on no hostPath volume; write the configuration by hand", manifest, name, value)
@@ -162,17 +182,26 @@ func memberFromPod(root hostfs.Root, cluster, manifest string) (*oldMember, erro
 	return m, nil
 }
 
-// readUnit returns the environment and command line of a service, with its drop-ins and environment files.
-func readUnit(root hostfs.Root, name string) (e environment, command []string, err error) {
+// unitFiles lists where a tool that writes its unit under /etc has it, and its drop-ins, in the order in which they apply.
+func unitFiles(root hostfs.Root, name string) ([]string, error) {
 	passing, passingErr := root.Glob("/run/systemd/system", name+".d/*.conf")
 	lasting, err := root.Glob(unitDir, name+".d/*.conf")
-	if err := errors.Join(err, passingErr); err != nil {
-		return nil, nil, err
-	}
 	dropIns := append(passing, lasting...)
 	slices.SortStableFunc(dropIns, func(a, b string) int { return strings.Compare(path.Base(a), path.Base(b)) })
+	return append([]string{path.Join(unitDir, name)}, dropIns...), errors.Join(err, passingErr)
+}
+
+// readUnit adds a service's tuning to the member, and returns its environment and command line.
+func (m *oldMember) readUnit(root hostfs.Root, name string) (e environment, command []string, err error) {
+	files, err := unitFiles(root, name)
+	if err == nil {
+		m.tuning, err = readTuning(root, files)
+	}
+	if err != nil {
+		return nil, nil, err
+	}
 	settings := map[string][]string{"Environment": nil, "EnvironmentFile": nil, "ExecStart": nil}
-	for _, file := range append([]string{path.Join(unitDir, name)}, dropIns...) {
+	for _, file := range files {
 		if err := readService(root.Path(file), settings); err != nil && !os.IsNotExist(err) {
 			return nil, nil, fmt.Errorf("%s: %w", file, err)
 		}

@@ -55,12 +55,12 @@ func etcdadmService(root hostfs.Root, unit string) (*oldMember, error) {
 	if err := e.readFile(root, "/etc/etcd/etcd.env"); err != nil {
 		return nil, err
 	}
-	ofUnit, command, err := readUnit(root, unit)
+	m := &oldMember{cluster: "main", flags: map[string]string{}, binary: "/opt/bin/etcd"}
+	ofUnit, command, err := m.readUnit(root, unit)
 	if err != nil {
 		return nil, err
 	}
 	maps.Copy(e, ofUnit)
-	m := &oldMember{cluster: "main", flags: map[string]string{}, binary: "/opt/bin/etcd"}
 	m.setEnvironment(e)
 	if len(command) > 0 {
 		m.binary = command[0]
@@ -78,16 +78,16 @@ func discoverKubeAWS(root hostfs.Root) (layout, error) {
 		"etcd-member.service", "etcdadm-check.timer", "etcdadm-save.timer",
 		"etcdadm-check.service", "etcdadm-save.service", "etcdadm-reconfigure.service", "etcdadm-update-status.service",
 	}
-	e, _, err := readUnit(root, units[0])
+	m := &oldMember{
+		cluster: "main", flags: map[string]string{},
+		client: config.KeyPair{Cert: "/etc/ssl/certs/etcd-client.pem", Key: "/etc/ssl/certs/etcd-client-key.pem"},
+	}
+	e, _, err := m.readUnit(root, units[0])
 	if err == nil {
 		err = e.readFile(root, "/etc/etcd-environment")
 	}
 	if err != nil {
 		return layout{}, notFound(KubeAWS, err)
-	}
-	m := &oldMember{
-		cluster: "main", flags: map[string]string{},
-		client: config.KeyPair{Cert: "/etc/ssl/certs/etcd-client.pem", Key: "/etc/ssl/certs/etcd-client-key.pem"},
 	}
 	m.version, _ = etcd.ParseVersion(e["ETCD_IMAGE_TAG"])
 	delete(e, "ETCD_IMAGE_TAG")

@@ -18,9 +18,14 @@ const unitDir = "/etc/systemd/system"
 // provisioning that writes the unit again at every boot, as kube-aws's does.
 func guardPath(unit string) string { return path.Join(unitDir, unit+".d", "etcdboot-adopted.conf") }
 
-func guardText(unit string) []byte {
-	return []byte("# etcdboot runs this node's etcd. 'etcdboot adopt --revert' removes this file.\n" +
-		"[Unit]\nConditionPathExists=!" + guardPath(unit) + "\n")
+func guardText(from Tool, unit string) []byte {
+	text := "# etcdboot runs this node's etcd. 'etcdboot adopt --revert' removes this file.\n" +
+		"[Unit]\nConditionPathExists=!" + guardPath(unit) + "\n"
+	if from == Systemd {
+		// Somebody's own unit may unmount the data when it stops, or take the member out of its cluster.
+		text += "[Service]\nExecStop=\nExecStopPost=\nKillMode=control-group\n"
+	}
+	return []byte(text)
 }
 
 func hasSystemd(root hostfs.Root) bool { return exists(root, "/run/systemd/system") }
@@ -61,8 +66,9 @@ func tellSystemd(ctx context.Context, root hostfs.Root, job unitJob, names ...st
 	return nil
 }
 
+// stopUnit leaves the units running that require this one, such as an API server: nothing would start them again.
 func stopUnit(ctx context.Context, conn *sdbus.Conn, name string) error {
-	_, err := conn.StopUnitContext(ctx, name, "replace", nil)
+	_, err := conn.StopUnitContext(ctx, name, "ignore-requirements", nil)
 	return systemd.IgnoreNoSuchUnit(err)
 }
 

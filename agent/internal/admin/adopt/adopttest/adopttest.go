@@ -245,7 +245,7 @@ func (n Node) Etcdadm() Etcd {
 		tlsFiles{dir + "ca.crt", dir + "peer.crt", dir + "peer.key"}, n.CA, n.CA)
 	flags["strict-reconfig-check"] = "true"
 	n.Write("/etc/etcd/etcd.env", environmentFile(flags)+"GOMAXPROCS=2\n")
-	n.Write("/etc/systemd/system/etcd.service", "[Service]\nType=notify\nRestart=always\nRestartSec=1s\nTimeoutStartSec=0\n"+
+	n.Write("/etc/systemd/system/etcd.service", "[Service]\nType=notify\nRestart=always\nRestartSec=1s\nTimeoutStartSec=0\nNice=-10\nIOSchedulingPriority=2\n"+
 		"EnvironmentFile=/etc/etcd/etcd.env\nExecStart="+EtcdadmBinary+"\n\n[Install]\nWantedBy=multi-user.target\n")
 	return Etcd{Flags: flags}
 }

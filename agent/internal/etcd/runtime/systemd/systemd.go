@@ -56,7 +56,13 @@ func (r *unitRuntime) Prove(ctx context.Context, spec etcd.Spec) error {
 	if _, err := r.renderDropIn(spec, user); err != nil {
 		return err
 	}
-	return access{r.Root, r.cluster, user}.grantFiles(spec)
+	grant := access{r.Root, r.cluster, user}
+	if !user.isRoot() {
+		if err := grant.check(spec); err != nil {
+			return err
+		}
+	}
+	return grant.grantFiles(spec)
 }
 
 // restartMark exists from before the unit's files change until systemd has been told to restart it.
