@@ -63,6 +63,11 @@ func describeListeners(m *oldMember, c *config.Cluster, address, clientURL strin
 			return fmt.Errorf("etcd also serves clients at %s, and etcdboot runs etcd only with mutual TLS; "+
 				"move those clients to https, and take that URL out of etcd's settings first (docs/adopting.md)", url)
 		}
+	}
+	for _, url := range m.urls("listen-client-http-urls") {
+		c.Listen.HTTP = append(c.Listen.HTTP, withHost(url, m.listenHost(url, address)))
+	}
+	for _, url := range m.urls("listen-client-urls") {
 		// A member at a DNS name listens everywhere.
 		_, port := etcd.SplitURL(url)
 		if port == c.Ports.Client && !decide.IsFixed(address) {
