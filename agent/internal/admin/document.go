@@ -28,7 +28,7 @@ func Render(comment string, c config.Config) (string, error) {
 }
 
 // firstWord is what a field's key has in lower case: caCert is CACert, and pki is PKI.
-var firstWord = regexp.MustCompile(`^(CA|PKI|.)`)
+var firstWord = regexp.MustCompile(`^(CA|PKI|HTTP|.)`)
 
 func nodeOf(v reflect.Value) (n *yaml.Node, err error) {
 	n = &yaml.Node{}

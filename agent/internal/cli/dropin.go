@@ -63,7 +63,7 @@ func runDropIn(ctx context.Context, g *globals, words []string, output io.Writer
 		_, err = dropin.Check(g.root, c)
 	}
 	if err == nil {
-		err = dropin.Furnish(flags.Cluster())
+		err = dropin.Furnish(c.Clusters[0])
 	}
 	if err != nil {
 		return refuse(err)

@@ -52,7 +52,7 @@ func (in *interpreter) followManager() error {
 	if in.DryRun {
 		return fmt.Errorf("%s does not lead to the data yet; the agent links it, and decides then", in.Place.DataDir)
 	}
-	in.Preparation = append(in.Preparation, Step{Effect: LinkData, Token: token, Text: fmt.Sprintf("link %s to data/%s", in.Place.DataDir, token)})
+	in.Preparation = append(in.Preparation, Step{Effect: LinkData, Token: token, Text: fmt.Sprintf("link %s to data/%s", in.Place.DataDir, token), Routine: true})
 	return nil
 }
 

@@ -4,11 +4,14 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/etcdboot/etcdboot/agent/internal/config"
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
 	"github.com/etcdboot/etcdboot/agent/internal/host/volume"
 )
@@ -23,7 +26,8 @@ func exists(root hostfs.Root, hostPath string) bool {
 
 // Furnish makes the container a machine of its own for one cluster, so that the agent and every command find their files
 // at the usual paths. Its /etc/hosts stays the pod's, which is the one that a child etcd reads. No mount reaches the host.
-func Furnish(cluster string) error {
+func Furnish(c config.Cluster) error {
+	cluster, etcds := c.Name, c.Kops.Etcds
 	hostMounts := path.Join(string(HostRoot), "proc/1/ns/mnt")
 	theirs, theirsErr := os.Readlink(hostMounts)
 	ours, err := os.Readlink("/proc/self/ns/mnt")
@@ -47,6 +51,7 @@ func Furnish(cluster string) error {
 		hostfs.MkdirAll(state, 0o755), os.MkdirAll(logs, 0o755),
 		link(state, hostfs.StateDir), link(logs, "/var/log/etcdboot"), link(settings, "/etc/etcdboot/config.d"),
 		link(HostRoot.Path("/etc/machine-id"), "/etc/machine-id"), link(hostMounts, volume.HostNamespace),
+		link(path.Join(path.Dir(etcds[slices.Max(slices.Collect(maps.Keys(etcds)))]), "etcdctl"), "/usr/bin/etcdctl"),
 	)
 }
 

@@ -79,17 +79,19 @@ func (f Follower) repeat(ctx context.Context, topic string, duty func(context.Co
 			if errors.Is(err, errNotYet) || ctx.Err() != nil {
 				continue
 			}
-			warning := ""
-			if pause = f.Every; err != nil {
-				warning = err.Error()
+			warning, news := "", ""
+			if _, lasts := errors.AsType[notice](err); err == nil {
+				pause = f.Every
+			} else if warning = err.Error(); lasts {
+				pause, news = f.Every, warning
+			} else {
+				// Each of a store's errors has an ID of its own, so only the first is logged.
+				pause, news = min(f.Every, retryPause), "failing"
 			}
-			if _, lasts := errors.AsType[notice](err); err != nil && !lasts {
-				pause = min(pause, retryPause)
-			}
-			if warning != said && warning != "" {
+			if news != said && news != "" {
 				f.Log.Warn(warning)
 			}
-			said = warning
+			said = news
 			m.Relay(topic, warning)
 		}
 	}

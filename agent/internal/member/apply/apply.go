@@ -60,7 +60,9 @@ func (s step) take(ctx context.Context) (err error) {
 	case decide.FormatVolume, decide.MountVolume:
 		return s.mount(ctx)
 	case decide.LinkData:
-		return s.Dir.LinkData(s.Token)
+		if err = s.Dir.LinkData(s.Token); err == nil {
+			s.Log.Info("linked the data directory", "path", s.Cluster.DataDir, "token", s.Token)
+		}
 	case decide.NoteFirstBoot:
 		_, err = hostfs.WriteFile(s.FirstBootPath(), nil, 0o644)
 	case decide.IssueCertificates:
