@@ -28,6 +28,9 @@ type Subject struct {
 	Everywhere bool
 	// InCluster keeps working certificates until the members are known to accept others.
 	InCluster bool
+	// Demands stay as they were unless DemandsKnown.
+	Demands      Demands
+	DemandsKnown bool
 	// Starting is true if an intact member is waiting for the check, which then gives the network little time.
 	Starting bool
 }
@@ -50,6 +53,8 @@ type certMemory struct {
 	current, issued   bool
 	checked, surveyed time.Time
 	badges            Badges
+	// demands are as they were last known.
+	demands Demands
 	// listening is where the agent's port is open, and knocked when opening it last failed.
 	listening string
 	knocked   time.Time
@@ -98,7 +103,12 @@ func (in *interpreter) keepCertificates() {
 	}
 	// Another tool's etcd takes up a new CA whatever the agent does, so there the agent follows.
 	s.InCluster = !in.External && (in.disk.hasRun() || in.Self.Disk == Unavailable)
-	key := fmt.Sprint(s, in.Config.PKI, in.Config.Members)
+	demands, known := in.demands()
+	if known {
+		certs.demands = demands
+	}
+	key := fmt.Sprint(s, certs.demands, in.Config.PKI, in.Config.Members)
+	s.Demands, s.DemandsKnown = demands, known
 	for _, t := range in.Targets(nil, slices.Concat(in.Self.Record.Members, in.m.peers.listed)) {
 		s.Peers = append(s.Peers, etcd.HostOf(t.PeerURL))
 	}

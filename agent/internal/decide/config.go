@@ -34,6 +34,7 @@ type Config struct {
 	StreamEvery, DrillEvery time.Duration
 	// Backup and PKI change whenever those sections do.
 	Backup, PKI string
+	ExtraSANs   []string
 	// Kops is nil unless the volume has etcd-manager's layout.
 	Kops *Kops
 	// Neighbours are the node's other clusters.

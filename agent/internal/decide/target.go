@@ -130,7 +130,7 @@ func (in *interpreter) prove(kind TaskKind, next *restartTo) Verdict {
 	if verdict := in.vet(spec); verdict.Stops() {
 		return verdict
 	}
-	spec.Proof.OlderClients = e.Flags["cipher-suites"] != current.Flags["cipher-suites"]
+	spec.Proof.OlderClients = e.Flags[etcd.CipherSuitesFlag] != current.Flags[etcd.CipherSuitesFlag]
 	proved, known := in.poll(Task{Kind: kind, Key: fmt.Sprint(in.Choice.key, spec), Etcd: e, Spec: spec, Cache: !e.SameCode(current)})
 	if known && proved.Err == nil && !e.SameCode(current) {
 		next.etcd = proved.Etcd

@@ -6,10 +6,16 @@ import "slices"
 // the first kind and never into the second. Unlike a name, an address is matched by no wildcard and no common name.
 const PeerMark = "127.0.0.1"
 
-const allowedHostnameFlag = "peer-cert-allowed-hostname"
+// The operator's flags that constrain certificates.
+const (
+	CipherSuitesFlag = "cipher-suites"
+	PeerNameFlag     = "peer-cert-allowed-cn"
+	PeerHostFlag     = "peer-cert-allowed-hostname"
+	ClientHostFlag   = "client-cert-allowed-hostname"
+)
 
 // peerFlags say whom the peer port admits, and whom it dials. etcd does not start with both.
-var peerFlags = []string{"peer-cert-allowed-cn", allowedHostnameFlag}
+var peerFlags = []string{PeerNameFlag, PeerHostFlag}
 
 // RestrictsPeers reports whether an operator's flags say whom the peer port admits.
 func RestrictsPeers(flags map[string]string) bool {
@@ -24,6 +30,6 @@ func (s Spec) restrictPeers(values map[string]string) {
 		}
 	}
 	if s.PeersOnly && !RestrictsPeers(values) {
-		values[allowedHostnameFlag] = PeerMark
+		values[PeerHostFlag] = PeerMark
 	}
 }

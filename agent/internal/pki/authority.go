@@ -12,6 +12,8 @@ import (
 	"os"
 	"path/filepath"
 	"time"
+
+	"github.com/etcdboot/etcdboot/agent/internal/decide"
 )
 
 // DefaultCADir is the host directory in which `pki init` puts a CA.
@@ -43,7 +45,7 @@ func InitFiles(certPath, keyPath string) error {
 	}
 	key, err := readKey(keyPath)
 	if errors.Is(err, fs.ErrNotExist) {
-		key, err = newKey()
+		key, err = newKey(decide.ECDSAKey)
 	}
 	if err != nil {
 		return err

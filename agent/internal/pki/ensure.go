@@ -1,6 +1,7 @@
 package pki
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -36,9 +37,9 @@ func (m *Manager) Ensure(ctx context.Context, s Subject) (changed bool, err erro
 	ctx, cancel := context.WithTimeout(ctx, wait)
 	defer cancel()
 	m.settled, m.settledFrom, m.settledUntil = "", now, now.Add(recheckAfter)
-	moveErr := m.move()
+	moveErr, demandsErr := m.move(), m.rememberDemands(s)
 	written, err := m.converge(ctx, s, false)
-	if err = errors.Join(moveErr, err, m.rememberDir(), m.checkValidity()); err == nil && !m.Asks() && sourcesBefore == m.stamp() {
+	if err = errors.Join(moveErr, demandsErr, err, m.rememberDir(), m.checkValidity()); err == nil && !m.Asks() && sourcesBefore == m.stamp() {
 		m.settled = m.inputs(s)
 	}
 	return len(written) > 0, err
@@ -62,7 +63,7 @@ func (m *Manager) Renew(ctx context.Context) (written []string, err error) {
 		if err != nil {
 			return nil, fmt.Errorf("no certificate to renew: %w; 'etcdboot run' issues the first ones", err)
 		}
-		s.Member, s.Hosts = chain[0].Subject.CommonName, append(s.Hosts, chain[0].DNSNames...)
+		s.Member, s.Hosts = cmp.Or(s.Member, chain[0].Subject.CommonName), append(s.Hosts, chain[0].DNSNames...)
 		for _, ip := range chain[0].IPAddresses {
 			address, _ := netip.AddrFromSlice(ip)
 			s.Addresses = append(s.Addresses, address)

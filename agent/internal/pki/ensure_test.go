@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto"
 	"crypto/ecdsa"
+	"crypto/elliptic"
 	"crypto/rand"
 	"crypto/rsa"
 	"crypto/x509"
@@ -102,7 +103,7 @@ func TestAShortValidityRenewsOnTime(t *testing.T) {
 func TestCAKeysInEveryEncoding(t *testing.T) {
 	rsaKey, err := rsa.GenerateKey(rand.Reader, 2048)
 	must(t, err)
-	ecKey, err := newKey()
+	ecKey, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	must(t, err)
 	encode := func(kind string, der []byte, err error) string {
 		must(t, err)

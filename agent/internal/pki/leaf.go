@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/etcdboot/etcdboot/agent/internal/config"
+	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/etcd"
 )
 
@@ -32,6 +33,13 @@ type profile struct {
 	addresses []netip.Addr
 	// spare addresses are put in, and not insisted on.
 	spare []netip.Addr
+	key   decide.KeyKind
+}
+
+func clientProfile(name, organization string, hosts []string) profile {
+	p := serverProfile(name, hosts, nil)
+	p.organization, p.serves = organization, false
+	return p
 }
 
 // memberProfile covers loopback, hosts (names or literal addresses) and addresses.
@@ -88,7 +96,7 @@ func (p profile) metBy(cert *x509.Certificate) bool {
 		}
 	}
 	named := cert.Subject.CommonName == p.commonName && strings.Join(cert.Subject.Organization, ",") == p.organization
-	return named && containsAll(cert.DNSNames, p.names) && containsAll(cert.ExtKeyUsage, p.usages())
+	return named && isOfKind(cert.PublicKey, p.key) && containsAll(cert.DNSNames, p.names) && containsAll(cert.ExtKeyUsage, p.usages())
 }
 
 func containsAll[T comparable](have, want []T) bool {
@@ -136,12 +144,12 @@ func (s *signer) sign(p profile, key crypto.Signer, now time.Time, validity time
 	return issued, nil
 }
 
-// issue signs the key that is there, and makes a key only if there is none.
+// issue signs the key that is there, and makes a key only if there is none of the right kind.
 // A renewal is thus one rename, and no reader ever sees a certificate beside another's key.
 func (s *signer) issue(keyPath string, p profile, now time.Time, validity time.Duration) (pair, error) {
 	key, err := readKey(keyPath)
-	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, errMalformed) {
-		key, err = newKey()
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, errMalformed) || err == nil && !isOfKind(key.Public(), p.key) {
+		key, err = newKey(p.key)
 	}
 	if err != nil {
 		return pair{}, err

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/etcdboot/etcdboot/agent/internal/config"
+	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/etcd"
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
 )
@@ -35,6 +36,9 @@ type Subject struct {
 	Spare []netip.Addr
 	// InCluster makes Ensure keep working certificates until the members are known to accept others.
 	InCluster bool
+	// Demands stay as they were unless DemandsKnown.
+	Demands      decide.Demands
+	DemandsKnown bool
 }
 
 // Files are the host paths of what etcd serves clients with, what it talks to peers with,
@@ -78,6 +82,8 @@ type Manager struct {
 	settledFrom, settledUntil time.Time
 
 	clientTLS, peerTLS tlsCache
+	// callAs are the hosts that a client certificate in memory covers.
+	callAs []string
 
 	memory  memory
 	inquiry inquiry
@@ -101,7 +107,7 @@ func New(root hostfs.Root, c config.PKI, fetch Fetch) *Manager {
 
 // ForCluster is New for a member's node, where the manager remembers what has worked from one run to the next.
 func ForCluster(root hostfs.Root, c config.Cluster, fetch Fetch) *Manager {
-	m := New(root, c.PKI, fetch)
+	m := New(root, c.PKI, fetch).Calling(c.Etcd.Flags)
 	m.memory.path = root.Path(hostfs.StateDir, c.Name, "certificates.json")
 	return m
 }
@@ -124,11 +130,16 @@ func (m *Manager) own(s Subject) (server, peer, client leaf) {
 		}
 		return leaf{KeyPair: files, authority: ca, given: given, profile: p}
 	}
-	member := memberProfile(cmp.Or(s.Member, agentName), slices.Concat(s.Hosts, m.config.ExtraSANs), s.Addresses)
-	member.spare = s.Spare
-	return place("server", m.config.Server, m.clientCA, member),
-		place("peer", m.config.Peer, m.peerCA, member),
-		place("client", m.config.Client, m.clientCA, profile{commonName: agentName})
+	d := m.memory.get().Demands
+	member := func(name string, hosts []string) profile {
+		p := memberProfile(cmp.Or(name, s.Member, agentName), slices.Concat(s.Hosts, m.config.ExtraSANs, hosts), s.Addresses)
+		p.spare, p.key = s.Spare, d.Key
+		return p
+	}
+	// etcd's HTTP gateway calls the client port with the server's certificate.
+	return place("server", m.config.Server, m.clientCA, member("", d.ClientHosts)),
+		place("peer", m.config.Peer, m.peerCA, member(d.PeerName, d.PeerHosts)),
+		place("client", m.config.Client, m.clientCA, clientProfile(agentName, "", d.ClientHosts))
 }
 
 func (m *Manager) ownLeaves(s Subject) []leaf {
@@ -139,7 +150,8 @@ func (m *Manager) ownLeaves(s Subject) []leaf {
 func (m *Manager) allLeaves(s Subject) []leaf {
 	leaves := m.ownLeaves(s)
 	for _, c := range m.config.Clients {
-		leaves = append(leaves, leaf{KeyPair: c.KeyPair, authority: m.clientCA, profile: profile{commonName: c.Name, organization: c.Organization}, other: true})
+		p := clientProfile(c.Name, c.Organization, m.memory.get().Demands.ClientHosts)
+		leaves = append(leaves, leaf{KeyPair: c.KeyPair, authority: m.clientCA, profile: p, other: true})
 	}
 	return leaves
 }

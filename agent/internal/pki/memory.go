@@ -30,6 +30,8 @@ type remembered struct {
 	// Dropped says when each former CA was.
 	Dropped   map[decide.CA]time.Time `json:"dropped,omitempty"`
 	PeersOnly bool                    `json:"peersOnly,omitempty"`
+	// Demands are those that certificates are issued to meet.
+	Demands decide.Demands `json:"demands,omitzero"`
 }
 
 func (r remembered) former(now time.Time) (cas []decide.CA) {

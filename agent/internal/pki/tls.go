@@ -6,6 +6,7 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 )
@@ -24,6 +25,7 @@ type tlsCache struct {
 // The caller owns the result. Its client certificate follows renewals; its CAs are those of now.
 func (m *Manager) ClientTLS() (*tls.Config, error) {
 	_, _, client := m.own(Subject{})
+	client.profile = clientProfile(agentName, "", slices.Concat(m.memory.get().Demands.ClientHosts, m.callAs))
 	return m.tlsConfig(&m.clientTLS, client)
 }
 
@@ -84,7 +86,7 @@ func (m *Manager) credentials(l leaf) (bundle, pair, error) {
 	if caErr != nil {
 		return nil, pair{}, fmt.Errorf("no usable certificate (%w), and none can be issued: %w", err, caErr)
 	}
-	key, err := newKey()
+	key, err := newKey(l.profile.key)
 	if err != nil {
 		return nil, pair{}, err
 	}

@@ -24,15 +24,15 @@ func updateAgents(t *testing.T, c *lab.Cluster) {
 
 func TestFlagsThatLetEtcdStartAndBreakItNeverReachAMember(t *testing.T) {
 	t.Parallel()
-	for name, mistake := range map[string]struct{ flags, mention string }{
-		"transactions": {"max-txn-ops: 0", "it takes no transaction"},
-		"writes":       {"max-request-bytes: 500", "it takes no write"},
-		"quota":        {"quota-backend-bytes: 1000000", "would stop the cluster's writes"},
-		"ciphers":      {"cipher-suites: TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256", "a client of TLS 1.2"},
+	for name, mistake := range map[string]struct{ flags, mention, former string }{
+		"transactions": {"max-txn-ops: 0", "it takes no transaction", ""},
+		"writes":       {"max-request-bytes: 500", "it takes no write", ""},
+		"quota":        {"quota-backend-bytes: 1000000", "would stop the cluster's writes", ""},
+		"ciphers":      {"cipher-suites: TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256", "a client of TLS 1.2", "cipher-suites: TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			c, before := upWithKeys(t, lab.Options{Members: 3, Loopback: true})
+			c, before := upWithKeys(t, lab.Options{Members: 3, Loopback: true, Config: "clusters: [{name: main, etcd: {flags: {" + mistake.former + "}}}]"})
 			c.Try("the database grows", func(ctx context.Context) error {
 				_, err := c.Client().Put(ctx, "/large", strings.Repeat("x", 1<<20))
 				return err

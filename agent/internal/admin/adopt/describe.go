@@ -34,7 +34,7 @@ func describe(ctx context.Context, o Options, m *oldMember) (c config.Cluster, p
 	p = place{Cluster: m.cluster, Member: m.name(), DataDir: c.DataDir, ClientURL: c.ClientURL(peer.host), ServerCert: m.flags["cert-file"]}
 	v, err := adoptee{place: p, root: o.Root, pki: pki.New(o.Root, config.PKI{
 		CACert: c.PKI.CACert, CAKey: c.PKI.CAKey, Client: cmp.Or(c.PKI.Client, c.PKI.Server), Dir: path.Join(hostfs.StateDir, m.cluster, "pki"),
-	}, nil)}.view(ctx)
+	}, nil).Calling(m.flags)}.view(ctx)
 	if err != nil {
 		return c, p, cmp.Or(m.checkServesAt(peer.host, p.ClientURL), err)
 	}

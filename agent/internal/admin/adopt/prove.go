@@ -45,7 +45,7 @@ func (j *journal) adopteesOf(o Options, c *config.Config) (all []adoptee, err er
 		}
 		// Others' certificates are the agent's to renew, once it is in charge.
 		cluster.PKI.Clients = nil
-		all = append(all, adoptee{p, o.Root, pki.New(o.Root, cluster.PKI, o.Providers.Fetch(o.Root, &config.Config{Platform: config.PlatformAuto})), cluster})
+		all = append(all, adoptee{p, o.Root, pki.New(o.Root, cluster.PKI, o.Providers.Fetch(o.Root, &config.Config{Platform: config.PlatformAuto})).Calling(cluster.Etcd.Flags), cluster})
 	}
 	return all, nil
 }
@@ -57,7 +57,7 @@ func (a adoptee) runtime(o Options) runtime.Runtime {
 // prove issues the new certificates and tries the new etcd on scratch data, while the old one still serves.
 func (a adoptee) prove(ctx context.Context, o Options) (err error) {
 	host := etcd.HostOf(a.ClientURL)
-	if _, err := a.pki.Ensure(ctx, pki.Subject{Member: a.Member, Hosts: []string{host}}); err != nil {
+	if _, err := a.pki.Ensure(ctx, pki.FirstSubject(a.cluster, a.Member, host)); err != nil {
 		return err
 	}
 	r, e := a.runtime(o), a.cluster.Etcd

@@ -53,6 +53,7 @@ func Renew(ctx context.Context, d *deps.Set, s decide.Subject) (r decide.Renewal
 		s.Peers = slices.DeleteFunc(slices.Clone(s.Peers), func(host string) bool { return !decide.IsFixed(host) })
 	}
 	subject := pki.Subject{Member: s.Member, Hosts: s.Hosts, Addresses: slices.Concat(s.Own, sources(ctx, d, s.Peers)), InCluster: s.InCluster}
+	subject.Demands, subject.DemandsKnown = s.Demands, s.DemandsKnown
 	if s.Everywhere {
 		subject.Spare = network.ServingAddresses()
 	}

@@ -21,6 +21,7 @@ func (d *Set) Config() decide.Config {
 		External: c.Membership == config.MembershipExternal, AutoRecover: c.Recovery == config.RecoveryAuto, ReplaceAfter: c.ReplaceAfter,
 		// A manager or a store that is made afresh has to be asked afresh.
 		PKI: fmt.Sprint(c.PKI, d.Access), Backup: fmt.Sprintf("%p", d.Store), StoreErr: d.StoreErr, Invalid: d.ConfigErr,
+		ExtraSANs: c.PKI.ExtraSANs,
 	}
 	if k := c.Kops; k != nil {
 		out.Kops = &decide.Kops{Etcds: k.Etcds, Size: k.Size}

@@ -36,10 +36,10 @@ func exercise(ctx context.Context, spec etcd.Spec) error {
 		return err
 	}
 	if err := askVersionOf(ctx, spec.PeerURL, asPeer); err != nil {
-		return fmt.Errorf("it turns away a peer: %w", err)
+		return fmt.Errorf("it turns away a peer: %w%s", err, advice(spec, etcd.PeerNameFlag, etcd.PeerHostFlag, etcd.CipherSuitesFlag))
 	}
 	if err := askVersionOf(ctx, spec.ClientURL, asClient); err != nil {
-		return fmt.Errorf("it turns away a client: %w", err)
+		return fmt.Errorf("it turns away a client: %w%s", err, advice(spec, etcd.ClientHostFlag, etcd.CipherSuitesFlag))
 	}
 	if spec.Proof.OlderClients && spec.Program.Flags["tls-min-version"] != "TLS1.3" {
 		older := asClient.Clone()
@@ -48,10 +48,28 @@ func exercise(ctx context.Context, spec etcd.Spec) error {
 			older.CipherSuites = append(older.CipherSuites, suite.ID)
 		}
 		if err := askVersionOf(ctx, spec.ClientURL, older); err != nil {
-			return fmt.Errorf("it turns away a client of TLS 1.2, because none of cipher-suites fits its certificate: %w", err)
+			return fmt.Errorf("it turns away a client of TLS 1.2, because none of cipher-suites fits its certificate: %w%s", err, advice(spec, etcd.CipherSuitesFlag))
 		}
 	}
 	return write(ctx, strings.TrimPrefix(spec.ClientURL, "https://"), asClient)
+}
+
+// cures say how to get certificates that a flag admits, where the agent does not issue them unasked.
+var cures = map[string]string{
+	etcd.CipherSuitesFlag: "to go between RSA and ECDSA, first allow suites of both",
+	etcd.PeerNameFlag:     "it must allow a name that is no other member's; to change the name, first allow both",
+	etcd.PeerHostFlag:     "it must allow a name that is no other member's",
+	etcd.ClientHostFlag:   "once every client's certificate has that name, list it in pki.extraSANs",
+}
+
+// advice names those of the flags that are set.
+func advice(spec etcd.Spec, flags ...string) (text string) {
+	for _, flag := range flags {
+		if spec.Program.Flags[flag] != "" {
+			text += fmt.Sprintf(" (%s: %s)", flag, cures[flag])
+		}
+	}
+	return text
 }
 
 // callWith checks the server's chain but not its name, since a trial run listens on loopback.
