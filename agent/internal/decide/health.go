@@ -77,6 +77,7 @@ func (in *interpreter) judgeHealth() {
 	}
 	in.m.warn("exits", in.exitWarning(silent))
 	in.m.warn("runtime", in.Process.Warning)
+	in.m.warn("hosts", staleHostsWarning(in.Process.StaleNames, in.Config.Members, in.Self.Name))
 }
 
 func (in *interpreter) exitWarning(silent bool) string {

@@ -1,6 +1,7 @@
 package decide
 
 import (
+	"fmt"
 	"net/netip"
 	"slices"
 	"strings"
@@ -100,4 +101,20 @@ func (in *interpreter) bindable(urls []string) []string {
 	return slices.DeleteFunc(slices.Clone(urls), func(url string) bool {
 		return len(urls) > 1 && etcd.HostOf(url) == loopback6 && in.lookUp(loopback6).Answer == No
 	})
+}
+
+// staleHostsWarning names the peers that etcd looks for in the wrong place. No roll mends that:
+// it would wait for the very joiner that needs this etcd to call it.
+func staleHostsWarning(stale []string, members []ConfiguredMember, self string) string {
+	var peers []string
+	for _, m := range members {
+		if m.Name != self && slices.Contains(stale, strings.ToLower(strings.TrimSuffix(m.Address, "."))) {
+			peers = append(peers, m.Address)
+		}
+	}
+	if len(peers) == 0 {
+		return ""
+	}
+	return fmt.Sprintf("etcd's pod has an earlier /etc/hosts, which differs for %s, so it can send no snapshot there; "+
+		"stop its container with 'crictl stop', on one node at a time, and from now on change that file in place and not by a rename", strings.Join(peers, ", "))
 }

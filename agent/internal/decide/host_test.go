@@ -46,3 +46,12 @@ func TestWhereAnotherToolsEtcdIsAsked(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyAPeersStaleNameIsWarnedOf(t *testing.T) {
+	members := []ConfiguredMember{{"a", "a.test"}, {"b", "B.test."}, {"c", "c.test"}}
+	for stale, want := range map[string]string{"": "", "a.test registry.test": "", "a.test b.test": "for B.test., so", "b.test c.test": "for B.test., c.test, so"} {
+		if got := staleHostsWarning(strings.Fields(stale), members, "a"); (got == "") != (want == "") || !strings.Contains(got, want) {
+			t.Errorf("with %q stale it says %q, want %q", stale, got, want)
+		}
+	}
+}

@@ -176,6 +176,7 @@ type Process struct {
 	Active              bool
 	Exits               int
 	LastOutput, Warning string
+	StaleNames          []string
 }
 
 // Records are the agent's files in the data directory, and what is cheap to know beside them.

@@ -3,10 +3,13 @@ package e2e
 import (
 	"net/netip"
 	"os"
+	"syscall"
 	"testing"
 
+	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostsfile"
+	"github.com/etcdboot/etcdboot/agent/internal/record"
 	"github.com/etcdboot/etcdboot/agent/test/lab"
 )
 
@@ -37,4 +40,13 @@ func TestALeaderInAPodSendsItsSnapshotToAReplacementAtANewAddress(t *testing.T) 
 	if started := k.starts() - starts; started != 1 {
 		t.Errorf("%d pods were started, want only the replacement's", started)
 	}
+
+	t.Log("a file that is renamed over /etc/hosts does not reach the pod, and the agent says so until the pod restarts")
+	c.Meanwhile = k.sync
+	n := c.Others(lost)[0]
+	n.WriteFile(hostsfile.Path, n.ReadFile(hostsfile.Path)+c.NewAddress()+" "+lost.Name+".lab.test\n")
+	waitWarning(c, n, "an earlier /etc/hosts, which differs for "+lost.Name+".lab.test")
+	k.pods[n].etcd.Signal(syscall.SIGTERM)
+	k.pods[n].etcd.Wait()
+	waitAgent(c, n, "it warns of nothing", func(s decide.Status) bool { return s.Phase == record.Voting && len(s.Warnings) == 0 })
 }

@@ -56,6 +56,8 @@ type State struct {
 	LastOutput string
 	// Warning names something that does not stop etcd but needs an operator, such as a duplicate manifest.
 	Warning string
+	// StaleNames are those, in lower case, that etcd's own /etc/hosts resolves otherwise than the host's.
+	StaleNames []string
 }
 
 // RequireWAL comes before every start. etcd would exit without one too, but only after making a data directory where the volume should be.

@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
+	"github.com/etcdboot/etcdboot/agent/internal/host/hostsfile"
 )
 
 const (
@@ -85,23 +86,15 @@ func Local(ctx context.Context, root hostfs.Root, host string) ([]netip.Addr, er
 }
 
 func lookupHostsFile(root hostfs.Root, host string) ([]netip.Addr, error) {
-	data, err := os.ReadFile(root.Path("/etc/hosts"))
+	data, err := os.ReadFile(root.Path(hostsfile.Path))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	} else if err != nil {
 		return nil, fmt.Errorf("resolve %s: %w", host, err)
 	}
-	isHost := func(name string) bool {
-		return strings.EqualFold(strings.TrimSuffix(name, "."), strings.TrimSuffix(host, "."))
-	}
 	var addresses []netip.Addr
-	for line := range strings.Lines(string(data)) {
-		line, _, _ = strings.Cut(line, "#")
-		fields := strings.Fields(line)
-		if len(fields) < 2 || !slices.ContainsFunc(fields[1:], isHost) {
-			continue
-		}
-		if address, err := netip.ParseAddr(fields[0]); err == nil {
+	for name, address := range hostsfile.Entries(string(data)) {
+		if name == hostsfile.Canonical(host) {
 			addresses = append(addresses, address)
 		}
 	}

@@ -15,7 +15,6 @@ import (
 
 	"github.com/etcdboot/etcdboot/agent/internal/config"
 	"github.com/etcdboot/etcdboot/agent/internal/etcd"
-	"github.com/etcdboot/etcdboot/agent/internal/host/hostsfile"
 )
 
 const (
@@ -27,8 +26,6 @@ const (
 	dataVolume           = "etcd-data"
 	certsVolume          = "etcd-certs"
 	clientURLsAnnotation = "kubeadm.kubernetes.io/etcd.advertise-client-urls"
-
-	hostsVolume = "etc-hosts"
 
 	nodeCriticalPriority int32 = 2000001000
 )
@@ -135,15 +132,6 @@ func addMounts(container *corev1.Container, spec etcd.Spec) (volumes []corev1.Vo
 		mounted = append(mounted, dir)
 	}
 	return volumes, nil
-}
-
-// addHosts lets etcd see a peer's new address. The kubelet gives a pod that does not mount the file a copy, made once at its start.
-func addHosts(pod *corev1.Pod) {
-	pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{Name: hostsVolume, VolumeSource: corev1.VolumeSource{
-		HostPath: &corev1.HostPathVolumeSource{Path: hostsfile.Path, Type: new(corev1.HostPathFile)},
-	}})
-	container := &pod.Spec.Containers[0]
-	container.VolumeMounts = append(container.VolumeMounts, corev1.VolumeMount{Name: hostsVolume, MountPath: hostsfile.Path, ReadOnly: true})
 }
 
 // addProbes adds no probe that can kill a learner or a member without quorum:

@@ -25,6 +25,7 @@ type podRuntime struct {
 	cluster  config.Cluster
 	log      *slog.Logger
 	binaries program.Binaries
+	hosts    hostsWatch
 
 	mu sync.Mutex
 	// neighbours are the other files in the manifest's directory, by host path.
@@ -101,7 +102,7 @@ func (r *podRuntime) checkDuplicates() (warning string) {
 }
 
 func (r *podRuntime) State(context.Context) (runtime.State, error) {
-	state := runtime.State{Warning: r.checkDuplicates()}
+	state := runtime.State{Warning: r.checkDuplicates(), StaleNames: r.hosts.staleNames(r.root, r.database())}
 	var err error
 	if state.Active, err = r.mayStart(); err == nil && !state.Active {
 		// etcd outlives its manifest for a moment, or for good if the kubelet is down.

@@ -94,9 +94,11 @@ func (r *podRuntime) signOfLife(ctx context.Context, host *containerRuntime, pee
 	return "", nil
 }
 
+func (r *podRuntime) database() string { return r.root.Path(r.cluster.DataDir, "member", "snap", "db") }
+
 // databaseLocked reports whether an etcd, in whichever container, has the member's database open.
 func (r *podRuntime) databaseLocked() (bool, error) {
-	locked, err := hostfs.IsLocked(r.root.Path(r.cluster.DataDir, "member", "snap", "db"))
+	locked, err := hostfs.IsLocked(r.database())
 	if err != nil {
 		return false, fmt.Errorf("cannot tell whether etcd is running: %w", err)
 	}
