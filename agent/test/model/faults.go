@@ -55,6 +55,8 @@ const (
 	SeedFails
 	// ScaleOut boots the remaining machines. The others learn of them one by one.
 	ScaleOut
+	// ScaleIn has a kops spec and the first member's tag drop all the others, whose own tags stay.
+	ScaleIn
 	// Bloat makes a defragmentation due on every member, and Haste has the operator make the next change too early. They are only for rolls.
 	Bloat
 	Haste
@@ -70,7 +72,7 @@ const ruined = 1
 func (c *checker) faults(w *world, moves []move) []move {
 	moves = append(moves, c.only...)
 	for _, fault := range c.Faults {
-		if slices.Contains([]Fault{Blackout, MoveAll, ScaleOut, Snapshot, Drill, Neighbour}, fault) {
+		if slices.Contains([]Fault{Blackout, MoveAll, ScaleOut, ScaleIn, Snapshot, Drill, Neighbour}, fault) {
 			moves = append(moves, move{fault: fault})
 			continue
 		}
@@ -198,6 +200,9 @@ func (c *checker) strike(w *world, m move) bool {
 		return c.remove(w, i)
 	case Leave, Reclone, Recover:
 		return c.ask(w, i, m.arg)
+	case ScaleIn:
+		w.size, w.nodes[0].slots = 1, 1
+		c.tell("the operator drops every member but a")
 	case ScaleOut:
 		for j := range c.Nodes {
 			if w.nodes[j].slots == 0 {
@@ -228,7 +233,9 @@ func (c *checker) hit(w *world, i int, fault Fault) bool {
 	case LoseMachine:
 		n.volume, n.root = volume{}, 0
 		for _, other := range w.nodes {
-			n.slots = max(n.slots, other.slots)
+			if w.size == 0 {
+				n.slots = max(n.slots, other.slots)
+			}
 		}
 		c.tell("FAULT: %s is replaced by a blank machine", name(i))
 	case CopyVolume:

@@ -183,7 +183,7 @@ func (c *checker) unhealthy(w *world) string {
 		switch {
 		case n.volume.request != 0:
 			return "the request on " + name(i) + " stays open"
-		case n.slots == 0, c.records.get(n.volume.record).Left && !n.running:
+		case n.slots == 0, c.records.get(n.volume.record).Left && !n.running, w.size > 0 && i >= int(w.size) && !n.running:
 		case !followers.has(i) || m.Learner || m.PeerURL != w.peerURL(i):
 			return name(i) + " is not a voter at its address"
 		default:

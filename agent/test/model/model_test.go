@@ -60,6 +60,7 @@ var quickRuns = []run{
 	{"3 running, auto, 2 losses", Scenario{Nodes: 3, Running: true, Store: true, AutoRecover: true, Faults: []Fault{LoseVolume}, Budget: 2}},
 	{"2 running, auto, a shared store", Scenario{Nodes: 2, Running: true, Store: true, AutoRecover: true, Faults: slices.Concat(backups, []Fault{PowerCut, LoseMachine}), Budget: 3}},
 	{"1 grows to 3, 1 more fault", Scenario{Nodes: 3, Spare: 2, Running: true, Faults: []Fault{ScaleOut, Kill, LostReply}, Budget: 2}},
+	{"3 shrink to 1, 1 more fault", Scenario{Nodes: 3, Running: true, Store: true, Faults: slices.Concat([]Fault{ScaleIn, LoseVolume}, crashes, staleness), Budget: 2}},
 }
 
 var deepRuns = []run{

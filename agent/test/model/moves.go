@@ -53,7 +53,7 @@ func (c *checker) ordinary(w *world, moves []move) []move {
 			moves = append(moves, move{kind: takeStep, node: i})
 		default:
 			moves = append(moves, move{kind: takeTurn, node: i})
-			if n.slots < slots {
+			if n.slots < slots && w.size == 0 {
 				moves = append(moves, move{kind: reload, node: i, arg: slots})
 			}
 			if c.mayMark(w, int(i)) {

@@ -20,6 +20,7 @@ type view struct {
 	local     ref
 	// disks and tokens are the node's counts.
 	disks, tokens uint8
+	size          uint8
 	storeUnknown  bool
 	// patient is set if every grace period has run out.
 	patient bool
@@ -78,7 +79,7 @@ func (s source) String() string {
 // look gathers a node's view. One source may fail to answer.
 func (c *checker) look(w *world, i int, patient bool, silent source) view {
 	n := &w.nodes[i]
-	v := view{self: uint8(i), request: n.volume.request, disks: n.disks, tokens: n.tokens, store: w.store, patient: patient}
+	v := view{self: uint8(i), request: n.volume.request, disks: n.disks, tokens: n.tokens, store: w.store, size: w.size, patient: patient}
 	v.failure, v.snapshots = n.failure, n.volume.wal.snapshots
 	var followers [maxClusters + 1]nodeSet
 	for k := clusterRef(1); k <= maxClusters && w.clusters[k].id != 0; k++ {
@@ -213,7 +214,7 @@ func (c *checker) facts(v view) decide.Facts {
 	f := decide.Facts{
 		Self: report, Unrecorded: disk.Unrecorded, Staged: disk.Staged,
 		AddressIsLocal: decide.Yes, FixedAddress: !c.DNS, LocalMembers: c.lists.get(v.local),
-		Settled: v.patient, Overdue: v.patient, AutoRecover: c.AutoRecover,
+		Settled: v.patient, Overdue: v.patient, AutoRecover: c.AutoRecover, Size: int(v.size),
 		Request: c.requests.get(v.request), Fresh: token(self, v.tokens), Store: decide.Store{Trace: decide.No},
 	}
 	f.Peers = make([]decide.Peer, 0, c.Nodes-1)

@@ -28,6 +28,8 @@ type world struct {
 	store ref
 	// current is the cluster that most recently began to acknowledge writes.
 	current clusterRef
+	// size is that of a kops cluster's spec, or 0.
+	size uint8
 	licence
 }
 
