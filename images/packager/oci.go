@@ -4,7 +4,6 @@ import (
 	"archive/tar"
 	"bytes"
 	"cmp"
-	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -90,14 +89,15 @@ func (p payload) layer(root string, links []string) (v1.Layer, error) {
 	if err := os.Link(filepath.Join(p.dir, binaryPath), filepath.Join(root, binaryPath)); err != nil {
 		return nil, err
 	}
+	extra := []tar.Header{{Name: "tmp/", Typeflag: tar.TypeDir, Mode: 0o1777, ModTime: p.time}}
 	for _, link := range links {
-		at := filepath.Join(root, link)
-		if err := errors.Join(os.MkdirAll(filepath.Dir(at), 0o755), os.Symlink(binaryPath, at)); err != nil {
+		if err := os.MkdirAll(filepath.Join(root, filepath.Dir(link)), 0o755); err != nil {
 			return nil, err
 		}
+		extra = append(extra, tar.Header{Name: link[1:], Typeflag: tar.TypeSymlink, Linkname: binaryPath, Mode: 0o777, ModTime: p.time})
 	}
 	var archive bytes.Buffer
-	if err := writeTar(&archive, root, p.time, tar.Header{Name: "tmp/", Typeflag: tar.TypeDir, Mode: 0o1777, ModTime: p.time}); err != nil {
+	if err := writeTar(&archive, root, p.time, extra...); err != nil {
 		return nil, err
 	}
 	return tarball.LayerFromOpener(func() (io.ReadCloser, error) {
