@@ -95,11 +95,6 @@ func walk(dir string, visit func(relative string, info fs.FileInfo, mode fs.File
 // writeTar archives dir as root's, after any extra entries.
 func writeTar(w io.Writer, dir string, stamp time.Time, extra ...tar.Header) error {
 	archive := tar.NewWriter(w)
-	for _, header := range extra {
-		if err := archive.WriteHeader(&header); err != nil {
-			return err
-		}
-	}
 	err := walk(dir, func(relative string, info fs.FileInfo, mode fs.FileMode) error {
 		header := &tar.Header{Name: relative, Mode: int64(mode), ModTime: stamp, Typeflag: tar.TypeReg, Size: info.Size()}
 		if info.IsDir() {
@@ -110,6 +105,9 @@ func writeTar(w io.Writer, dir string, stamp time.Time, extra ...tar.Header) err
 		}
 		return copyFile(archive, filepath.Join(dir, relative))
 	})
+	for _, header := range extra {
+		err = errors.Join(err, archive.WriteHeader(&header))
+	}
 	return errors.Join(err, archive.Close())
 }
 
