@@ -47,8 +47,8 @@ type oldPodKey struct {
 }
 
 type oldPod struct {
-	text          string
-	etcd, manager *lab.Process
+	text string
+	etcd *lab.Process
 }
 
 func newOldSite(t *testing.T, version string) *oldSite {
@@ -99,9 +99,7 @@ func (s *oldSite) syncPods() {
 		if text, _ := os.ReadFile(hostfs.Root(key.node.Path("/")).Path(key.manifest)); key.manifest == "" || string(text) == pod.text {
 			continue
 		}
-		if pod.etcd.Signal(syscall.SIGTERM); pod.manager != nil {
-			pod.manager.Signal(syscall.SIGTERM)
-		}
+		pod.etcd.Signal(syscall.SIGTERM)
 		pod.etcd.Wait()
 		delete(s.pods, key)
 	}
@@ -123,7 +121,7 @@ func (s *oldSite) startPod(key oldPodKey, text []byte) {
 		s.t.Fatal(err)
 	}
 	container := manifest.Spec.Containers[0]
-	if !strings.Contains(container.Image, s.version) && container.Name != "etcd-manager" {
+	if !strings.Contains(container.Image, s.version) {
 		s.t.Fatalf("%s runs %s, want etcd %s", key.manifest, container.Image, s.version)
 	}
 	e, known := s.started[key]
@@ -135,9 +133,6 @@ func (s *oldSite) startPod(key oldPodKey, text []byte) {
 		}
 	}
 	s.pods[key] = &oldPod{text: string(text), etcd: key.node.Spawn(need.Etcd(s.t, s.version), e.Args(key.node.Root)...)}
-	if container.Name == "etcd-manager" {
-		s.pods[key].manager = s.spawnAs(key.node, "etcd-manager")
-	}
 }
 
 func (s *oldSite) waitHealthy() (membership lab.Membership) {

@@ -48,28 +48,6 @@ func adoptKops(s *oldSite, adopt func(*lab.Node)) {
 	}
 }
 
-func TestAdoptFromEtcdManagerUnderLoad(t *testing.T) {
-	s := newOldSite(t, "3.6.17")
-	s.ClientPort = 4001
-	for _, cluster := range []string{"main", "events"} {
-		peerCA := adopttest.NewCA(t)
-		for _, n := range s.Nodes {
-			m := s.member(n, cluster)
-			m.PeerCA = peerCA
-			s.add(n, m.EtcdManager(cluster, "/mnt/master-vol-0"+cluster, "file://"+lab.SharedDir))
-		}
-	}
-	adoptKops(s, func(n *lab.Node) {
-		expectExit(t, n.Run("adopt", "--from", "kops"), 1, "etcd-manager still runs", "--stop-manager")
-		s.mustAdopt(n, "--from", "kops", "--stop-manager")
-	})
-	a := s.Nodes[0]
-	expectExit(t, a.Run("adopt", "--from", "kops"), 0, "adopted already")
-	expectExit(t, a.Run("snapshot", "save"), 0)
-	a.WriteFile(staticPodDir+"/etcd-main-control-plane-a.manifest", "written again by nodeup")
-	expectExit(t, a.Run("adopt", "--from", "kops"), 1, "etcd-main-control-plane-a.manifest is back")
-}
-
 func TestAdoptFromProtokubeUnderLoad(t *testing.T) {
 	s := newOldSite(t, "3.5.36")
 	s.ClientPort = 4001

@@ -11,6 +11,7 @@ import (
 
 	"github.com/etcdboot/etcdboot/agent/internal/admin"
 	"github.com/etcdboot/etcdboot/agent/internal/config"
+	"github.com/etcdboot/etcdboot/agent/internal/host/hostsfile"
 	"github.com/etcdboot/etcdboot/agent/internal/node"
 	"github.com/etcdboot/etcdboot/units"
 )
@@ -139,7 +140,7 @@ func plan(ctx context.Context, o Options) (j *journal, notes []string, err error
 	}
 	j = &journal{From: o.From, Manager: l.manager, External: o.External, ConfigFile: o.ConfigFile, PeerPairs: map[string]peerPair{}}
 	if !o.External {
-		j.Manifests, j.Units = l.manifests, l.units
+		j.Manifests, j.Units, j.StoreKeys = l.manifests, l.units, l.storeKeys
 	}
 	var clusters []config.Cluster
 	for _, m := range l.members {
@@ -163,6 +164,12 @@ func (j *journal) startsAgent(o Options) bool {
 }
 
 func (j *journal) steps(o Options) (steps []string) {
+	if len(j.podNames()) > 0 {
+		steps = append(steps, "copy the members' names from etcd-manager's pod to "+hostsfile.Path)
+	}
+	if j.StoreKeys {
+		steps = append(steps, "copy the backup store's keys to "+storeKeysFile+", for the agent's unit")
+	}
 	for _, manifest := range j.Manifests {
 		steps = append(steps, fmt.Sprintf("move %s to %s", manifest, asidePath(manifest)))
 	}
@@ -220,8 +227,8 @@ func (j *journal) stopOld(ctx context.Context, o Options, members []adoptee) err
 			return fmt.Errorf("%w, and the host has no systemd to stop it; stop it yourself, then run this again", err)
 		}
 	}
-	if o.DryRun {
-		return nil
+	if err := j.tryStores(ctx, o, members); err != nil || o.DryRun {
+		return err
 	}
 	for _, m := range members {
 		if err := m.prove(ctx, o); err != nil {
@@ -253,6 +260,9 @@ func (j *journal) stopOld(ctx context.Context, o Options, members []adoptee) err
 }
 
 func (j *journal) setAside(ctx context.Context, o Options) error {
+	if err := errors.Join(j.keepPodNames(o.Root), j.keepStoreKeys(o.Root)); err != nil {
+		return err
+	}
 	for _, manifest := range j.Manifests {
 		if err := move(o.Root.Entry(manifest), o.Root.Entry(asidePath(manifest))); err != nil {
 			return err

@@ -29,13 +29,13 @@ import (
 	"github.com/etcdboot/etcdboot/agent/internal/config"
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/etcd"
+	"github.com/etcdboot/etcdboot/agent/internal/etcd/datadir"
 	"github.com/etcdboot/etcdboot/agent/internal/etcd/runtime"
 	"github.com/etcdboot/etcdboot/agent/internal/etcd/runtime/process"
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
 	"github.com/etcdboot/etcdboot/agent/internal/node"
 	"github.com/etcdboot/etcdboot/agent/internal/peers"
 	"github.com/etcdboot/etcdboot/agent/internal/pki"
-	"github.com/etcdboot/etcdboot/agent/internal/provider/providertest"
 	"github.com/etcdboot/etcdboot/agent/test/lab/need"
 )
 
@@ -85,7 +85,7 @@ func (h *host) must(err error) {
 }
 
 func (h *host) options(from Tool) Options {
-	n := node.Options{Root: h.Root, Providers: providertest.All, Log: slog.New(slog.DiscardHandler), Runtimes: runtime.List{config.RuntimeProcess: process.New}}
+	n := node.Options{Root: h.Root, Providers: h.providers(), Log: slog.New(slog.DiscardHandler), Runtimes: runtime.List{config.RuntimeProcess: process.New}}
 	return Options{Options: n, From: from, AllowDowntime: true, DryRun: true, Timeout: time.Second}
 }
 
@@ -193,6 +193,7 @@ func TestKopsOnAWSIsDescribedByItsTags(t *testing.T) {
 		Manifest: "/etc/kubernetes/manifests/etcd-events.yaml", Flags: map[string]string{"quota-backend-bytes": "4294967296"},
 	})
 	wantEqual(t, events.PKI.PeerCAKey, "/etc/kubernetes/pki/etcd-manager-events/etcd-peers-ca.key")
+	wantEqual(t, fmt.Sprint(events.PKI.ExtraSANs), "[etcd.old.test]")
 	wantEqual(t, events.Backup.Store, "s3://state/prod/backups/etcd/events")
 	wantEqual(t, c.Clusters[0].DataDir, strings.Replace(main.Flags["data-dir"], "vol-0bbb", "{volume-id}", 1))
 
@@ -352,20 +353,19 @@ func TestEtcdManagersStateMustBeWholeAndSettled(t *testing.T) {
 	h.EtcdManager("main", "/mnt/master-1", "")
 	whole, err := os.ReadFile(h.Root.Path("/mnt/master-1/state"))
 	h.must(err)
-	for want, state := range map[string]string{"quarantined": string(whole) + "\x20\x01", "damaged": string(whole[:40]), "cluster token": ""} {
+	for want, state := range map[string]string{"quarantined": string(whole) + "\x20\x01", "garbled": string(whole[:40]), "cluster token": ""} {
 		h.Write("/mnt/master-1/state", state)
 		h.wantRefusal(h.options(Kops), want)
 	}
 	rapid.Check(t, func(t *rapid.T) {
 		data := slices.Clone(whole)
 		data[rapid.IntRange(0, len(data)-1).Draw(t, "at")] = rapid.Byte().Draw(t, "byte")
-		if state, err := parseState(data, "etcd-a"); err == nil && !filepath.IsLocal(state.token) {
-			t.Fatalf("the token %q leaves the volume", state.token)
+		if state, err := datadir.ParseManagerState(data); err == nil && decide.CheckManagerState(state) == nil && !filepath.IsLocal(state.Token) {
+			t.Fatalf("the token %q leaves the volume", state.Token)
 		}
 	})
-	if _, err := parseState(whole, "etcd-b"); err == nil {
-		t.Errorf("another member's volume: %v", err)
-	}
+	h.Write("/mnt/master-1/state", strings.ReplaceAll(string(whole), "etcd-a", "etcd-b"))
+	h.wantRefusal(h.options(Kops), `does not list this volume's member "etcd-a"`)
 }
 
 func TestEtcdadmInKubeletModeStaysAStaticPod(t *testing.T) {

@@ -6,7 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"net"
+	"net/netip"
 	"strings"
 	"time"
 
@@ -31,6 +31,8 @@ type place struct {
 	Member    string `json:"member"`
 	DataDir   string `json:"dataDir"`
 	ClientURL string `json:"clientURL"`
+	// Names are the members' addresses, until the host knows them.
+	Names map[string]netip.Addr `json:"names,omitempty"`
 	// Version is the one that the old tool ran.
 	Version etcd.Version `json:"version"`
 	// ServerCert is the one with which the old tool's etcd serves clients.
@@ -48,10 +50,6 @@ type adoptee struct {
 	pki  *pki.Manager
 	// cluster is what the agent will run it on, once that is known.
 	cluster config.Cluster
-}
-
-func dial(ctx context.Context, address string) (net.Conn, error) {
-	return new(net.Dialer).DialContext(ctx, "tcp", address)
 }
 
 func addressOf(url string) string {
@@ -75,7 +73,7 @@ func (a adoptee) checkStopped(context.Context) error {
 }
 
 func (a adoptee) checkServes(ctx context.Context) error {
-	c := client.NewClient(a.pki.ClientTLS, dial)
+	c := client.NewClient(a.pki.ClientTLS, a.dial)
 	defer c.Close()
 	if p, err := probe(ctx, c, a.ClientURL); p.Members == nil {
 		return fmt.Errorf("%s does not serve: %w", a.Member, cmp.Or(err, errors.New("it answers no linearizable read")))
@@ -109,7 +107,7 @@ func (a adoptee) view(ctx context.Context) (view, error) {
 
 // viewFromEtcd reads what a probe leaves out: the list of a member with no quorum, and every URL in it.
 func (a adoptee) viewFromEtcd(ctx context.Context) (view, error) {
-	conn, err := client.NewClient(a.pki.ClientTLS, dial).Dial(addressOf(a.ClientURL))
+	conn, err := client.NewClient(a.pki.ClientTLS, a.dial).Dial(addressOf(a.ClientURL))
 	if err != nil {
 		return view{}, err
 	}

@@ -15,6 +15,7 @@ import (
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
+	"github.com/etcdboot/etcdboot/agent/internal/admin/dropin"
 	"github.com/etcdboot/etcdboot/agent/internal/config"
 	"github.com/etcdboot/etcdboot/agent/internal/etcd"
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
@@ -31,7 +32,7 @@ func describe(ctx context.Context, o Options, m *oldMember) (c config.Cluster, p
 	if c.PKI, err = describePKI(o.Root, m, peer.host); err != nil {
 		return c, p, err
 	}
-	p = place{Cluster: m.cluster, Member: m.name(), DataDir: c.DataDir, ClientURL: c.ClientURL(peer.host), ServerCert: m.flags["cert-file"]}
+	p = place{Names: m.names, Cluster: m.cluster, Member: m.name(), DataDir: c.DataDir, ClientURL: c.ClientURL(peer.host), ServerCert: m.flags["cert-file"]}
 	v, err := adoptee{place: p, root: o.Root, pki: pki.New(o.Root, config.PKI{
 		CACert: c.PKI.CACert, CAKey: c.PKI.CAKey, Client: cmp.Or(c.PKI.Client, c.PKI.Server), Dir: path.Join(hostfs.StateDir, m.cluster, "pki"),
 	}, nil).Calling(m.flags)}.view(ctx)
@@ -63,7 +64,7 @@ func describe(ctx context.Context, o Options, m *oldMember) (c config.Cluster, p
 		m.note("etcd will not run in a unit, so these are not carried over: " + strings.Join(m.tuning, ", "))
 	}
 	if o.Providers.KnowsStore(m.backupStore) {
-		c.Backup = &config.Backup{Store: m.backupStore}
+		c.Backup = new(dropin.Store(m.backupStore, m.storeEnv))
 	} else if m.backupStore != "" {
 		m.note("the backup store " + m.backupStore + " is not of a kind that etcdboot has; set backup.store, or no snapshots are taken")
 	}

@@ -1,6 +1,7 @@
 package adopt
 
 import (
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"maps"
@@ -9,11 +10,13 @@ import (
 	"slices"
 	"strings"
 
-	"google.golang.org/protobuf/encoding/protowire"
-
 	"github.com/etcdboot/etcdboot/agent/internal/config"
+	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/etcd"
+	"github.com/etcdboot/etcdboot/agent/internal/etcd/datadir"
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
+	"github.com/etcdboot/etcdboot/agent/internal/pki"
+	"github.com/etcdboot/etcdboot/agent/internal/record"
 )
 
 const (
@@ -27,12 +30,11 @@ const (
 // discoverKops goes by the volumes, which still tell all when the manifests have been moved away.
 func discoverKops(root hostfs.Root) (layout, error) {
 	var l layout
-	volumes, err := root.Glob("/mnt/master-*")
-	later, laterErr := root.Glob("/mnt/disks/master-*")
-	if err := errors.Join(err, laterErr); err != nil {
+	volumes, err := kopsVolumes(root)
+	if err != nil {
 		return layout{}, err
 	}
-	for _, volume := range append(volumes, later...) {
+	for _, volume := range volumes {
 		add := l.addProtokubeVolume
 		// A volume that etcd-manager took from protokube still has protokube's files.
 		if exists(root, path.Join(volume, "state")) {
@@ -43,13 +45,42 @@ func discoverKops(root hostfs.Root) (layout, error) {
 		}
 	}
 	if len(l.members) == 0 {
-		return layout{}, notFound(Kops, errors.New("no volume at /mnt/master-* or /mnt/disks/master-* holds etcd-manager's state or protokube's manifest"))
+		return layout{}, notFound(Kops, errors.New("no volume under /mnt or /mnt/disks holds etcd-manager's state or protokube's manifest"))
+	}
+	if l.manager == etcdManager {
+		keys, err := readStoreKeys(root, l.manifests)
+		if err := errors.Join(err, l.checkEveryManagerHasAMember(root)); err != nil {
+			return layout{}, err
+		}
+		l.storeKeys = len(keys) > 0
 	}
 	// main comes first, as the one that commands mean by default.
 	if i := slices.IndexFunc(l.members, func(m *oldMember) bool { return m.cluster == "main" }); i > 0 {
 		l.members[0], l.members[i] = l.members[i], l.members[0]
 	}
 	return l, nil
+}
+
+// kopsVolumes lists the places where etcd-manager's providers mount one. The last is that of disks which the host mounts.
+func kopsVolumes(root hostfs.Root) (volumes []string, err error) {
+	for _, name := range []string{"master-*", "hcloud-*", "linode-*", "scw-*"} {
+		usual, usualErr := root.Glob("/mnt", name)
+		later, laterErr := root.Glob("/mnt/disks", name)
+		volumes, err = slices.Concat(volumes, usual, later), errors.Join(err, usualErr, laterErr)
+	}
+	external, _ := root.Glob("/mnt/disks/*/mnt") // Others' disks need not be readable.
+	return append(volumes, external...), err
+}
+
+// checkEveryManagerHasAMember keeps a node from being half adopted.
+func (l *layout) checkEveryManagerHasAMember(root hostfs.Root) error {
+	manifests, err := root.Glob(manifestDir, "etcd-*.manifest")
+	for _, manifest := range manifests {
+		if p, err := readPod(root, manifest); err == nil && p.Name == etcdManager && !slices.Contains(l.manifests, manifest) {
+			return fmt.Errorf("%s runs an etcd-manager whose member is on no mounted volume, and a node's clusters move together; let it bring the member up first", manifest)
+		}
+	}
+	return err
 }
 
 func (l *layout) addProtokubeVolume(root hostfs.Root, volume string) error {
@@ -74,31 +105,63 @@ func (l *layout) addProtokubeVolume(root hostfs.Root, volume string) error {
 	return nil
 }
 
+// managerVolume is what etcd-manager's files on a volume say.
+type managerVolume struct {
+	record.ManagerState
+	self record.ManagerNode
+	// peer is the member's certificate, and all that the volume has of its name.
+	peer *x509.Certificate
+}
+
+func readManagerVolume(root hostfs.Root, volume string) (v managerVolume, err error) {
+	data, err := os.ReadFile(root.Path(volume, "state"))
+	if err != nil {
+		return v, err
+	}
+	if v.ManagerState, err = datadir.ParseManagerState(data); err != nil {
+		return v, err
+	}
+	if err := decide.CheckManagerState(v.ManagerState); err != nil {
+		return v, err
+	}
+	chain, err := pki.ReadCertificates(root.Path(volume, "pki", v.Token, "peers", "me.crt"))
+	if err != nil {
+		return v, fmt.Errorf("its member's name is unknown: %w", err)
+	}
+	self, listed := v.Node(chain[0].Subject.CommonName)
+	if !listed {
+		return v, fmt.Errorf("it does not list this volume's member %q", chain[0].Subject.CommonName)
+	}
+	v.self, v.peer = self, chain[0]
+	return v, nil
+}
+
+// cluster is kops's name for the member's.
+func (v managerVolume) cluster(root hostfs.Root) (string, error) {
+	dirs, err := root.Glob(etcdManagerCAs + "*")
+	signedBy := map[string]bool{"events": false}
+	for _, dir := range dirs {
+		cas, _ := pki.ReadCertificates(root.Path(dir, "etcd-peers-ca.crt")) // One that cannot be read signed nothing.
+		signedBy[strings.TrimPrefix(dir, etcdManagerCAs)] = slices.ContainsFunc(cas, func(ca *x509.Certificate) bool { return v.peer.CheckSignatureFrom(ca) == nil })
+	}
+	return decide.KopsClusterOf(v.self.Name, signedBy), err
+}
+
 func (l *layout) addEtcdManagerVolume(root hostfs.Root, volume string) error {
-	stateFile := path.Join(volume, "state")
-	data, stateErr := os.ReadFile(root.Path(stateFile))
-	id, idErr := os.ReadFile(root.Path(volume, "myid"))
-	if err := errors.Join(stateErr, idErr); err != nil {
-		return err
-	}
-	name := strings.TrimSpace(string(id))
-	state, err := parseState(data, name)
+	state, err := readManagerVolume(root, volume)
 	if err != nil {
-		return fmt.Errorf("%s: %w; let etcd-manager bring the member up first", stateFile, err)
+		return fmt.Errorf("%s/state: %w; let etcd-manager bring the member up first", volume, err)
 	}
-	caDirs, err := root.Glob(etcdManagerCAs + "*")
+	cluster, err := state.cluster(root)
 	if err != nil {
 		return err
-	}
-	cluster := "main"
-	for _, key := range append(caDirs, "events") {
-		if key = strings.TrimPrefix(key, etcdManagerCAs); strings.HasPrefix(name, "etcd-"+key+"-") {
-			cluster = key
-		}
 	}
 
 	m := &oldMember{cluster: cluster, flags: map[string]string{}, volumeDir: volume, byEtcdManager: true, image: upstreamImage}
-	m.version, _ = etcd.ParseVersion(state.version)
+	m.version, _ = etcd.ParseVersion(state.Version)
+	if m.names, err = readPodNames(root, volume); err != nil {
+		return err
+	}
 	manifests, err := etcdManagerManifests(root, cluster)
 	if err != nil {
 		return err
@@ -111,15 +174,17 @@ func (l *layout) addEtcdManagerVolume(root hostfs.Root, volume string) error {
 		e := p.environment()
 		maps.DeleteFunc(e, func(name, _ string) bool { return strings.HasPrefix(name, "ETCD_MANAGER_") })
 		m.setEnvironment(e)
-		m.backupStore = withAzureAccount(p.arguments["backup-store"], e["AZURE_STORAGE_ACCOUNT"])
+		if m.backupStore, m.storeEnv = p.storeOnHost(), e; m.backupStore == "" {
+			m.note("etcd-manager has no backup store outside its container; set backup.store, or no snapshots are taken")
+		}
 	}
 	if len(manifests) == 0 {
 		m.note("etcd-manager's manifest is gone, so its backup store and extra settings are unknown; add them in config.d")
 	}
-	leaves := path.Join(volume, "pki", state.token)
+	leaves := path.Join(volume, "pki", state.Token)
 	maps.Copy(m.flags, map[string]string{
-		"name": name, "data-dir": path.Join(volume, "data", state.token), "client-cert-auth": "true",
-		"initial-advertise-peer-urls": state.peerURL, "advertise-client-urls": state.clientURL,
+		"name": state.self.Name, "data-dir": path.Join(volume, "data", state.Token), "client-cert-auth": "true",
+		"initial-advertise-peer-urls": state.self.PeerURL, "advertise-client-urls": state.self.ClientURL,
 		"trusted-ca-file": etcdManagerCAs + cluster + "/etcd-clients-ca.crt",
 		"cert-file":       leaves + "/clients/server.crt", "key-file": leaves + "/clients/server.key",
 		"peer-trusted-ca-file": etcdManagerCAs + cluster + "/etcd-peers-ca.crt",
@@ -129,82 +194,9 @@ func (l *layout) addEtcdManagerVolume(root hostfs.Root, volume string) error {
 	return nil
 }
 
-// withAzureAccount undoes what kops does for etcd-manager, which takes the account from a variable and not from the URL.
-func withAzureAccount(store, account string) string {
-	if rest, is := strings.CutPrefix(store, "azureblob://"); is && account != "" {
-		return "azureblob://" + account + "/" + rest
-	}
-	return store
-}
-
 // etcdManagerManifests finds etcd-KEY.manifest, and the later etcd-KEY-INSTANCEGROUP.manifest.
 func etcdManagerManifests(root hostfs.Root, cluster string) ([]string, error) {
 	old, oldErr := root.Glob(manifestDir, "etcd-"+cluster+".manifest")
 	current, err := root.Glob(manifestDir, "etcd-"+cluster+"-*.manifest")
 	return append(old, current...), errors.Join(oldErr, err)
-}
-
-// managerState is what etcd-manager's state file says of this member.
-type managerState struct {
-	token, version, peerURL, clientURL string
-}
-
-// Field numbers of etcd-manager's messages EtcdState, EtcdCluster and EtcdNode.
-const (
-	stateCluster, stateVersion, stateQuarantined = 2, 3, 4
-	clusterToken, clusterNodes                   = 5, 7
-	nodeName, nodePeerURLs, nodeClientURLs       = 1, 2, 3
-)
-
-// message is the values of a protobuf message by field number. A number is kept only if it is not zero.
-type message map[protowire.Number][]string
-
-func (m message) first(field protowire.Number) string {
-	if len(m[field]) == 0 {
-		return ""
-	}
-	return m[field][0]
-}
-
-func parseMessage(data []byte) (message, error) {
-	m := message{}
-	for len(data) > 0 {
-		field, kind, length := protowire.ConsumeField(data)
-		if length < 0 {
-			return nil, fmt.Errorf("it is damaged: %w", protowire.ParseError(length))
-		}
-		_, _, tag := protowire.ConsumeTag(data)
-		if value := data[tag:length]; kind == protowire.BytesType {
-			text, _ := protowire.ConsumeString(value)
-			m[field] = append(m[field], text)
-		} else if value[0] != 0 {
-			m[field] = append(m[field], string(value))
-		}
-		data = data[length:]
-	}
-	return m, nil
-}
-
-func parseState(data []byte, name string) (managerState, error) {
-	state, err := parseMessage(data)
-	if err != nil {
-		return managerState{}, err
-	}
-	if state.first(stateQuarantined) != "" {
-		return managerState{}, errors.New("the member is quarantined, as during an upgrade or a restore")
-	}
-	cluster, err := parseMessage([]byte(state.first(stateCluster)))
-	if err != nil {
-		return managerState{}, err
-	}
-	token := cluster.first(clusterToken)
-	if token == "" || strings.ContainsAny(token, "./") {
-		return managerState{}, fmt.Errorf("found the cluster token %q, expected the name of a data directory", token)
-	}
-	for _, encoded := range cluster[clusterNodes] {
-		if node, err := parseMessage([]byte(encoded)); err == nil && node.first(nodeName) == name {
-			return managerState{token, state.first(stateVersion), node.first(nodePeerURLs), node.first(nodeClientURLs)}, nil
-		}
-	}
-	return managerState{}, fmt.Errorf("it does not list this volume's member %q", name)
 }

@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/netip"
 	"os"
 	"path"
 	"strconv"
@@ -41,6 +42,8 @@ type layout struct {
 	// manifests and units start the old etcd. The first units are etcd's own, one for each member.
 	manifests, units []string
 	members          []*oldMember
+	// storeKeys is true if the manifests hold credentials for the backup store.
+	storeKeys bool
 }
 
 // oldMember is this node's member of one cluster.
@@ -62,6 +65,9 @@ type oldMember struct {
 	volumeDir     string
 	byEtcdManager bool
 	backupStore   string
+	// storeEnv says more of the store, and names are the addresses that only etcd-manager's pod knows.
+	storeEnv environment
+	names    map[string]netip.Addr
 	// notes are what the operator should know.
 	notes []string
 }

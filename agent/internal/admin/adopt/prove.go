@@ -43,6 +43,10 @@ func (j *journal) adopteesOf(o Options, c *config.Config) (all []adoptee, err er
 		if cluster.DataDir != p.DataDir {
 			return nil, fmt.Errorf("the configuration puts cluster %s in %s, but its data is in %s; remove dataDir from config.d", p.Cluster, cluster.DataDir, p.DataDir)
 		}
+		// The hosts file has them by now, and the agent may have followed a replaced machine there.
+		if j.Phase != "" && j.Phase != stoppingOld {
+			p.Names = nil
+		}
 		// Others' certificates are the agent's to renew, once it is in charge.
 		cluster.PKI.Clients = nil
 		all = append(all, adoptee{p, o.Root, pki.New(o.Root, cluster.PKI, o.Providers.Fetch(o.Root, &config.Config{Platform: config.PlatformAuto})).Calling(cluster.Etcd.Flags), cluster})

@@ -167,6 +167,9 @@ func (j *journal) restore(ctx context.Context, o Options) error {
 	if err := remove(o.Root.Path(settings.LastGoodFile)); err != nil {
 		return err
 	}
+	if err := j.dropStoreKeys(o.Root); err != nil {
+		return err
+	}
 	// A later adoption may choose another runtime.
 	for _, p := range j.Places {
 		if err := remove(o.Root.Path(datadir.PlacePath(p.Cluster))); err != nil {

@@ -79,7 +79,7 @@ func (a adoptee) look(ctx context.Context, c *client.Client, evenIfStopped bool)
 
 // askAgent returns the message of the agent on a URL's host, which is empty if none answers.
 func (a adoptee) askAgent(ctx context.Context, url string) decide.Message {
-	agents := peers.NewClient(a.Cluster, a.pki.PeerTLS, dial)
+	agents := peers.NewClient(a.Cluster, a.pki.PeerTLS, a.dial)
 	defer agents.Close()
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
@@ -96,7 +96,7 @@ func remoteURL(m *pb.Member) string {
 
 // inTurn waits while an agent has its turn, and then passes the gate's permission on, if the stop needs a lock.
 func (a adoptee) inTurn(ctx context.Context, o Options, take func(client.Voters, decide.Lock) error) error {
-	c := client.NewClient(a.pki.ClientTLS, dial)
+	c := client.NewClient(a.pki.ClientTLS, a.dial)
 	defer c.Close()
 	return admin.Await(ctx, o.Timeout, func(context.Context) error {
 		s, err := a.look(ctx, c, false)
@@ -148,7 +148,7 @@ func (j *journal) pause(ctx context.Context, o Options, members []adoptee, next 
 // Once a member has stopped, its silence keeps the gate shut.
 func (j *journal) unlock(ctx context.Context, members []adoptee) (err error) {
 	for _, m := range members {
-		c := client.NewClient(m.pki.ClientTLS, dial)
+		c := client.NewClient(m.pki.ClientTLS, m.dial)
 		defer c.Close()
 		err = errors.Join(err, admin.Await(ctx, 3*requestTimeout, func(ctx context.Context) error {
 			s, err := m.look(ctx, c, true)

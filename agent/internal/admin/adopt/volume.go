@@ -3,6 +3,7 @@ package adopt
 import (
 	"context"
 	"fmt"
+	"net/netip"
 	"path"
 	"slices"
 	"strings"
@@ -19,6 +20,9 @@ import (
 func describeVolume(ctx context.Context, root hostfs.Root, on config.Platform, m *oldMember, c *config.Cluster) error {
 	if m.volumeDir != "" && on == "aws" && describeKopsTags(m, c) {
 		return nil
+	}
+	if _, err := netip.ParseAddr(c.Members[0].Address); err != nil && m.byEtcdManager {
+		m.note("etcd-manager will no longer follow the members' addresses; put their names in DNS, or correct /etc/hosts when a machine is replaced")
 	}
 	for dir := m.dataDir(); !slices.Contains([]string{"/", "/var", "/var/lib"}, dir); dir = path.Dir(dir) {
 		mounts, err := mountinfo.GetMounts(func(info *mountinfo.Info) (skip, stop bool) { return info.Mountpoint != root.Path(dir), false })
@@ -85,7 +89,9 @@ func describeKopsTags(m *oldMember, c *config.Cluster) bool {
 		return false
 	}
 	tag := "k8s.io/etcd/" + m.cluster
-	c.Members, c.Discovery, c.PKI.ExtraSANs = nil, discovery, nil
+	c.Members, c.Discovery = nil, discovery
+	// The file must suit every member. What is left is a name for all of them, such as main.etcd.internal.CLUSTER.
+	c.PKI.ExtraSANs = slices.DeleteFunc(c.PKI.ExtraSANs, func(name string) bool { return !m.byEtcdManager || name == m.name() })
 	c.DataDir = strings.Replace(c.DataDir, volumeID, config.VolumeIDPlaceholder, 1)
 	c.Volume = &config.Volume{
 		Tags: map[string]string{tag: "", "KubernetesCluster": kopsCluster}, MemberTag: tag,

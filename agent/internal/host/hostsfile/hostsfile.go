@@ -72,6 +72,23 @@ func Remove(root hostfs.Root) error {
 	return overwrite(path, strings.Replace(render(string(old), nil), begin+"\n"+end+"\n", "", 1), len(old))
 }
 
+// OfEtcdManager returns the first address of each name in etcd-manager's blocks of a hosts file.
+func OfEtcdManager(text string) map[string]netip.Addr {
+	records, inside := map[string]netip.Addr{}, false
+	for line := range strings.Lines(text) {
+		if strings.HasPrefix(line, beginPrefix) || strings.HasPrefix(line, endPrefix) {
+			inside = strings.HasPrefix(line, etcdManagerBegin)
+		}
+		fields := strings.Fields(line)
+		for i := 1; inside && i < len(fields); i++ {
+			if address, err := netip.ParseAddr(fields[0]); err == nil && ValidName(fields[i]) && !records[fields[i]].IsValid() {
+				records[fields[i]] = address
+			}
+		}
+	}
+	return records
+}
+
 // overwrite keeps the inode, because containers hold the file as a bind mount
 // and would never see a renamed one. The file is never empty on the way: one
 // write covers all the old text, padded with newlines that are then cut off.

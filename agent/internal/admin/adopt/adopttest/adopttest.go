@@ -94,12 +94,18 @@ func (n Node) writeCA(ca CA, cert, key string) {
 // issue writes a member's certificate, or with a name a client's.
 func (n Node) issue(ca CA, client, cert, key string) {
 	n.T.Helper()
-	signer := Node{T: n.T, Root: hostfs.Root(n.T.TempDir())}
-	signer.writeCA(ca, "/ca.crt", "/ca.key")
-	request := pki.Request{Name: client, Cert: n.Root.Path(cert), Key: n.Root.Path(key)}
+	request := pki.Request{Name: client}
 	if client == "" {
 		request.Name, request.Hosts = n.Self.Name, []string{n.Self.Address, "etcd.old.test"}
 	}
+	n.issueFor(ca, request, cert, key)
+}
+
+func (n Node) issueFor(ca CA, request pki.Request, cert, key string) {
+	n.T.Helper()
+	signer := Node{T: n.T, Root: hostfs.Root(n.T.TempDir())}
+	signer.writeCA(ca, "/ca.crt", "/ca.key")
+	request.Cert, request.Key = n.Root.Path(cert), n.Root.Path(key)
 	_, err := pki.New(signer.Root, config.PKI{CACert: "/ca.crt", CAKey: "/ca.key"}, nil).Issue(n.T.Context(), request)
 	n.must(err)
 }
@@ -189,7 +195,7 @@ func field(number protowire.Number, value string) string {
 	return string(protowire.AppendString(protowire.AppendTag(nil, number, protowire.BytesType), value))
 }
 
-// EtcdManager writes the layout of present kops, with backups under store.
+// EtcdManager writes what etcd-manager leaves on a host, with backups under store. Package kopslab runs it in its pod.
 func (n Node) EtcdManager(cluster, mount, store string) Etcd {
 	const token = "Qk3tU9xAw1eLzB7m_c-0Yg"
 	cas, leaves := "/etc/kubernetes/pki/etcd-manager-"+cluster, mount+"/pki/"+token
@@ -199,13 +205,16 @@ func (n Node) EtcdManager(cluster, mount, store string) Etcd {
 	n.Write(leaves+"/peers/ca.crt", n.PeerCA.Cert)
 	flags := n.flags(mount+"/data/"+token, tlsFiles{leaves + "/clients/ca.crt", leaves + "/clients/server.crt", leaves + "/clients/server.key"},
 		tlsFiles{leaves + "/peers/ca.crt", leaves + "/peers/me.crt", leaves + "/peers/me.key"}, n.CA, n.PeerCA)
+	// Its certificates also have the member's bare name, which is the only place on the volume that says who this is.
+	hosts := []string{n.Self.Name, n.Self.Address, "etcd.old.test"}
+	n.issueFor(n.CA, pki.Request{Name: n.Self.Name, Hosts: hosts}, flags["cert-file"], flags["key-file"])
+	n.issueFor(n.PeerCA, pki.Request{Name: n.Self.Name, Hosts: hosts}, flags["peer-cert-file"], flags["peer-key-file"])
 	nodes := field(5, token)
 	for _, m := range n.Members {
 		const tlsEnabled = "\x28\x01"
 		nodes += field(7, field(1, m.Name)+field(2, url(m.Address, n.PeerPort))+field(3, url(m.Address, n.ClientPort))+field(4, url(m.Address, 3994))+tlsEnabled)
 	}
 	n.Write(mount+"/state", field(2, nodes)+field(3, n.Version))
-	n.Write(mount+"/myid", n.Self.Name)
 	manifest := "/etc/kubernetes/manifests/etcd-" + cluster + "-control-plane-a.manifest"
 	n.writePod(manifest, corev1.Container{
 		Name: "etcd-manager", Image: "registry.k8s.io/etcd-manager/etcd-manager-slim:v3.0.20250917",

@@ -1,0 +1,46 @@
+package decide
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/etcdboot/etcdboot/agent/internal/record"
+)
+
+func TestOnlyASettledManagerStateIsAdopted(t *testing.T) {
+	for _, test := range []struct {
+		state record.ManagerState
+		want  string
+	}{
+		{record.ManagerState{Token: "Qk3_c-0"}, "<nil>"},
+		{record.ManagerState{Token: "Qk3_c-0", Quarantined: true}, "quarantined"},
+		{record.ManagerState{}, "cluster token"},
+		{record.ManagerState{Token: ".."}, "cluster token"},
+		{record.ManagerState{Token: "a/b"}, "cluster token"},
+	} {
+		if err := CheckManagerState(test.state); !strings.Contains(fmt.Sprint(err), test.want) {
+			t.Errorf("%+v: %v, want %s", test.state, err, test.want)
+		}
+	}
+}
+
+func TestAKopsMembersCAOrNameTellsItsCluster(t *testing.T) {
+	for _, test := range []struct{ member, signers, want string }{
+		{"etcd-a", "main", "main"},
+		{"prod--events--0", "events", "events"},
+		{"etcd-events-a", "main", "main"},
+		{"etcd-events-a", "main events", "events"},
+		{"etcd-us-east-1a", "main events", "main"},
+		{"etcd-events", "", "main"},
+		{"etcd-events-old-a", "", "events-old"},
+	} {
+		signedBy := map[string]bool{"main": false, "events": false, "events-old": false}
+		for _, cluster := range strings.Fields(test.signers) {
+			signedBy[cluster] = true
+		}
+		if got := KopsClusterOf(test.member, signedBy); got != test.want {
+			t.Errorf("%s, signed by %q, is of %s, want %s", test.member, test.signers, got, test.want)
+		}
+	}
+}
