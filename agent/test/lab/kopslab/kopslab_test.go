@@ -89,6 +89,41 @@ func TestEtcdManagerFoundsAnEmptyClusterWhenItsMarkerIsGone(t *testing.T) {
 	a.Shell(`test -d "$1"/data-trashcan/*/member`, main.Volume("a").MountPoint())
 }
 
+func TestEtcdManagerStartsEtcdFromItsStateAlone(t *testing.T) {
+	t.Parallel()
+	s := kopslab.Up(t, kopslab.Options{Form: kopslab.Kops133, Etcd: "3.7.4", Members: []string{"a"}, Clusters: []kopslab.Key{kopslab.Main}}, kopslab.ManagerImage)
+	a, main := s.Machine("a"), s.Etcd(kopslab.Main)
+	s.WriteKeys(3)
+	a.PowerCut()
+	mend := s.BreakStore("")
+	a.PowerOn()
+	s.CheckKeys()
+	mend()
+
+	state := main.Volume("a").MountPoint() + "/state"
+	a.Shell(`mv "$1" "$1.aside"`, state)
+	a.Pod(kopslab.Main).Kill()
+	s.Eventually("the manager listens", func() error {
+		conn, err := s.Dial(t.Context(), "tcp", fmt.Sprint(a.Address, ":", main.ManagerPort))
+		if err != nil {
+			return err
+		}
+		return conn.Close()
+	})
+	s.Consistently(3*time.Second, "no etcd runs", func() error {
+		if pids := a.EtcdPIDs(); pids != nil {
+			return fmt.Errorf("%v does", pids)
+		}
+		return nil
+	})
+	a.Shell(`mv "$1.aside" "$1"`, state)
+	a.Pod(kopslab.Main).Kill()
+	s.CheckKeys()
+	if pids := a.EtcdPIDs(); len(pids) != 1 {
+		t.Errorf("the etcds are %v, want one", pids)
+	}
+}
+
 // The first process ignores SIGTERM, and its child would note one.
 const stubbornPod = `
 metadata: {name: stubborn}
