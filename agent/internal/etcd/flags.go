@@ -62,6 +62,11 @@ func (s Spec) Files() []string {
 			files = append(files, file)
 		}
 	}
+	for option := range strings.SplitSeq(s.Program.Flags["auth-token"], ",") {
+		if name, file, _ := strings.Cut(option, "="); (name == "pub-key" || name == "priv-key") && strings.HasPrefix(file, "/") {
+			files = append(files, file)
+		}
+	}
 	return files
 }
 

@@ -222,6 +222,10 @@ func TestFilesThatTheAgentDidNotIssueAreNamedAndLeftAlone(t *testing.T) {
 		fixture.Must(t, os.Chmod(m.Root.Path(dir), 0o755))
 	}
 	fixture.WantError(t, grant.grantFile(m.Spec.ClientTLS.Key, mayRead), "mode 0600", "chown etcd "+m.Spec.ClientTLS.Key)
+	_, err := hostfs.WriteFile(m.Root.Path("/etc/jwt.key"), nil, 0o600)
+	fixture.Must(t, err)
+	m.Spec.Program.Flags = map[string]string{"auth-token": "jwt,priv-key=/etc/jwt.key,sign-method=RS256"}
+	fixture.WantError(t, grant.check(m.Spec), "chown etcd /etc/jwt.key")
 	fixture.Must(t, os.Chmod(m.Root.Path("/etc/etcdboot/pki"), 0o700))
 	fixture.WantError(t, grant.grantFile(m.Cluster.PKI.CACert, mayRead), "chmod a+x /etc/etcdboot/pki")
 }
