@@ -44,19 +44,22 @@ type DemandFacts struct {
 func DemandsOf(f DemandFacts) (d Demands) {
 	var names []string
 	for i, flags := range append(slices.Clone(f.InForce), f.Wanted) {
+		// A mistyped name that the agent gave itself would pass the trial run, and then shut out all who lack it.
+		// So a change gets only names that the configuration has elsewhere too.
+		usable := func(flag string, known []string) []string {
+			if i > 0 && i == len(f.InForce) {
+				return common(listIn(flags[flag]), known)
+			}
+			return listIn(flags[flag])
+		}
 		d.Key = cmp.Or(d.Key, keyFor(flags[etcd.CipherSuitesFlag]))
-		allowed := listIn(flags[etcd.PeerNameFlag])
-		if both := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !slices.Contains(allowed, name) }); len(both) > 0 {
+		if both := common(names, listIn(flags[etcd.PeerNameFlag])); len(both) > 0 {
 			names = both
 		} else if len(names) == 0 {
-			names = allowed
+			names = usable(etcd.PeerNameFlag, f.ownNames())
 		}
-		d.PeerHosts = withName(d.PeerHosts, f.pick(listIn(flags[etcd.PeerHostFlag])))
-		// A mistyped name that the agent gave itself would pass the trial run, and shut out every other client.
-		host, isChange := f.pick(listIn(flags[etcd.ClientHostFlag])), i > 0 && i == len(f.InForce)
-		if !isChange || slices.Contains(f.ExtraSANs, host) {
-			d.ClientHosts = withName(d.ClientHosts, host)
-		}
+		d.PeerHosts = withName(d.PeerHosts, f.pick(usable(etcd.PeerHostFlag, f.ownNames())))
+		d.ClientHosts = withName(d.ClientHosts, f.pick(usable(etcd.ClientHostFlag, f.ExtraSANs)))
 	}
 	d.PeerName = f.pick(names)
 	return d
@@ -90,22 +93,24 @@ func keyFor(suites string) KeyKind {
 	return ECDSAKey
 }
 
+func (f DemandFacts) ownNames() []string {
+	own, _ := Config{Members: f.Members}.member(f.Member)
+	return append([]string{f.Member, own.Address}, f.ExtraSANs...)
+}
+
 // pick takes one of the allowed names: this member's if there is one, and never another member's.
 func (f DemandFacts) pick(allowed []string) string {
-	own, others := []string{f.Member}, []string(nil)
-	for _, m := range f.Members {
-		if m.Name == f.Member {
-			own = append(own, m.Address)
-		} else {
-			others = append(others, m.Name, m.Address)
-		}
-	}
-	for _, name := range slices.Concat(own, f.ExtraSANs, allowed) {
-		if slices.Contains(allowed, name) && !slices.Contains(others, name) {
+	for _, name := range append(common(f.ownNames(), allowed), allowed...) {
+		if !slices.ContainsFunc(f.Members, func(m ConfiguredMember) bool { return m.Name != f.Member && (m.Name == name || m.Address == name) }) {
 			return name
 		}
 	}
 	return ""
+}
+
+// common keeps the order of the first.
+func common(names, others []string) []string {
+	return slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !slices.Contains(others, name) })
 }
 
 func listIn(value string) []string {

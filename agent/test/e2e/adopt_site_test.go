@@ -132,7 +132,7 @@ func (s *oldSite) startPod(key oldPodKey, text []byte) {
 			e.Flags[name] = value
 		}
 	}
-	s.pods[key] = &oldPod{text: string(text), etcd: key.node.Spawn(need.Etcd(s.t, s.version), e.Args(key.node.Root)...)}
+	s.pods[key] = &oldPod{text: string(text), etcd: key.node.SpawnPod(manifest, need.Etcd(s.t, s.version), e.Args(key.node.Root)...)}
 }
 
 func (s *oldSite) waitHealthy() (membership lab.Membership) {

@@ -57,8 +57,8 @@ func exercise(ctx context.Context, spec etcd.Spec) error {
 // cures say how to get certificates that a flag admits, where the agent does not issue them unasked.
 var cures = map[string]string{
 	etcd.CipherSuitesFlag: "to go between RSA and ECDSA, first allow suites of both",
-	etcd.PeerNameFlag:     "it must allow a name that is no other member's; to change the name, first allow both",
-	etcd.PeerHostFlag:     "it must allow a name that is no other member's",
+	etcd.PeerNameFlag:     "allow the member's name, or one that you list in pki.extraSANs; to go from one to another, first allow both",
+	etcd.PeerHostFlag:     "allow the member's address, or a name that you list in pki.extraSANs",
 	etcd.ClientHostFlag:   "once every client's certificate has that name, list it in pki.extraSANs",
 }
 
