@@ -14,6 +14,7 @@ import (
 	"go.etcd.io/etcd/server/v3/embed"
 	"sigs.k8s.io/yaml"
 
+	"github.com/etcdboot/etcdboot/agent/internal/admin"
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
 )
 
@@ -41,7 +42,7 @@ func (m *oldMember) setConfigFile(root hostfs.Root, file string) error {
 	if err := yaml.Unmarshal(data, &top, func(d *json.Decoder) *json.Decoder { d.UseNumber(); return d }); err != nil {
 		return fmt.Errorf("%s is not a configuration file of etcd: %w", file, err)
 	}
-	known := etcdFlags()
+	known := admin.BuiltInFlags()
 	set := func(key, name string, read bool, value any) {
 		if text := flagValue(known, name, value); text != "" && read {
 			m.flags[name] = text
@@ -63,7 +64,7 @@ func (m *oldMember) setConfigFile(root hostfs.Root, file string) error {
 				name = other
 			}
 			// The file has no key for a revocation list.
-			set(key+"."+inner, name, isEtcdFlag(known, name) && !strings.HasSuffix(name, "crl-file"), section[inner])
+			set(key+"."+inner, name, admin.IsEtcdFlag(known, name) && !strings.HasSuffix(name, "crl-file"), section[inner])
 		}
 	}
 	return nil
@@ -71,7 +72,7 @@ func (m *oldMember) setConfigFile(root hostfs.Root, file string) error {
 
 // isFileKey is false for some flags too, such as cert-file, which counts only in a section.
 func isFileKey(key string) bool {
-	return slices.Contains(plainKeys, key) || isOlderFlag(key) ||
+	return slices.Contains(plainKeys, key) || admin.IsOlderFlag(key) ||
 		slices.ContainsFunc(reflect.VisibleFields(reflect.TypeFor[embed.Config]()), func(f reflect.StructField) bool { return f.Tag.Get("json") == key })
 }
 

@@ -3,7 +3,6 @@ package adopt
 import (
 	"bytes"
 	"errors"
-	"flag"
 	"fmt"
 	"maps"
 	"os"
@@ -13,10 +12,10 @@ import (
 
 	"github.com/coreos/go-systemd/v22/unit"
 	"github.com/kballard/go-shellquote"
-	"go.etcd.io/etcd/server/v3/embed"
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
 
+	"github.com/etcdboot/etcdboot/agent/internal/admin"
 	"github.com/etcdboot/etcdboot/agent/internal/etcd"
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
 )
@@ -42,21 +41,6 @@ func unquote(text string) string {
 	return text
 }
 
-// etcdFlags are those of the built-in etcd.
-func etcdFlags() *flag.FlagSet {
-	known := flag.NewFlagSet("etcd", flag.ContinueOnError)
-	embed.NewConfig().AddFlags(known)
-	return known
-}
-
-func isOlderFlag(name string) bool {
-	return etcd.RemovedFlag(name, etcd.BuiltInVersion()) || strings.HasPrefix(name, "experimental-")
-}
-
-func isEtcdFlag(known *flag.FlagSet, name string) bool {
-	return known.Lookup(name) != nil || etcd.OwnedFlag(name) || isOlderFlag(name)
-}
-
 func isPathFlag(name string) bool {
 	return strings.HasSuffix(name, "-file") || strings.HasSuffix(name, "-dir")
 }
@@ -65,18 +49,10 @@ func isPathFlag(name string) bool {
 func (m *oldMember) setEnvironment(e environment) {
 	m.env = maps.Clone(e)
 	maps.DeleteFunc(m.env, func(name, value string) bool { return value == "" || !slices.Contains(etcd.RuntimeVariables, name) })
-	known := etcdFlags()
-	for _, variable := range slices.Sorted(maps.Keys(e)) {
-		rest, ok := strings.CutPrefix(variable, "ETCD_")
-		if !ok || e[variable] == "" {
-			continue
-		}
-		name := strings.ReplaceAll(strings.ToLower(rest), "_", "-")
-		if isEtcdFlag(known, name) {
-			m.flags[name] = e[variable]
-		} else {
-			m.note(variable + " is not one of etcd's settings, and is not carried over")
-		}
+	flags, unknown := admin.EtcdFlags(e)
+	maps.Copy(m.flags, flags)
+	for _, variable := range unknown {
+		m.note(variable + " is not one of etcd's settings, and is not carried over")
 	}
 }
 
