@@ -20,12 +20,14 @@ import (
 // vmPatience is for a boot or a command under software emulation.
 const vmPatience = 10 * time.Minute
 
-// vm is a QEMU machine with no network device, and a shell on its second serial port.
+// vm is a QEMU machine with a shell on its second serial port.
 type vm struct {
 	t      *testing.T
 	qemu   *exec.Cmd
 	serial net.Conn
 	lines  *bufio.Scanner
+	// patience bounds each command and wait.
+	patience time.Duration
 }
 
 // blankDisk returns a file of 1 GiB, which bootVM attaches with this serial.
@@ -36,25 +38,44 @@ func blankDisk(t *testing.T, serial string) string {
 }
 
 // bootVM attaches the disk files as NVMe drives, in order. Each one's name is its serial.
-// The machine writes to the image, so the next boot finds what this one left.
+// The machine has no network device. It writes to the image, so the next boot finds what this one left.
 func bootVM(t *testing.T, image string, disks ...string) *vm {
+	return bootWithDevices(t, image, nil, disks...)
+}
+
+// cable returns two network devices that reach each other, through Unix sockets, and nothing else.
+func cable(t *testing.T) (ends [2][]string) {
+	dir := t.TempDir()
+	for i := range ends {
+		ends[i] = []string{
+			"-netdev", fmt.Sprintf("dgram,id=cable,local.type=unix,local.path=%s/%d,remote.type=unix,remote.path=%[1]s/%[3]d", dir, i, 1-i),
+			"-device", fmt.Sprintf("virtio-net-pci,netdev=cable,romfile=,mac=52:54:00:00:00:0%d", i+1),
+		}
+	}
+	return ends
+}
+
+// bootWithDevices is bootVM with more arguments for QEMU.
+func bootWithDevices(t *testing.T, image string, devices []string, disks ...string) *vm {
 	dir := t.TempDir()
 	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: dir + "/sh"})
 	must(t, err)
 	defer func() { _ = listener.Close() }()
 	args := []string{
-		"-accel", "tcg,thread=multi", "-cpu", "max", "-machine", "q35", "-smp", "2", "-m", "2048",
+		"-accel", "tcg", "-cpu", "qemu64", "-machine", "q35", "-smp", "2", "-m", "2048",
 		"-nodefaults", "-display", "none", "-no-reboot", "-nic", "none",
 		"-kernel", image + "/vmlinuz", "-initrd", image + "/initrd.img",
-		"-append", "root=LABEL=root rw console=ttyS0 quiet panic=-1 systemd.wants=serial-shell.service systemd.wants=kubelet.service",
+		// The emulated HPET, which Linux would choose over the TSC, makes every reading of the clock slow.
+		"-append", "root=LABEL=root rw console=ttyS0 quiet panic=-1 tsc=reliable mitigations=off systemd.wants=serial-shell.service systemd.wants=kubelet.service",
 		"-drive", "file=" + image + "/root.img,format=raw,if=virtio",
 		"-serial", "file:" + dir + "/console", "-serial", "unix:" + dir + "/sh",
 	}
+	args = append(args, devices...)
 	for i, disk := range disks {
 		args = append(args, "-drive", fmt.Sprintf("file=%s,format=raw,if=none,id=d%d", disk, i),
 			"-device", fmt.Sprintf("nvme,drive=d%d,serial=%s", i, filepath.Base(disk)))
 	}
-	v := &vm{t: t, qemu: exec.Command(need.Program(t, "qemu-system-x86_64"), args...)}
+	v := &vm{t: t, patience: vmPatience, qemu: exec.Command(need.Program(t, "qemu-system-x86_64"), args...)}
 	v.qemu.Stderr, v.qemu.SysProcAttr = os.Stderr, &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWNET}
 	must(t, v.qemu.Start())
 	t.Cleanup(func() {
@@ -120,7 +141,7 @@ func (v *vm) write(path, content string) {
 	must(v.t, err)
 }
 
-// startKubelet returns once containerd has the image's container images, and the kubelet has started.
+// startKubelet returns once containerd and the kubelet have started.
 func (v *vm) startKubelet() {
 	v.t.Helper()
 	v.await("", "systemctl", "start", "kubelet")
@@ -134,7 +155,7 @@ func (v *vm) awaitPod() {
 }
 
 func (v *vm) answer() (string, error) {
-	must(v.t, v.serial.SetDeadline(time.Now().Add(vmPatience)))
+	must(v.t, v.serial.SetDeadline(time.Now().Add(v.patience)))
 	var out []string
 	for v.lines.Scan() {
 		code, last := strings.CutPrefix(v.lines.Text(), "@exit ")
@@ -151,7 +172,7 @@ func (v *vm) answer() (string, error) {
 // await polls slowly, because each command takes the emulator's time from what it waits for.
 func (v *vm) await(want string, argv ...string) string {
 	v.t.Helper()
-	for deadline := time.Now().Add(vmPatience); ; time.Sleep(3 * time.Second) {
+	for deadline := time.Now().Add(v.patience); ; time.Sleep(3 * time.Second) {
 		out, err := v.Try(argv...)
 		if err == nil && strings.Contains(out, want) {
 			return out
