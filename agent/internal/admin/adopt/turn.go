@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -90,7 +89,7 @@ func (a adoptee) askAgent(ctx context.Context, url string) decide.Message {
 // remoteURL skips the loopback URLs that some tools advertise too. A member that has never started has none.
 func remoteURL(m *pb.Member) string {
 	return cmp.Or(append(slices.DeleteFunc(slices.Clone(m.ClientURLs), func(url string) bool {
-		return strings.Contains(url, "//127.0.0.1:") || strings.Contains(url, "//localhost:")
+		return slices.Contains([]string{"127.0.0.1", "::1", "localhost"}, etcd.HostOf(url))
 	}), m.ClientURLs...)...)
 }
 

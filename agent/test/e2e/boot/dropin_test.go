@@ -87,7 +87,7 @@ func TestVMRunsTheKopsDropInUnderARealKubelet(t *testing.T) {
 	}
 	// onLoopback calls main as the API server does.
 	onLoopback := func(call string) []string {
-		const pki = "/var/lib/etcdboot-kops/main/pki/"
+		const pki = "/var/lib/etcdboot-kops/main/main/pki/"
 		return []string{
 			"curl", "--silent", "--fail", "--cacert", "/etc/kubernetes/pki/etcd-manager-main/etcd-clients-ca.crt", "--cert", pki + "client.crt", "--key", pki + "client.key",
 			"--data", fmt.Sprintf(`{"key":%q,"value":%q}`, encode("key"), encode("kept")), "https://127.0.0.1:4001/v3/kv/" + call,
