@@ -87,7 +87,7 @@ func knownFormat(key string, format int, err error) error {
 	return err
 }
 
-// SaveAttempt records that a command is being carried out, or has failed.
+// SaveAttempt stores the record of a command.
 func (r *Repository) SaveAttempt(ctx context.Context, id string, a record.RestoreAttempt) error {
 	a.Format = record.Format
 	return writeJSON(ctx, r.store, path.Join(etcdManagerControl, id, attemptFile), a)

@@ -73,6 +73,9 @@ func checkKops(d *decoder, key string, c Cluster) {
 			d.report(key+"."+own, "follows etcd-manager's state and the cluster spec in a kops cluster", "remove it")
 		}
 	}
+	if c.Backup == nil || c.Backup.Store != c.Kops.Store {
+		d.report(key+".backup.store", "must be etcd-manager's store, which holds the cluster spec and shows that the cluster exists", "remove it, and set etcdClusters[].backups.backupStore")
+	}
 	if c.Membership == MembershipExternal || c.Etcd.Runtime == RuntimeStaticPod {
 		d.report(key+".kops", "needs an agent that manages the members and runs etcd's binary", "remove 'membership: external' and 'runtime: static-pod'")
 	}

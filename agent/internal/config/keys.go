@@ -84,6 +84,7 @@ func clusterShape(c *fileCluster) shape {
 func kopsShape(k *Kops) shape {
 	return object(
 		Field{"etcds", "etcd's binaries, by minor version.", table(&k.Etcds, etcdVersion, hostPath)},
+		Field{"store", "etcd-manager's backup store, which backup.store must be.", value(&k.Store, someText)},
 		Field{"version", "The spec's version of etcd.", value(&k.Version, etcdVersion)},
 		Field{"size", "The spec's number of members.", value(&k.Size, integer[int](1, MaxMembers))},
 	)

@@ -72,6 +72,8 @@ type Cluster struct {
 type Kops struct {
 	// Etcds are binaries by minor version.
 	Etcds map[string]string `json:"Etcds"`
+	// Store is etcd-manager's, which holds the spec and the traces of the cluster.
+	Store string `json:"Store"`
 	// Version and Size are zero until the spec has been read.
 	Version string `json:"Version"`
 	Size    int    `json:"Size"`

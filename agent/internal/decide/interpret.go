@@ -204,6 +204,9 @@ func (in *interpreter) finish() {
 	if in.Base.Rule == RuleNoDisk && len(in.Preparation) > 0 {
 		in.Base.Next = "none needed while the agent runs; else start it"
 	}
+	if in.Base.Rule == RuleNoDisk && in.Volume.Mounted && in.Config.Kops != nil && len(in.Preparation) == 0 {
+		in.Base.Next = "mend what the reason names; the agent then goes on by itself"
+	}
 	if in.disk.denied {
 		in.Base.Next = "run this as root: this user may not read the disk"
 	}

@@ -90,6 +90,8 @@ func TestWhichMinorAKopsMemberRuns(t *testing.T) {
 		"two minors behind":                  {5, 5, 7, true, "3.6", ""},
 		"ahead of the others, and restarted": {6, 5, 6, false, "3.6", ""},
 		"two minors ahead":                   {7, 7, 5, true, "3.6", ""},
+		"a later one is not in the pod":      {5, 5, 9, true, "3.5", "etcd 3.8 is needed"},
+		"no downgrade leads there":           {6, 6, 4, true, "3.6", "no downgrade"},
 		"the next is not in the pod":         {7, 7, 8, true, "3.7", "etcd 3.8 is needed"},
 	} {
 		version := func(minor int) etcd.Version { return map[bool]etcd.Version{true: etcd3(minor, 1)}[minor != 0] }
@@ -161,35 +163,49 @@ func TestCommandsFromEtcdManagersTimeAreIgnored(t *testing.T) {
 }
 
 func TestARestoreCommandIsCarriedOutOnce(t *testing.T) {
-	fresh, older := OrderedRestore{ID: "2", Backup: "B"}, OrderedRestore{ID: "1", Backup: "A"}
-	tried, failed := fresh, fresh
-	tried.Attempt = record.RestoreAttempt{Format: 1, Before: []record.ID{bootstrap.ClusterID()}}
-	failed.Attempt = tried.Attempt
-	failed.Attempt.Failure = "no room"
+	old := []record.ID{bootstrap.ClusterID()}
+	command := func(a record.RestoreAttempt) []OrderedRestore {
+		a.Format = 1
+		return []OrderedRestore{{ID: "1", Backup: "A"}, {ID: "2", Backup: "B", Attempt: a}}
+	}
+	unseen, seen := []OrderedRestore{{ID: "2", Backup: "B"}}, command(record.RestoreAttempt{Before: old})
+	begun := command(record.RestoreAttempt{Before: old, Begun: true})
 	promised := func(r *Report) { r.Record.Proposal = proposalAmong(founder("a"), founder("b")) }
 	first := among(founder("a"), founder("b"))
 	for name, c := range map[string]struct {
-		facts           Facts
-		ordered         []OrderedRestore
-		run, drop, says string
+		facts   Facts
+		ordered []OrderedRestore
+		// want is what is noted, run and dropped.
+		want, says string
 	}{
-		"none":                          {first, nil, "", "", ""},
-		"a new one":                     {first, []OrderedRestore{fresh}, "2", "", ""},
-		"on blank disks":                {among(blank("a"), blank("b")), []OrderedRestore{fresh}, "2", "", ""},
-		"the newest of two":             {first, []OrderedRestore{older, fresh}, "2", "", ""},
-		"one from before the takeover":  {first, []OrderedRestore{{ID: "old", Backup: "A"}}, "", "", "is not obeyed"},
-		"on another member":             {among(founder("b"), founder("a")), []OrderedRestore{fresh}, "", "", "a carries it out"},
-		"killed before anything began":  {first, []OrderedRestore{tried}, "2", "", ""},
-		"killed with the request made":  {first.and(request(record.Request{Command: record.Recover})), []OrderedRestore{tried}, "", "", "under way"},
-		"killed in the middle":          {among(founder("a"), founder("b", promised)), []OrderedRestore{tried}, "", "", "under way"},
-		"killed at the end":             {among(founder("a"), founder("b", seed)), []OrderedRestore{older, tried}, "", "1 2", ""},
-		"one that has failed":           {first, []OrderedRestore{failed}, "", "", "no room"},
-		"one that cannot be read":       {first, []OrderedRestore{{ID: "2"}}, "", "", "names no backup"},
-		"one that names a file instead": {first, []OrderedRestore{{ID: "2", Backup: "/rootfs/x.db"}}, "", "", "names no backup"},
+		"none":                           {first, nil, "//", ""},
+		"any member notes a new one":     {among(founder("b"), silent("a")), unseen, "2//", ""},
+		"unless it knows of no cluster":  {among(blank("b"), silent("a")).and(storeUnknown), unseen, "//", "which clusters"},
+		"the newest of two is run":       {first, seen, "/2/", ""},
+		"on blank disks":                 {among(blank("a"), blank("b")), command(record.RestoreAttempt{}), "/2/", ""},
+		"and when an old disk is back":   {among(blank("a"), founder("b")), command(record.RestoreAttempt{}), "/2/", ""},
+		"over a recovery that is stuck":  {among(founder("a"), founder("b", promised)), seen, "/2/", ""},
+		"one from before the takeover":   {first, []OrderedRestore{{ID: "old", Backup: "A"}}, "//", "is not obeyed"},
+		"on another member":              {among(founder("b"), founder("a")), seen, "//", "a carries it out"},
+		"with the first member down":     {among(founder("b"), silent("a")), seen, "//", "recover --lost a --snapshot B"},
+		"which is back after a recovery": {among(founder("a"), founder("b", seed)), seen, "//1 2", ""},
+		"killed before anything began":   {first, begun, "/2/", ""},
+		"killed with the request made":   {first.and(request(record.Request{Command: record.Recover})), begun, "//", "under way"},
+		"killed in the middle":           {among(founder("a"), founder("b", promised)), begun, "//", "under way"},
+		"killed at the end":              {among(founder("a"), founder("b", seed)), begun, "//1 2", ""},
+		"one that has failed":            {first, command(record.RestoreAttempt{Before: old, Failure: "no room"}), "//", "no room"},
+		"one that cannot be read":        {first, []OrderedRestore{{ID: "2", Attempt: seen[1].Attempt}}, "//", "names no backup"},
+		"one that names a file instead":  {first, []OrderedRestore{{ID: "2", Backup: "/rootfs/x.db", Attempt: seen[1].Attempt}}, "//", "names no backup"},
 	} {
 		p := ObeyRestores(c.facts, record.Takeover{Format: 1, Ignored: []string{"old"}}, c.ordered)
-		if p.Run.ID != c.run || strings.Join(p.Drop, " ") != c.drop || (p.Warning == "") != (c.says == "") || !strings.Contains(p.Warning, c.says) {
+		if p.Note.ID+"/"+p.Run.ID+"/"+strings.Join(p.Drop, " ") != c.want || (p.Warning == "") != (c.says == "") || !strings.Contains(p.Warning, c.says) {
 			t.Errorf("%s: got %+v", name, p)
 		}
+	}
+	// Or the recovery before the command would pass for one after it.
+	recovered := among(founder("a", seed), founder("b"))
+	noted := ObeyRestores(recovered, record.Takeover{}, unseen).Note
+	if p := ObeyRestores(recovered, record.Takeover{}, command(noted.Attempt)); p.Run.ID != "2" || !p.Run.Attempt.Begun {
+		t.Errorf("in a recovered cluster: got %+v", p)
 	}
 }

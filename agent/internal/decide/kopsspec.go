@@ -60,12 +60,18 @@ func KopsMinor(f KopsMinorFacts) (minor string, o Obstacle) {
 			Next:   "finish the rolling update of the control plane",
 		}
 	}
-	next := now
-	next.Minor += max(-1, min(f.Version.Minor-now.Minor, 1))
-	if o = lacks(next); o.Exists() {
-		next = now
+	// No member sets out for a version that it cannot reach.
+	step := max(-1, min(f.Version.Minor-now.Minor, 1))
+	if step < 0 && f.Version.Minor < oldestDowngrade {
+		return now.Series(), Obstacle{Reason: "the cluster spec asks for etcd " + f.Version.Series() + ", and no downgrade leads there", Next: "correct etcdClusters[].version"}
 	}
-	return next.Series(), o
+	for on := (etcd.Version{Major: f.Version.Major, Minor: now.Minor}); on.Minor != f.Version.Minor; {
+		on.Minor += step
+		if o = lacks(on); o.Exists() {
+			return now.Series(), o
+		}
+	}
+	return series(now, step), o
 }
 
 // followSpec fills in etcd.version and etcd.binary for a kops cluster.
@@ -75,6 +81,7 @@ func (in *interpreter) followSpec() {
 		return
 	}
 	in.Size = k.Size
+	in.m.warnOf("size", in.sizeDiffers())
 	f := KopsMinorFacts{Kops: *k}
 	if in.Self.Disk == Intact || in.Self.Damage.Readable {
 		var err error
@@ -112,7 +119,7 @@ func (f Facts) sizeDiffers() Obstacle {
 	}
 	return Obstacle{
 		Reason: fmt.Sprintf("the cluster spec has memberCount %d, and this volume's tag lists %d", f.Size, len(f.Self.Slots)),
-		Next:   "if this machine is to be a member, run 'kops update cluster --yes', which writes both; else delete its instance group",
+		Next:   "run 'kops update cluster --yes', which writes both; if you have dropped this member, delete its instance group",
 	}
 }
 

@@ -35,10 +35,11 @@ type Takeover struct {
 	Ignored    []string `json:"ignored,omitempty"`
 }
 
-// RestoreAttempt lies beside a restore command from just before it is carried out.
+// RestoreAttempt lies beside a restore command from when an agent first sees it.
 type RestoreAttempt struct {
 	Format int `json:"format"`
-	// Before are the clusters that there were. Any other shows that the restore has been done.
+	// Before are the clusters that there were. A recovery since then, whoever ordered it, ends the command.
 	Before  []ID   `json:"before,omitempty"`
+	Begun   bool   `json:"begun,omitempty"`
 	Failure string `json:"failure,omitempty"`
 }

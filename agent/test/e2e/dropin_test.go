@@ -87,9 +87,14 @@ func TestEtcdManagerTakesOverAClusterThatTheDropInFounded(t *testing.T) {
 
 func TestTheDropInFollowsTheSpecOnceEveryMemberHasAnAgent(t *testing.T) {
 	s := newKopsSite(t, kopslab.Options{Etcd: "3.5.36", Clusters: mainOnly}, kopslab.ManagerImage)
-	s.roll(dropIn, "a", "b")
-	// One etcd-manager of three changes nothing.
+	s.WaitHealthy()
+	// etcd-manager reads the spec only when it begins to lead, and then upgrades no cluster that has a member without a manager.
 	s.main.SetSpec(3, "3.7.4")
+	s.roll(dropIn, "a")
+	if kopslab.RealManager() {
+		s.Machine("b").Pod(kopslab.Main).WaitLog(`unable to find peer for "etcd-a"`)
+	}
+	s.roll(dropIn, "b")
 	s.Machine("a").Pod(kopslab.Main).WaitLog("stays on 3.5 until every member runs etcdboot")
 	s.waitVersion("3.5.36")
 	s.roll(dropIn, "c")
@@ -201,6 +206,38 @@ func TestTheDropInObeysOnlyANewRestoreCommand(t *testing.T) {
 	s.roll(kopslab.ManagerImage, "b")
 }
 
+func TestARecoveryByHandEndsARestoreCommandThatWasWaiting(t *testing.T) {
+	s := newKopsSite(t, kopslab.Options{Clusters: mainOnly}, dropIn)
+	s.WaitHealthy()
+	s.WriteKeys(5)
+	s.waitQuiet()
+	s.etcdboot("b", "snapshot", "save")
+	var name string
+	for key := range s.main.Objects() {
+		if file, isSnapshot := strings.CutPrefix(key, "main/snapshots/"); isSnapshot && strings.HasSuffix(file, ".json") {
+			name = max(name, strings.TrimSuffix(file, ".json"))
+		}
+	}
+	s.Machine("a").Destroy()
+	s.main.RestoreBackup(name)
+	s.Machine("b").Pod(kopslab.Main).WaitLog("recover --lost etcd-a --snapshot " + name)
+	expectExit(t, s.etcdboot("b", "recover", "--lost", "etcd-a", "--snapshot", name, "--yes"), 0)
+	recovered := s.WaitHealthy()
+	s.WriteKeys(5)
+
+	s.Launch("a", dropIn)
+	s.waitQuiet()
+	if now := s.WaitHealthy(); now.ClusterID != recovered.ClusterID {
+		t.Errorf("cluster %x runs, want %x", now.ClusterID, recovered.ClusterID)
+	}
+	for key := range s.main.Objects() {
+		if strings.HasSuffix(key, "/_command.json") {
+			t.Errorf("%s is still there", key)
+		}
+	}
+	s.CheckKeys()
+}
+
 func TestTheDropInRefusesBeforeItTouchesTheVolumeAndNeedsNoStore(t *testing.T) {
 	s := newKopsSite(t, kopslab.Options{Members: []string{"a"}, Clusters: mainOnly}, kopslab.ManagerImage)
 	before := s.WaitHealthy()
@@ -215,9 +252,18 @@ func TestTheDropInRefusesBeforeItTouchesTheVolumeAndNeedsNoStore(t *testing.T) {
 		t.Errorf("%s holds the volume", holder)
 	}
 
-	s.BreakStore("AccessDenied")
+	const settings = "/etc/etcdboot/kops/main/own.yaml"
+	a.WriteFile(settings, `clusters: [{name: main, backup: {store: "s3://elsewhere"}}]`)
 	s.Options.Flags = usual
 	a.SetImage(dropIn)
+	a.Pod(kopslab.Main).WaitLog("must be etcd-manager's store")
+	if holder := s.main.Volume("a").Holder(); holder != "" {
+		t.Errorf("%s holds the volume", holder)
+	}
+
+	s.BreakStore("AccessDenied")
+	a.WriteFile(settings, "clusters: [{name: main, replaceAfter: 1m}]")
+	expectExit(t, s.etcdboot("a", "validate", "--partial", settings), 0)
 	for range 2 {
 		if now := s.WaitHealthy(); !reflect.DeepEqual(now, before) {
 			t.Fatalf("the members are %v, want %v", now, before)

@@ -46,10 +46,10 @@ func Furnish(c config.Cluster) error {
 			return fmt.Errorf("mount %s at %s: %w; the pod must be privileged", bind[0], bind[1], err)
 		}
 	}
-	state, logs, settings := HostRoot.Path(hostfs.StateDir+"-kops", cluster), HostRoot.Path("/var/log/etcdboot-kops", cluster), HostRoot.Path("/etc/etcdboot/kops", cluster)
+	state, logs, settings := HostRoot.Path(hostfs.StateDir+"-kops", cluster), HostRoot.Path("/var/log/etcdboot-kops", cluster), path.Join("/etc/etcdboot/kops", cluster)
 	return errors.Join(
 		hostfs.MkdirAll(state, 0o755), os.MkdirAll(logs, 0o755),
-		link(state, hostfs.StateDir), link(logs, "/var/log/etcdboot"), link(settings, "/etc/etcdboot/config.d"),
+		link(state, hostfs.StateDir), link(logs, "/var/log/etcdboot"), link(HostRoot.Path(settings), settings), link(settings, "/etc/etcdboot/config.d"),
 		link(HostRoot.Path("/etc/machine-id"), "/etc/machine-id"), link(hostMounts, volume.HostNamespace),
 		link(path.Join(path.Dir(etcds[slices.Max(slices.Collect(maps.Keys(etcds)))]), "etcdctl"), "/usr/bin/etcdctl"),
 	)

@@ -76,7 +76,7 @@ func TestAPodBecomesAConfiguration(t *testing.T) {
 		PKI:    config.PKI{CACert: cas + "etcd-clients-ca.crt", CAKey: cas + "etcd-clients-ca.key", PeerCACert: cas + "etcd-peers-ca.crt", PeerCAKey: cas + "etcd-peers-ca.key"},
 		Etcd:   config.Etcd{Runtime: config.RuntimeProcess, Flags: map[string]string{"quota-backend-bytes": "4294967296"}},
 		Backup: &config.Backup{Store: "s3://state/k8s.test/backups/etcd/events", Region: "eu-west-1", Every: day / 24, Keep: config.Retention{Hourly: 168, Daily: 90}},
-		Kops:   &config.Kops{Etcds: map[string]string{"3.5": "/opt/etcd-v3.5.21/etcd", "3.6": "/opt/etcd-v3.6.12/usr/local/bin/etcd"}},
+		Kops:   &config.Kops{Store: "s3://state/k8s.test/backups/etcd/events", Etcds: map[string]string{"3.5": "/opt/etcd-v3.5.21/etcd", "3.6": "/opt/etcd-v3.6.12/usr/local/bin/etcd"}},
 	}
 	if !reflect.DeepEqual(got, want) {
 		t.Errorf("\n got %+v %+v %+v\nwant %+v %+v %+v", got, got.Backup, got.Kops, want, want.Backup, want.Kops)

@@ -1,9 +1,11 @@
 package dropin
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
 
 	"github.com/etcdboot/etcdboot/agent/internal/admin"
 	"github.com/etcdboot/etcdboot/agent/internal/backup"
@@ -30,20 +32,25 @@ func (r *restorer) obey(ctx context.Context, m *member.Member, store *backup.Rep
 	} else if len(ordered) == 0 {
 		return nil
 	}
-	// The view is later than the commands, so it shows all that an attempt at them has led to.
 	opened, err := node.Open(ctx, r.Options)
 	if err != nil {
 		return err
 	}
 	defer opened.Close()
 	v := opened.Members[0].Observe(ctx)
+	// A command that has no record even after the look has led to nothing that the look shows.
+	call, cancel = context.WithTimeout(ctx, storeTimeout)
+	defer cancel()
+	if again, err := store.Restores(call); err != nil || !reflect.DeepEqual(again, ordered) {
+		return cmp.Or(err, errNotYet)
+	}
 	plan := decide.ObeyRestores(v.Facts, takeover, ordered)
-	if plan.Run.ID != "" {
+	if plan.Note.ID != "" {
+		return cmp.Or(store.SaveAttempt(call, plan.Note.ID, plan.Note.Attempt), errNotYet)
+	} else if plan.Run.ID != "" {
 		m.Relay("restore", fmt.Sprintf("the command %s to restore %q is being carried out", plan.Run.ID, plan.Run.Backup))
 		return r.restore(ctx, opened.Members[0], v, store, plan.Run)
 	}
-	call, cancel = context.WithTimeout(ctx, storeTimeout)
-	defer cancel()
 	for _, id := range plan.Drop {
 		if err := store.DropRestore(call, id); err != nil {
 			return fmt.Errorf("the command %s has been carried out, and is still in the store, where etcd-manager would obey it again: %w", id, err)
@@ -89,8 +96,7 @@ func (r *restorer) restore(ctx context.Context, m *member.Member, v member.View,
 		defer cancel()
 		return store.SaveAttempt(ctx, o.ID, a)
 	}
-	attempt := record.RestoreAttempt{Before: v.ClustersInSight()}
-	if err := save(attempt); err != nil {
+	if err := save(o.Attempt); err != nil {
 		return fmt.Errorf("the command %s to restore %q waits, because the store takes no record of it: %w", o.ID, o.Backup, err)
 	}
 	crashpoint.Pass("taking up a restore command")
@@ -99,8 +105,8 @@ func (r *restorer) restore(ctx context.Context, m *member.Member, v member.View,
 	if err == nil {
 		r.Log.Info("restored the backup", "backup", o.Backup, "clusterID", built.Launch.ClusterID)
 	} else if ctx.Err() == nil {
-		attempt.Failure = err.Error()
-		if saveErr := save(attempt); saveErr != nil {
+		o.Attempt.Failure = err.Error()
+		if saveErr := save(o.Attempt); saveErr != nil {
 			return notice(errors.Join(err, saveErr).Error())
 		}
 	}

@@ -38,7 +38,7 @@ func (p Pod) Translate() (c config.Config, notes []string, err error) {
 	etcds, etcdsErr := p.etcds()
 	backup, backupErr := p.backup()
 	flags, notes, flagsErr := p.etcdFlags()
-	cluster.Kops, cluster.Backup = &config.Kops{Etcds: etcds}, &backup
+	cluster.Kops, cluster.Backup = &config.Kops{Etcds: etcds, Store: backup.Store}, &backup
 	cluster.Etcd = config.Etcd{Runtime: config.RuntimeProcess, Flags: flags}
 	c = config.Config{Platform: config.Platform(p.VolumeProvider), Metrics: config.Metrics{Listen: "off"}, Clusters: []config.Cluster{cluster}}
 	if p.MetricsPort != 0 {

@@ -87,6 +87,8 @@ func (l Look) memberProblem(m Member) Problem {
 	name := m.Label()
 	next := "see what its agent says, below"
 	switch {
+	case m.Agent == nil && l.Cluster.Kops != nil:
+		next = "finish the rolling update if it still runs etcd-manager; else read its pod's log, or delete its instance, whose successor takes the volume"
 	case m.Agent == nil:
 		next = "on its machine, run 'systemctl start etcdboot' and 'etcdboot plan'; a new machine replaces it by itself"
 		if m.Name != "" {

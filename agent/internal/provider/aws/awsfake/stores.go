@@ -76,6 +76,8 @@ func (c *Cloud) CreateBucket(name string) {
 
 // PutObject stores an object.
 func (c *Cloud) PutObject(bucket, key, content string) {
+	// The backend would keep the checksum of an earlier object.
+	_, _ = c.store.DeleteObject(bucket, key)
 	headers := map[string]string{"Last-Modified": time.Now().UTC().Format(http.TimeFormat)}
 	if _, err := c.store.PutObject(bucket, key, headers, strings.NewReader(content), int64(len(content)), nil); err != nil {
 		c.t.Error(err)
