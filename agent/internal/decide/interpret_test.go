@@ -98,6 +98,7 @@ func TestWhatABootComesTo(t *testing.T) {
 	}{
 		"an intact member":                         {func(*agent) {}, decide.MountVolume, true, "the disk is intact"},
 		"with nobody else":                         {func(a *agent) { a.Down = []string{"b", "c"} }, decide.MountVolume, true, "waits for a quorum"},
+		"with a kubelet that starts nothing":       {func(a *agent) { a.Down, a.Seen.Process.Pending = []string{"a", "b", "c"}, true }, decide.MountVolume, true, "the kubelet has not started etcd"},
 		"with its role unknown":                    {func(a *agent) { a.Seen.Identity.Unsure = errIO }, decide.MountVolume, true, "the disk is intact"},
 		"with its root disk unread":                {func(a *agent) { a.Unreadable[decide.ReadRootDisk] = errIO }, decide.MountVolume, true, "the disk is intact"},
 		"with a bad configuration":                 {func(a *agent) { a.Seen.Config.Invalid = errIO }, decide.MountVolume, true, "input/output"},

@@ -173,7 +173,7 @@ type Volume struct {
 
 // Process is what the runtime knows of etcd, as runtime.State describes.
 type Process struct {
-	Active              bool
+	Active, Pending     bool
 	Exits               int
 	LastOutput, Warning string
 	StaleNames          []string

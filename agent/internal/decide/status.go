@@ -46,6 +46,9 @@ func (r *Round) fixStatus() {
 	switch {
 	case m.claim.Reason == Defragmenting && s.Phase != record.Voting && v.Self.Running:
 		s.Reason, s.Next = "etcd is being defragmented, and answers again when that is done", ""
+	case plan.Rule == RuleIntact && v.Process.Pending && !v.Self.Serving:
+		s.Reason += "; the kubelet has not started etcd, or etcd has exited"
+		s.Next = "allow two minutes, as the kubelet first waits for an API server that has no etcd; then see 'journalctl -u kubelet' and 'crictl ps -a --name etcd'"
 	case s.Phase == record.Prepared && plan.Rule == RuleIntact:
 		s.Reason += "; etcd runs, and waits for a quorum"
 		s.Next = "bring the other members back; if they are gone for good, 'etcdboot recover' shows what can be saved"

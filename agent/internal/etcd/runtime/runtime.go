@@ -50,6 +50,8 @@ type File struct {
 type State struct {
 	// Active is true while etcd runs, or its supervisor (systemd, the kubelet) is told to run it.
 	Active bool
+	// Pending is true while the kubelet is told to run etcd, and no etcd has the database open.
+	Pending bool
 	// Exits counts exits that nobody asked for, since the first look. It only rises; the kubelet reports none.
 	Exits int
 	// LastOutput is the end of what etcd said before its last exit, where the runtime has it. It is only for people.

@@ -107,6 +107,10 @@ func (r *podRuntime) State(context.Context) (runtime.State, error) {
 	if state.Active, err = r.mayStart(); err == nil && !state.Active {
 		// etcd outlives its manifest for a moment, or for good if the kubelet is down.
 		state.Active, err = r.databaseLocked()
+	} else if err == nil {
+		// This only words the status, so a failure must not make the whole state unknown.
+		locked, lockErr := r.databaseLocked()
+		state.Pending = lockErr == nil && !locked
 	}
 	return state, err
 }

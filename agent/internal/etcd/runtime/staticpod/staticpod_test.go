@@ -163,8 +163,14 @@ func TestStartWritesOnceAndStopWaitsForEtcd(t *testing.T) {
 	}
 
 	// The test is the kubelet, and a slow one.
+	if state, err := r.State(t.Context()); err != nil || !state.Pending {
+		t.Errorf("before the kubelet has acted the state is %+v, %v", state, err)
+	}
 	child, _ := m.Run()
 	m.AwaitServing()
+	if state, err := r.State(t.Context()); err != nil || state.Pending {
+		t.Errorf("once the kubelet has acted the state is %+v, %v", state, err)
+	}
 	impatient, cancel := context.WithTimeout(t.Context(), 300*time.Millisecond)
 	defer cancel()
 	fixture.WantError(t, r.Stop(impatient), "database is locked", "kubelet")
