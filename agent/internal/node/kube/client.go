@@ -126,7 +126,8 @@ func (c *client) do(ctx context.Context, method string, target *url.URL, patch [
 	case http.StatusConflict:
 		return nil, errStale
 	case http.StatusUnauthorized, http.StatusForbidden:
-		return nil, fmt.Errorf("%s: %s; set kubernetes.kubeconfig to one that may watch and patch nodes, "+
+		return nil, fmt.Errorf("%s: %s; an API server that has just started refuses good credentials too; "+
+			"if this lasts, set kubernetes.kubeconfig to one that may watch and patch nodes, "+
 			"such as admin.conf (the kubelet's may not set role labels)", response.Status, status.Message)
 	}
 	return nil, fmt.Errorf("%s: %s", response.Status, status.Message)

@@ -121,7 +121,7 @@ func TestAgainstARealAPIServer(t *testing.T) {
 
 	t.Run("a kubeconfig without rights is named, and its token is not", func(t *testing.T) {
 		log, _ := keep(t, s.dir, config.Kubernetes{Kubeconfig: "/nobody.conf"}, "named")
-		if text := awaitFile(t, log, true, "admin.conf"); !strings.Contains(text, "403") || strings.Contains(text, "nobody-secret") {
+		if text := awaitFile(t, log, true, "admin.conf"); !strings.Contains(text, "403") || !strings.Contains(text, "if this lasts") || strings.Contains(text, "nobody-secret") {
 			t.Errorf("log: %s", text)
 		}
 	})
