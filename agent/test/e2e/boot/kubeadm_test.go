@@ -65,12 +65,19 @@ for phase in "certs all" "kubeconfig all" "etcd local" "control-plane apiserver"
 done
 `
 
-// controlPlanes boots three machines that kubeadm provisions. Only the first runs the API server.
-func controlPlanes(t *testing.T) []*nspawn.Machine {
+// controlPlanes boots machines that kubeadm provisions. Only the first runs the API server.
+// Those after the founders get their certificates, and no etcd.
+func controlPlanes(t *testing.T, count, founders int) []*nspawn.Machine {
 	n := nspawn.NewNetwork(t)
-	disks := []string{n.Disk(diskSize), n.Disk(diskSize), n.Disk(diskSize)}
+	var disks []string
+	for range count {
+		disks = append(disks, n.Disk(diskSize))
+	}
 	bakeImage(t, n, read(t, nspawn.Checkout("images/kubernetes/kubeadm-external.yaml")))
-	machines := []*nspawn.Machine{n.Machine("cp-1"), n.Machine("cp-2"), n.Machine("cp-3")}
+	var machines []*nspawn.Machine
+	for i := range count {
+		machines = append(machines, n.Machine(fmt.Sprint("cp-", i+1)))
+	}
 	release := strings.TrimSpace(run(t, need.Program(t, "kubeadm"), "version", "--output=short"))
 	release, _, _ = strings.Cut(release, "-")
 	for i, m := range machines {
@@ -78,8 +85,12 @@ func controlPlanes(t *testing.T) []*nspawn.Machine {
 		for _, program := range []string{"kubeadm", "kubectl", "kube-apiserver"} {
 			m.Options = append(m.Options, bindProgram(need.Program(t, program), program))
 		}
-		m.Write("/root/kubeadm.yaml", strings.Replace(kubeadmConfiguration(m, machines), "KUBEADM_VERSION", release, 1), 0o644)
-		m.Seed("i-"+m.Name, firstBoot)
+		m.Write("/root/kubeadm.yaml", strings.Replace(kubeadmConfiguration(m, machines[:founders]), "KUBEADM_VERSION", release, 1), 0o644)
+		if i < founders {
+			m.Seed("i-"+m.Name, firstBoot)
+		} else {
+			m.Seed("i-"+m.Name, strings.Replace(firstBoot, `"etcd local"`, "", 1))
+		}
 		standInKubelet(m, "etcd")
 		// kubeadm insists on a default route. This one leads nowhere.
 		m.Provision("ip", "route", "add", "default", "via", nspawn.Gateway)
@@ -124,6 +135,17 @@ func mirrorPod(t *testing.T, m *nspawn.Machine, manifest string) {
 	m.Await(pod.Name, kubectl("apply", "--validate=strict", "--filename=/root/mirror.yaml")...)
 }
 
+// handOver takes a machine from external to managed membership.
+func handOver(t *testing.T, m *nspawn.Machine, flags ...string) {
+	t.Helper()
+	m.Run("systemctl", "stop", "etcdboot")
+	m.Run("mv", "/etc/etcdboot/config.yaml", "/root/")
+	m.Write("/etc/etcdboot/config.d/site.yaml", "platform: cloud-init\nkubernetes: {kubeconfig: /etc/kubernetes/admin.conf}\n", 0o644)
+	m.Run(append([]string{"etcdboot", "adopt", "--from", "kubeadm"}, flags...)...)
+	expectContains(t, m.Run("cat", etcdManifest), "Written by etcdboot")
+	m.Await("", "etcdboot", "status")
+}
+
 func removeMember(t *testing.T, through shell, id string) {
 	t.Helper()
 	nspawn.Eventually(t, func() error {
@@ -137,7 +159,7 @@ func removeMember(t *testing.T, through shell, id string) {
 
 func TestARebootDuringNetworkTroubleIsNoFirstBoot(t *testing.T) {
 	t.Parallel()
-	machines := controlPlanes(t)
+	machines := controlPlanes(t, 3, 3)
 	api, troubled := machines[0], machines[2]
 	names := []string{"cp-1", "cp-2", "cp-3"}
 
@@ -195,12 +217,7 @@ func TestARebootDuringNetworkTroubleIsNoFirstBoot(t *testing.T) {
 
 	t.Log("the agents take over the members and the manifests")
 	for _, m := range machines {
-		m.Run("systemctl", "stop", "etcdboot")
-		m.Run("mv", "/etc/etcdboot/config.yaml", "/root/")
-		m.Write("/etc/etcdboot/config.d/site.yaml", "platform: cloud-init\nkubernetes: {kubeconfig: /etc/kubernetes/admin.conf}\n", 0o644)
-		m.Run("etcdboot", "adopt", "--from", "kubeadm")
-		expectContains(t, m.Run("cat", etcdManifest), "Written by etcdboot")
-		m.Await("", "etcdboot", "status")
+		handOver(t, m)
 	}
 	expectVoters(t, api, members)
 
