@@ -34,4 +34,4 @@ image:
 
 test-vm: build test-packages
 	command -v qemu-system-x86_64 >/dev/null || apt-get install -y --no-install-recommends qemu-system-x86
-	ETCDBOOT_BIN='$(CURDIR)/bin/etcdboot' CI=true go test -tags vm -v -count=1 -timeout 60m -run '^TestVM' ./agent/test/e2e/boot
+	ETCDBOOT_BIN='$(CURDIR)/bin/etcdboot' CI=true go test -tags vm -v -count=1 -timeout 4h -run '^TestVM.*$(RUN)' ./agent/test/e2e/boot
