@@ -107,3 +107,26 @@ func CheckUnit(u UnitFacts) error {
 	}
 	return nil
 }
+
+// OldStarter is what would start etcd after a revert.
+type OldStarter struct {
+	// Unit is "" if there is no systemd to ask.
+	Unit, LoadState string
+	// Missing are the files that it needs and lacks.
+	Missing []string
+	// Binary is "" unless its Version was read. Both versions are minor ones, such as 3.5.
+	Binary, Version, MemberVersion string
+}
+
+// CheckOldStarter fails if a revert would leave the member down.
+func CheckOldStarter(s OldStarter) error {
+	switch {
+	case s.Unit != "" && s.LoadState != "loaded":
+		return fmt.Errorf("%s is %s, so nothing would start etcd; put the unit back, run 'systemctl daemon-reload', then run this again", s.Unit, s.LoadState)
+	case len(s.Missing) > 0:
+		return fmt.Errorf("the old etcd would not start without %s; put that back, then run this again", strings.Join(s.Missing, " and "))
+	case s.Binary != "" && s.Version != s.MemberVersion:
+		return fmt.Errorf("%s is etcd %s now, and the member runs %s; install etcd %[3]s there, then run this again", s.Binary, s.Version, s.MemberVersion)
+	}
+	return nil
+}

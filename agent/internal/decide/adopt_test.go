@@ -83,3 +83,14 @@ func TestWhichUnitsCanBeTakenOver(t *testing.T) {
 		}
 	}
 }
+
+func TestWhatMustBeThereForARevert(t *testing.T) {
+	for says, s := range map[string]OldStarter{
+		"":                       {Unit: "etcd.service", LoadState: "loaded", Binary: "/etcd", Version: "3.5", MemberVersion: "3.5"},
+		"etcd.service is masked": {Unit: "etcd.service", LoadState: "masked"},
+		"without /etcd":          {Missing: []string{"/etcd"}},
+		"install etcd 3.5":       {Binary: "/etcd", Version: "3.6", MemberVersion: "3.5"},
+	} {
+		expectRefusal(t, says, CheckOldStarter(s), says)
+	}
+}

@@ -38,3 +38,17 @@ func KopsClusterOf(member string, signedBy map[string]bool) string {
 	}
 	return cmp.Or(named, "main")
 }
+
+// CheckManagerResumes fails unless etcd-manager would start this member, from data/TOKEN.
+func CheckManagerResumes(s record.ManagerState, token, member string) error {
+	if err := CheckManagerState(s); err != nil {
+		return err
+	}
+	if s.Token != token {
+		return fmt.Errorf("it names the data directory %q, expected %q", s.Token, token)
+	}
+	if _, listed := s.Node(member); !listed {
+		return fmt.Errorf("it does not list the member %q", member)
+	}
+	return nil
+}

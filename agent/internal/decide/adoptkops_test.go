@@ -44,3 +44,15 @@ func TestAKopsMembersCAOrNameTellsItsCluster(t *testing.T) {
 		}
 	}
 }
+
+func TestWhenEtcdManagerWouldResumeAMember(t *testing.T) {
+	nodes := []record.ManagerNode{{Name: "a"}}
+	for says, s := range map[string]record.ManagerState{
+		"":              {Token: "T", Nodes: nodes},
+		"quarantined":   {Token: "T", Nodes: nodes, Quarantined: true},
+		`expected "T"`:  {Token: "U", Nodes: nodes},
+		"does not list": {Token: "T"},
+	} {
+		expectRefusal(t, says, CheckManagerResumes(s, "T", "a"), says)
+	}
+}

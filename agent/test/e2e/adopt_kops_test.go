@@ -154,7 +154,14 @@ func TestAdoptFromEtcdManagerUnderLoad(t *testing.T) {
 	underLoad(func() {
 		for _, m := range []*kopslab.Machine{a, c} {
 			m.Stop()
+			// No etcd-manager runs yet that could miss the file, or write it.
+			if m == a {
+				s.Etcd(kopslab.Events).DeleteObject(kopslab.CreatedKey)
+			}
 			m.MustRun("adopt", "--revert")
+			if s.Etcd(kopslab.Events).Objects()[kopslab.CreatedKey] == "" {
+				t.Fatal("etcd-manager is back, and its store does not say that the cluster exists")
+			}
 			s.WaitAllHealthy()
 			if !m.Pod(kopslab.Main).Running() || m.PodNamed("etcd").Running() {
 				t.Errorf("%s does not run etcd-manager alone", m.Name)

@@ -252,3 +252,56 @@ func TestUnitsThatCannotBeAdoptedAreLeftRunning(t *testing.T) {
 	expectExit(t, n.Exec(exec.Command("systemctl", "start", "api")), 0)
 	refused(1, "api.service would not run without etcd.service")
 }
+
+func TestAdoptAndRevertNameWhatIsInTheWayAndTheWayBackByHandWorks(t *testing.T) {
+	s := newUnitSite(t, 1)
+	n := s.Nodes[0]
+	s.hardWay(n)
+	before := s.WaitHealthy()
+	s.WriteKeys(3)
+	n.Install(need.Program(t, "etcdctl"), "/usr/bin/etcdctl")
+	const file = "/etc/systemd/system/etcd.service"
+	etcdctl := func(commands ...string) {
+		for _, command := range commands {
+			n.Shell("cd /etc/etcd; etcdctl --cacert ca.pem --cert kubernetes.pem --key kubernetes-key.pem --endpoints https://127.0.0.1:2379 " + command)
+		}
+	}
+	adopt := func(code int, says ...string) {
+		t.Helper()
+		expectExit(t, n.Run("adopt", "--from", "systemd", "--allow-downtime"), code, says...)
+	}
+	restartWith := func(edit string) {
+		n.Shell(`sed -i "$1" "$2" && systemctl daemon-reload && systemctl restart etcd`, edit, file)
+	}
+	n.Shell(`useradd -r store; cd /etc/etcd; openssl genrsa -out jwt.key 2048; openssl rsa -in jwt.key -pubout -out jwt.pub
+		chmod 755 .; chmod 644 jwt.*; chown -R store: . /var/lib/etcd`)
+	restartWith(`s|^Type=notify|&\nUser=store\nWorkingDirectory=/etc/etcd|; s/--name/--auth-token jwt,pub-key=jwt.pub,priv-key=jwt.key,sign-method=RS256 &/`)
+
+	etcdctl("user add root:secret", "user grant-role root root", "auth enable")
+	restartWith("s/ --client-cert-auth/&=false/")
+	adopt(1, "without --client-cert-auth")
+	restartWith("s/auth=false/auth/")
+	adopt(1, `grant-role "kubernetes" root`)
+	etcdctl("--user root:secret auth disable")
+
+	n.Shell("mkdir /var/lib/etcd/www; chmod 755 /var/lib/etcd")
+	adopt(1, "also holds /var/lib/etcd/www")
+	n.Shell("chmod o= /var/lib/etcd")
+	adopt(0)
+
+	refused := func(says string) {
+		t.Helper()
+		expectExit(t, n.Run("adopt", "--revert", "--allow-downtime"), 1, says)
+		s.expectRunning(n, agentsEtcd, "etcd")
+	}
+	n.Shell(`mv "$1" /root/unit && systemctl daemon-reload`, file)
+	refused("etcd.service is not-found")
+	n.Shell(`sed 's|bin/etcd|bin/gone|; s|^Type=notify|&\nEnvironmentFile=/needed\nEnvironmentFile=-/optional|' /root/unit >"$1" && systemctl daemon-reload`, file)
+	refused("without /needed and /usr/local/bin/gone;")
+	n.Shell(`mv /root/unit "$1"`, file)
+
+	n.Shell("UNIT=etcd.service OWNER=store DATADIR=/var/lib/etcd\n" + scriptsIn(t, "adopting.md", "Going back by hand", 1)[0])
+	s.reboot(n)
+	expectHealed(t, s.Cluster, before)
+	s.expectRunning(n, "etcd", "etcdboot")
+}

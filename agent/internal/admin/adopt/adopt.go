@@ -84,6 +84,9 @@ func takeOver(ctx context.Context, o Options, j *journal) (result Result, err er
 	if err != nil {
 		return result, err
 	}
+	if err := j.checkFirst(ctx, members); err != nil {
+		return result, err
+	}
 	if j.Phase != configuring && !j.External {
 		if err := j.stopOld(ctx, o, members); err != nil {
 			return result, err
@@ -210,6 +213,23 @@ func (j *journal) checkManager(o Options) error {
 		}
 	}
 	return fmt.Errorf("%s still runs on this node (process %d); %s", j.Manager, pid, advice)
+}
+
+// checkFirst refuses members that the agent could not run or look after, while nothing has been changed.
+func (j *journal) checkFirst(ctx context.Context, members []adoptee) error {
+	if j.Phase != "" {
+		return nil
+	}
+	for _, m := range members {
+		err := m.checkAccess(ctx)
+		if err == nil && !j.External {
+			err = m.checkData()
+		}
+		if err != nil {
+			return fmt.Errorf("cluster %s: %w", m.Cluster, err)
+		}
+	}
+	return nil
 }
 
 // stopOld proves the new etcd and checks quorum before it touches the old one.

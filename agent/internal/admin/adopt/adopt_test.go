@@ -66,7 +66,7 @@ func (h *host) name(name, address string) {
 
 // start runs the old etcd until it has published itself, and returns what stops it.
 func (h *host) start(old adopttest.Etcd) (stop func()) {
-	cmd := exec.Command(need.Etcd(h.t, version), append(old.Args(string(h.Root)), "--heartbeat-interval=20", "--election-timeout=200")...)
+	cmd := exec.Command(need.Etcd(h.t, h.Version), append(old.Args(string(h.Root)), "--heartbeat-interval=20", "--election-timeout=200")...)
 	ca := old.Flags["trusted-ca-file"]
 	l := adoptee{root: h.Root, place: place{DataDir: old.Flags["data-dir"], ClientURL: fmt.Sprintf("https://127.0.0.1:%d", h.ClientPort)},
 		pki: pki.New(h.Root, config.PKI{CACert: ca, Dir: "/absent", Server: config.KeyPair{Cert: old.Flags["cert-file"], Key: old.Flags["key-file"]}}, nil)}

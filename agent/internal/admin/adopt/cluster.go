@@ -37,6 +37,8 @@ type place struct {
 	Version etcd.Version `json:"version"`
 	// ServerCert is the one with which the old tool's etcd serves clients.
 	ServerCert string `json:"serverCert,omitempty"`
+	// Binary is the old tool's etcd, if that is a file on the host.
+	Binary string `json:"binary,omitempty"`
 	// Ownership is put back by a revert.
 	Ownership *ownership `json:"ownership,omitempty"`
 	// Tuning goes from the old unit to the agent's.
@@ -50,6 +52,8 @@ type adoptee struct {
 	pki  *pki.Manager
 	// cluster is what the agent will run it on, once that is known.
 	cluster config.Cluster
+	// mustRun is true while its settings are read from its process, so that stopping it is no way on.
+	mustRun bool
 }
 
 func addressOf(url string) string {
@@ -97,9 +101,16 @@ func (a adoptee) view(ctx context.Context) (view, error) {
 		if err == nil {
 			return v, nil
 		}
+		if access, is := denial(err); is {
+			return view{}, a.explain(access)
+		}
 		// An etcd that is stopping closes its ports before its database.
 		if admin.Await(ctx, 2*time.Second, a.checkStopped) != nil {
-			return view{}, fmt.Errorf("etcd is running but does not answer at %s: %w; repair it, or stop it and run this again", a.ClientURL, err)
+			advice := "repair it, or stop it and run this again"
+			if a.mustRun {
+				advice = "mend that and run this again"
+			}
+			return view{}, fmt.Errorf("etcd is running but does not answer at %s: %w; %s", a.ClientURL, err, advice)
 		}
 	}
 	return a.viewFromDisk()
@@ -120,16 +131,21 @@ func (a adoptee) viewFromEtcd(ctx context.Context) (view, error) {
 	return view{list.GetMembers(), true, version}, cmp.Or(statusErr, listErr, err)
 }
 
-func (a adoptee) viewFromDisk() (v view, err error) {
+// readDatabase is for a stopped etcd.
+func (a adoptee) readDatabase(read func(*bolt.Tx) error) error {
 	db, err := bolt.Open(a.database(), 0, &bolt.Options{ReadOnly: true, Timeout: requestTimeout})
 	if err != nil {
-		return view{}, fmt.Errorf("read the member list: %w", err)
+		return fmt.Errorf("read etcd's database: %w", err)
 	}
 	defer func() { _ = db.Close() }()
-	err = db.View(func(tx *bolt.Tx) error {
+	return db.View(read)
+}
+
+func (a adoptee) viewFromDisk() (v view, err error) {
+	err = a.readDatabase(func(tx *bolt.Tx) error {
 		members, cluster := tx.Bucket(schema.Members.Name()), tx.Bucket(schema.Cluster.Name())
 		if members == nil || cluster == nil {
-			return fmt.Errorf("%s holds no member list; start the old etcd once, then run this again", db.Path())
+			return fmt.Errorf("%s holds no member list; start the old etcd once, then run this again", a.database())
 		}
 		v.version, _ = etcd.ParseVersion(string(cluster.Get(schema.ClusterClusterVersionKeyName)))
 		return members.ForEach(func(_, encoded []byte) error {

@@ -32,8 +32,8 @@ func describe(ctx context.Context, o Options, m *oldMember) (c config.Cluster, p
 	if c.PKI, err = describePKI(o.Root, m, peer.host); err != nil {
 		return c, p, err
 	}
-	p = place{Names: m.names, Cluster: m.cluster, Member: m.name(), DataDir: c.DataDir, ClientURL: c.ClientURL(peer.host), ServerCert: m.flags["cert-file"]}
-	v, err := adoptee{place: p, root: o.Root, pki: pki.New(o.Root, config.PKI{
+	p = place{Names: m.names, Cluster: m.cluster, Member: m.name(), DataDir: c.DataDir, ClientURL: c.ClientURL(peer.host), ServerCert: m.flags["cert-file"], Binary: m.binary}
+	v, err := adoptee{place: p, root: o.Root, mustRun: o.From == Systemd, pki: pki.New(o.Root, config.PKI{
 		CACert: c.PKI.CACert, CAKey: c.PKI.CAKey, Client: cmp.Or(c.PKI.Client, c.PKI.Server), Dir: path.Join(hostfs.StateDir, m.cluster, "pki"),
 	}, nil).Calling(m.flags)}.view(ctx)
 	if err != nil {
@@ -132,35 +132,31 @@ func describeEtcd(o Options, m *oldMember, version etcd.Version) (config.Etcd, e
 	return e, nil
 }
 
-// keyBeside returns the key that lies beside a CA's certificate, or "".
-func keyBeside(root hostfs.Root, cert string) string {
-	base := strings.TrimSuffix(cert, path.Ext(cert))
-	for _, key := range []string{base + ".key", base + "-key.pem"} {
-		if exists(root, key) {
-			return key
-		}
-	}
-	return ""
-}
-
-// describePKI has the agent issue certificates where the CA's key is on the node, and keep the old ones where not.
+// describePKI has the agent issue certificates where the key that signed the old ones is on the node, and keep the old ones where not.
 func describePKI(root hostfs.Root, m *oldMember, address string) (config.PKI, error) {
 	server := config.KeyPair{Cert: m.flags["cert-file"], Key: m.flags["key-file"]}
 	p := config.PKI{CACert: m.flags["trusted-ca-file"]}
-	p.CAKey = keyBeside(root, p.CACert)
-	peerKey := p.CAKey
-	if peerCA := m.flags["peer-trusted-ca-file"]; peerCA != p.CACert {
-		peerKey = keyBeside(root, peerCA)
+	peer, peerCA := config.KeyPair{Cert: m.flags["peer-cert-file"], Key: m.flags["peer-key-file"]}, m.flags["peer-trusted-ca-file"]
+	key, err := issuingKey(root, server.Cert, p.CACert)
+	peerKey, peerErr := issuingKey(root, peer.Cert, peerCA)
+	if err := cmp.Or(err, peerErr); err != nil {
+		return p, err
+	}
+	// With no certificate of its own named, the peer's side would take the server's.
+	if p.CAKey = key; key == "" || peerKey == "" {
+		p.Peer, peerKey = peer, ""
+	}
+	if peerCA != p.CACert {
 		p.PeerCACert, p.PeerCAKey = peerCA, peerKey
 	}
-	if peerKey == "" {
-		p.Peer = config.KeyPair{Cert: m.flags["peer-cert-file"], Key: m.flags["peer-key-file"]}
+	if key != "" && peerKey == "" {
+		m.note("the key of its CA is not on this node, so the agent cannot renew " + peer.Cert)
 	}
 	if p.CAKey == "" {
 		if p.Server = server; m.client.Cert != "" && exists(root, m.client.Cert) {
 			p.Client = m.client
 		}
-		m.note("the CA's key is not on this node, so the agent cannot renew " + server.Cert + "; set pki.caKey and drop the pre-issued certificates to let it")
+		m.note("the key of its CA is not on this node, so the agent cannot renew " + server.Cert + "; set pki.caKey and drop the pre-issued certificates to let it")
 		return p, nil
 	}
 

@@ -38,14 +38,20 @@ func (p pod) storeOnHost() string {
 	return ""
 }
 
+// readManagerPod prefers a manifest that is aside, which a revert puts in the other's place.
+func readManagerPod(root hostfs.Root, manifest string) (pod, error) {
+	p, err := readPod(root, asidePath(manifest))
+	if errors.Is(err, fs.ErrNotExist) {
+		return readPod(root, manifest)
+	}
+	return p, err
+}
+
 // readStoreKeys returns the credentials that kops gives etcd-manager for an S3 that is not Amazon's.
 func readStoreKeys(root hostfs.Root, manifests []string) (environment, error) {
 	keys := environment{}
 	for _, manifest := range manifests {
-		p, err := readPod(root, manifest)
-		if errors.Is(err, fs.ErrNotExist) {
-			p, err = readPod(root, asidePath(manifest))
-		}
+		p, err := readManagerPod(root, manifest)
 		if err != nil {
 			return nil, err
 		}
@@ -63,17 +69,29 @@ func readStoreKeys(root hostfs.Root, manifests []string) (environment, error) {
 	return keys, nil
 }
 
+// useStoreKeys puts them where the stores read them. This process is a command that ends soon.
+func useStoreKeys(root hostfs.Root, manifests []string) error {
+	keys, err := readStoreKeys(root, manifests)
+	for name, value := range keys {
+		err = errors.Join(err, os.Setenv(name, value))
+	}
+	return err
+}
+
+func listStore(ctx context.Context, o Options, b config.Backup) error {
+	s, err := o.Providers.OpenStore(o.Root, config.PlatformAuto, b)
+	if err == nil {
+		_, err = s.List(ctx, "")
+	}
+	return err
+}
+
 // tryStores lists each store as the agent will, while etcd-manager still takes the backups.
 func (j *journal) tryStores(ctx context.Context, o Options, members []adoptee) error {
 	if j.Manager != etcdManager || j.Phase != "" {
 		return nil
 	}
-	// The stores read their keys from the environment, and this process is a command that ends soon.
-	keys, err := readStoreKeys(o.Root, j.Manifests)
-	for name, value := range keys {
-		err = errors.Join(err, os.Setenv(name, value))
-	}
-	if err != nil {
+	if err := useStoreKeys(o.Root, j.Manifests); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
@@ -82,11 +100,7 @@ func (j *journal) tryStores(ctx context.Context, o Options, members []adoptee) e
 		if m.cluster.Backup == nil {
 			continue
 		}
-		s, err := o.Providers.OpenStore(o.Root, config.PlatformAuto, *m.cluster.Backup)
-		if err == nil {
-			_, err = s.List(ctx, "")
-		}
-		if err != nil {
+		if err := listStore(ctx, o, *m.cluster.Backup); err != nil {
 			return fmt.Errorf("cluster %s: the agent could not use the backup store: %w; "+
 				"give this command and the agent what the store needs (docs/stores.md), or set another backup.store in config.d", m.Cluster, err)
 		}

@@ -49,7 +49,8 @@ func (j *journal) adopteesOf(o Options, c *config.Config) (all []adoptee, err er
 		}
 		// Others' certificates are the agent's to renew, once it is in charge.
 		cluster.PKI.Clients = nil
-		all = append(all, adoptee{p, o.Root, pki.New(o.Root, cluster.PKI, o.Providers.Fetch(o.Root, &config.Config{Platform: config.PlatformAuto})).Calling(cluster.Etcd.Flags), cluster})
+		certificates := pki.New(o.Root, cluster.PKI, o.Providers.Fetch(o.Root, &config.Config{Platform: config.PlatformAuto})).Calling(cluster.Etcd.Flags)
+		all = append(all, adoptee{place: p, root: o.Root, pki: certificates, cluster: cluster, mustRun: j.From == Systemd && j.Phase == ""})
 	}
 	return all, nil
 }

@@ -29,8 +29,13 @@ func handBack(ctx context.Context, o Options, j *journal) (result Result, err er
 	} else if o.From != "" && o.From != j.From {
 		return Result{}, fmt.Errorf("this node was adopted from %s, not %s; leave out --from", j.From, o.From)
 	}
-	result.Steps = j.revertSteps(o)
 	members, unknown := j.currentAdoptees(o)
+	if j.Phase != restoring {
+		if err := j.prepareManager(ctx, o); err != nil {
+			return result, err
+		}
+	}
+	result.Steps = j.revertSteps(o)
 	// Before the configuration was written, no agent can have started etcd.
 	if j.Phase != stoppingOld && j.Phase != restoring {
 		if unknown != nil {
@@ -73,6 +78,9 @@ func (j *journal) revertSteps(o Options) []string {
 	if j.External {
 		steps[0] = "stop the agent"
 	}
+	if j.Manager == etcdManager {
+		steps = append([]string{"make sure of control/etcd-cluster-created in etcd-manager's stores"}, steps...)
+	}
 	for _, manifest := range j.Manifests {
 		steps = append(steps, "put back "+manifest)
 	}
@@ -98,6 +106,9 @@ func (j *journal) stopNew(ctx context.Context, o Options, members []adoptee) err
 		err := j.checkOldCertificates(m)
 		if err == nil {
 			err = m.checkOldToolCanRun(ctx, o, j.PeerPairs[m.Cluster])
+		}
+		if err == nil {
+			err = j.checkOldStarter(ctx, o, m)
 		}
 		if err != nil {
 			return fmt.Errorf("cluster %s: %w", m.Cluster, err)

@@ -115,6 +115,9 @@ func (p runningEtcd) member(cluster string) (*oldMember, error) {
 			return nil, fmt.Errorf("--%s is %s, which is gone or is there only for this unit; give etcd the host's own path and restart it", name, file)
 		}
 	}
+	if options := m.flags["auth-token"]; options != "" {
+		m.flags["auth-token"] = withKeyPaths(options, absolute)
+	}
 	if !sameFile(p.root.Path(p.database), p.root.Path(m.dataDir(), databaseFile)) {
 		return nil, fmt.Errorf("etcd has %s open, but its settings now say %s; put them back as it was started", p.database, m.dataDir())
 	}
@@ -123,6 +126,17 @@ func (p runningEtcd) member(cluster string) (*oldMember, error) {
 		m.client = config.KeyPair{Cert: m.flags["peer-cert-file"], Key: m.flags["peer-key-file"]}
 	}
 	return m, nil
+}
+
+// withKeyPaths changes the files that --auth-token names.
+func withKeyPaths(options string, change func(string) string) string {
+	all := strings.Split(options, ",")
+	for i, option := range all {
+		if name, file, _ := strings.Cut(option, "="); file != "" && (name == "pub-key" || name == "priv-key") {
+			all[i] = name + "=" + change(file)
+		}
+	}
+	return strings.Join(all, ",")
 }
 
 // binary prefers the path that the unit gives, which may be a link that upgrades move. It is "" for 'etcdboot etcd'.

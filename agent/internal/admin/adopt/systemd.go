@@ -72,6 +72,8 @@ type service struct {
 	mainPID int
 	// files are the unit's and its drop-ins, in the order in which they apply.
 	files []string
+	// needs are the files without which it does not start.
+	needs []string
 	// hasHooks is true if the unit runs more than its ExecStart.
 	hasHooks bool
 }
@@ -98,6 +100,17 @@ func askAbout(ctx context.Context, conn *sdbus.Conn, name string) (s service, er
 	for _, hook := range []string{"ExecStartPre", "ExecStartPost", "ExecStop", "ExecStopPost"} {
 		commands, _ := all[hook].([][]any)
 		s.hasHooks = s.hasHooks || len(commands) > 0
+	}
+	s.needs = []string{fragment}
+	// Each entry begins with a path, and that of a file says next whether it may be missing.
+	for _, property := range []string{"ExecStart", "EnvironmentFiles"} {
+		entries, _ := all[property].([][]any)
+		for _, entry := range entries {
+			file, _ := entry[0].(string)
+			if optional, _ := entry[1].(bool); !optional && !strings.ContainsAny(file, "*?[") {
+				s.needs = append(s.needs, file)
+			}
+		}
 	}
 	return s, nil
 }
