@@ -2,7 +2,6 @@ package decide
 
 import (
 	"fmt"
-	"io/fs"
 	"path"
 	"slices"
 	"strings"
@@ -13,10 +12,10 @@ type AdoptedData struct {
 	Dir string
 	// Links are the symbolic links among etcd's files.
 	Links []string
-	// Entries and Mode are the directory's. Closes is true if the runtime will shut other users out of it.
+	// Entries are the directory's, but for etcd's own.
 	Entries []string
-	Mode    fs.FileMode
-	Closes  bool
+	// Open is true if all users may enter it, and Closes if the runtime will shut them out.
+	Open, Closes bool
 	// Records are the paths of what an earlier agent left, and Evidence is read only if there are any.
 	Records  []string
 	Evidence Evidence
@@ -27,13 +26,13 @@ type AdoptedData struct {
 // CheckAdoptedData fails if the agent would not start etcd on the data, or would take others' files from them.
 func CheckAdoptedData(d AdoptedData) error {
 	others := slices.DeleteFunc(slices.Clone(d.Entries), func(name string) bool {
-		return name == "member" || name == "lost+found" || strings.HasPrefix(name, "etcdboot")
+		return name == "lost+found" || strings.HasPrefix(name, "etcdboot")
 	})
 	switch {
 	case len(d.Links) > 0:
 		return fmt.Errorf("%s is a symbolic link, and the agent follows none in a data directory; "+
 			"stop etcd, put what it points to in its place, and start etcd again", d.Links[0])
-	case d.Closes && len(others) > 0 && d.Mode&0o001 != 0:
+	case d.Closes && len(others) > 0 && d.Open:
 		return fmt.Errorf("%s would be closed to all users but root and etcd, and also holds %s; "+
 			"give etcd a directory of its own, or if nobody else needs what is there, run 'chmod o= %[1]s'", d.Dir, path.Join(d.Dir, others[0]))
 	case len(d.Records) == 0:

@@ -15,7 +15,7 @@ func TestWhichDataMayBeAdopted(t *testing.T) {
 		{"", func(d *AdoptedData) { d.Records, d.Evidence = nil, Evidence{} }},
 		{"/d/member is a symbolic link", func(d *AdoptedData) { d.Links = []string{"/d/member"} }},
 		{"also holds /d/www", func(d *AdoptedData) { d.Entries = append(d.Entries, "www") }},
-		{"", func(d *AdoptedData) { d.Entries, d.Mode = []string{"www"}, 0o700 }},
+		{"", func(d *AdoptedData) { d.Entries, d.Open = []string{"www"}, false }},
 		{"", func(d *AdoptedData) { d.Entries, d.Closes = []string{"www"}, false }},
 		{"/d/etcdboot /d/etcdboot.old", func(d *AdoptedData) { d.Evidence.WAL.MemberID = 3 }},
 		{"a copy", func(d *AdoptedData) { d.Evidence.Record, d.Evidence.WAL.Fingerprint.Inode = nil, "2" }},
@@ -26,7 +26,7 @@ func TestWhichDataMayBeAdopted(t *testing.T) {
 	} {
 		volume := record.Volume{Cluster: "main", Launch: record.Launch{ClusterID: 1, MemberID: 2, Fingerprint: record.Fingerprint{Inode: "1"}}}
 		d := AdoptedData{
-			Dir: "/d", Entries: []string{"etcdboot", "lost+found"}, Mode: 0o755, Closes: true, Records: []string{"/d/etcdboot"}, Index: 50,
+			Dir: "/d", Entries: []string{"etcdboot", "lost+found"}, Open: true, Closes: true, Records: []string{"/d/etcdboot"}, Index: 50,
 			Evidence: Evidence{Record: &volume, Machine: &record.Machine{Volume: volume, Index: 50}, WAL: volume.Launch, Blank: record.Volume{Cluster: "main"}},
 		}
 		c.change(&d)

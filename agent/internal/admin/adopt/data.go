@@ -22,7 +22,7 @@ func (a adoptee) checkData() error {
 		case name == ".":
 			info, err := entry.Info()
 			if err == nil {
-				d.Mode = info.Mode()
+				d.Open = info.Mode()&0o001 != 0
 			}
 			return err
 		case path.Dir(name) == "." && name != "member":
