@@ -70,6 +70,14 @@ func interruptAdoption(s *kopslab.Site, m *kopslab.Machine) {
 	})
 }
 
+// skippedCompactions grows for 30 s after a leader has sent a snapshot, as it may to a member that was just adopted.
+func skippedCompactions(machines ...*kopslab.Machine) (count int) {
+	for _, m := range machines {
+		count += strings.Count(m.PodNamed("etcd").Log()+m.PodNamed("etcd-events").Log(), "skip compaction")
+	}
+	return count
+}
+
 func TestAdoptFromEtcdManagerUnderLoad(t *testing.T) {
 	t.Parallel()
 	// With these, a member that misses more than 110 writes can catch up only from a snapshot.
@@ -136,9 +144,16 @@ func TestAdoptFromEtcdManagerUnderLoad(t *testing.T) {
 	underLoad(func() {
 		b.Sync()
 		b.Destroy()
-		for _, e := range s.Etcds() {
-			e.WriteKeys(missed)
-		}
+		s.Eventually("the others have dropped what b missed from their logs", func() error {
+			skips := skippedCompactions(a, c)
+			for _, e := range s.Etcds() {
+				e.WriteKeys(missed)
+			}
+			if skippedCompactions(a, c) > skips {
+				return errors.New("one has kept it")
+			}
+			return nil
+		})
 		b = s.Launch("b", "")
 		for _, file := range []string{lab.ConfigFile, kopsStoreKeys} {
 			b.WriteFile(file, a.ReadFile(file))
