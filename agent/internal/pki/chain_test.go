@@ -14,14 +14,14 @@ func (n *node) openssl(script string) {
 	n.t.Helper()
 	need.Program(n.t, "openssl")
 	cmd := exec.Command("sh", "-ec", `
-		request() { openssl req -new -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout $1.key -subj /CN=$1; }
+		request() { openssl req -new -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout $1.key -subj /CN=$1 -out $1.csr; }
 		sign() {
 			echo basicConstraints=critical,CA:TRUE >extensions
-			request $1 | openssl x509 -req -CA $2.crt -CAkey $2.key -days $3 -extfile extensions -out $1.crt
+			request $1; openssl x509 -req -in $1.csr -CA $2.crt -CAkey $2.key -days $3 -extfile extensions -out $1.crt
 		}
 		root() {
 			echo basicConstraints=critical,CA:TRUE >extensions
-			request $1 | openssl x509 -req -signkey $1.key -days 3000 -extfile extensions -out $1.crt
+			request $1; openssl x509 -req -in $1.csr -signkey $1.key -days 3000 -extfile extensions -out $1.crt
 		}
 		`+script)
 	cmd.Dir = n.root.Path("/ca")
@@ -36,7 +36,7 @@ func TestAVersion1RootIsACA(t *testing.T) {
 	n.openssl(`if openssl req -help 2>&1 | grep -q x509v1; then
 			openssl req -new -x509v1 -key ca.key -subj /CN=old -days 1000 -config /dev/null -out ca.crt
 		else
-			request ca | openssl x509 -req -signkey ca.key -days 1000 -out ca.crt
+			request ca; openssl x509 -req -in ca.csr -signkey ca.key -days 1000 -out ca.crt
 		fi`)
 	if version := n.cert("/ca/ca.crt").Version; version != 1 {
 		t.Fatalf("openssl made a root of version %d", version)

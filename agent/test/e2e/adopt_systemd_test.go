@@ -54,7 +54,8 @@ func (s unitSite) underLoad(before lab.Membership, step func(*lab.Node)) {
 func (s unitSite) expectRunning(n *lab.Node, running, stopped string) {
 	s.t.Helper()
 	expectOutput(s.t, n, "systemctl show --value -p SubState "+running, "running")
-	expectOutput(s.t, n, "systemctl show --value -p SubState "+stopped, "dead")
+	// An etcd lets go of its ports and data a little before it exits.
+	s.Eventually(stopped+" has ended on "+n.Name, func() error { return n.TryShell(`test "$(systemctl show --value -p SubState "$1")" = dead`, stopped) })
 }
 
 func (s unitSite) reboot(n *lab.Node) {

@@ -47,6 +47,8 @@ type faultRound struct {
 	mayRenew int
 	// recovered is set if a new cluster must take the place of this one.
 	recovered bool
+	// overridden is set if a second recovery may have been ordered while the first was being built.
+	overridden bool
 }
 
 type faultWrites struct{ keys, operations int }
@@ -164,6 +166,13 @@ func (l *faultLab) expect(r *faultRound) {
 	switch {
 	case r.recovered:
 		l.clusters[l.membership.ClusterID] = true
+		if r.overridden {
+			// The first may have served before it heard of the second, which is then made from its data.
+			rec, _, _ := datadir.Read[record.Volume](r.victim.Path(l.DataDir(), "etcdboot/record.json"))
+			for _, id := range rec.Lineage.Ancestors {
+				l.clusters[uint64(id)] = true
+			}
+		}
 	case l.membership.ClusterID != before.ClusterID:
 		l.t.Fatalf("the cluster is now %x, was %x", l.membership.ClusterID, before.ClusterID)
 	case len(renewed) > r.mayRenew:

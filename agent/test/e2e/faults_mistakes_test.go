@@ -216,6 +216,7 @@ func (l *faultLab) waitRequestsClosed() {
 
 // recoverTwice has two operators, and under auto the agents too, answer one loss.
 func (l *faultLab) recoverTwice(r *faultRound) func() {
+	r.overridden = true
 	l.loseMajority(r)
 	return func() {
 		if l.policy == config.RecoveryManual {

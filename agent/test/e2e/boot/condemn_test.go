@@ -66,7 +66,8 @@ func TestUnderSystemdOnlyDamagedDataCostsAMemberItsPlace(t *testing.T) {
 	for _, fault := range []struct{ name, begin, says, end string }{
 		{"its port is taken", "systemctl start squatter.socket", "etcd has exited", "systemctl stop squatter.socket squatter.service"},
 		{"its disk is full", fill, "the disk is full", "rm " + mountPoint + "/filler"},
-		{"its filesystem is read-only", "mount -o remount,ro " + mountPoint, "is read-only", "mount -o remount,rw " + mountPoint},
+		// The kernel refuses for as long as the agent has a file open for writing.
+		{"its filesystem is read-only", "timeout 60 sh -c 'until mount -o remount,ro " + mountPoint + "; do sleep 0.2; done'", "is read-only", "mount -o remount,rw " + mountPoint},
 		{"its unit is broken", "cp /root/broken.conf /run/systemd/system/" + etcdUnit + ".d && systemctl daemon-reload", "no damage was found",
 			"rm /run/systemd/system/" + etcdUnit + ".d/broken.conf && systemctl daemon-reload"},
 	} {
