@@ -1,4 +1,4 @@
-# Prometheus alerts for etcdboot. docs/monitoring.md explains them.
+# Prometheus alerts for etcdboot. docs/operate/monitoring.md explains them.
 groups:
   - name: etcdboot
     rules:
@@ -107,7 +107,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "A CA of {{ $labels.etcd_cluster }} has less than 90 days left"
-          next: rotate the CA, as docs/certificates.md shows
+          next: rotate the CA, as docs/operate/certificates.md shows
 
       - alert: EtcdbootDiskNearlyFull
         # etcd preallocates its log 64 MB at a time.

@@ -165,7 +165,7 @@ tests:
         eval_time: 16m
         exp_alerts:
           - exp_labels: {instance: a, etcd_cluster: main, severity: warning, kind: ca}
-            exp_annotations: {summary: A CA of main has less than 90 days left, next: "rotate the CA, as docs/certificates.md shows"}
+            exp_annotations: {summary: A CA of main has less than 90 days left, next: "rotate the CA, as docs/operate/certificates.md shows"}
 
   - name: disks that are short by share and by size
     interval: 1m

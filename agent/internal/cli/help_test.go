@@ -75,7 +75,7 @@ func TestEveryCommandHasAWorkingExample(t *testing.T) {
 }
 
 func TestTheReferenceMatchesTheCommands(t *testing.T) {
-	reference := readText(t, "../../../docs/commands.md")
+	reference := readText(t, "../../../docs/reference/commands.md")
 	for _, cmd := range allCommands(newRootCommand(&globals{})) {
 		entry := reference
 		if cmd.HasParent() {
@@ -98,7 +98,7 @@ func TestTheReferenceMatchesTheCommands(t *testing.T) {
 			}
 		})
 	}
-	for _, page := range []string{"commands", "monitoring", "runbooks", "security"} {
+	for _, page := range []string{"reference/commands", "operate/monitoring", "operate/runbooks", "operate/security"} {
 		expectRealInvocations(t, page, readText(t, "../../../docs/"+page+".md"))
 	}
 }

@@ -66,7 +66,7 @@ func TestSchemaAgreesWithTheLoader(t *testing.T) {
 const repository = "../../.."
 
 func TestTheReferenceNamesEveryKey(t *testing.T) {
-	page, err := os.ReadFile(repository + "/docs/configuration.md")
+	page, err := os.ReadFile(repository + "/docs/reference/configuration.md")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -74,7 +74,7 @@ func TestTheReferenceNamesEveryKey(t *testing.T) {
 	walk = func(s *schema) {
 		for key, child := range s.Properties {
 			if !regexp.MustCompile("[`.]" + key + "[`.]").Match(page) {
-				t.Errorf("docs/configuration.md does not mention %s", key)
+				t.Errorf("docs/reference/configuration.md does not mention %s", key)
 			}
 			walk(child)
 		}
@@ -89,7 +89,7 @@ func TestTheReferenceNamesEveryKey(t *testing.T) {
 // with #etcdboot or one of the top-level keys is a layer.
 func TestExamplesInTheDocs(t *testing.T) {
 	validate := schemaValidator(t)
-	pages, err := filepath.Glob(repository + "/docs/*.md")
+	pages, err := filepath.Glob(repository + "/docs/*/*.md")
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -64,7 +64,7 @@ func (m *Memory) renewed(r Renewal, now time.Time) {
 	m.certs.Renewal = r
 	m.warnErr("certificates", r.Err)
 	if m.warn("ca", ""); !r.CAEnd.IsZero() && r.CAEnd.Sub(now) < caWarning {
-		m.warn("ca", fmt.Sprintf("the CA ends on %s; rotate it before then, as docs/certificates.md shows", r.CAEnd.Format(time.DateOnly)))
+		m.warn("ca", fmt.Sprintf("the CA ends on %s; rotate it before then, as docs/operate/certificates.md shows", r.CAEnd.Format(time.DateOnly)))
 	}
 }
 

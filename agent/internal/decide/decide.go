@@ -1,5 +1,5 @@
 // Package decide makes every decision. It does no I/O and reads no clock, so the agent,
-// `plan` and the model checker all run the very same code. docs/architecture.md describes the loop around it.
+// `plan` and the model checker all run the very same code. docs/contribute/architecture.md describes the loop around it.
 package decide
 
 // Decide turns a view into the steps and the tasks of one round of the loop.

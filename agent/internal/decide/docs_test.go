@@ -19,7 +19,7 @@ func TestTheManualListsEveryRuleInOrder(t *testing.T) {
 		return names
 	}
 	want := matches("plan.go", `Rule\w+ +Rule = "(.+)"`)
-	if got := matches("../../../docs/decisions.md", "(?m)^\\| `([a-z-]+)` \\|"); !slices.Equal(got, want) {
-		t.Errorf("docs/decisions.md has the rules\n%v, want\n%v", got, want)
+	if got := matches("../../../docs/reference/decisions.md", "(?m)^\\| `([a-z-]+)` \\|"); !slices.Equal(got, want) {
+		t.Errorf("docs/reference/decisions.md has the rules\n%v, want\n%v", got, want)
 	}
 }

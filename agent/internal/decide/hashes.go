@@ -188,7 +188,7 @@ func (c Comparison) Trouble() Obstacle {
 	case Disputed:
 		return Obstacle{
 			Reason: fmt.Sprintf("%s do not all hold the same data, and no majority says which is right", labels(c.Odd)),
-			Next:   "bring back any member that is down; or find the damaged one as \"Damaged data\" in docs/runbooks.md shows, and run 'etcdboot reclone' on it",
+			Next:   "bring back any member that is down; or find the damaged one as \"Damaged data\" in docs/operate/runbooks.md shows, and run 'etcdboot reclone' on it",
 		}
 	case Uncompared:
 		return Obstacle{

@@ -38,7 +38,7 @@ func Relist(last, now []Listing) (kept []string, refusal Obstacle) {
 			if !slices.ContainsFunc(last, named(other.Name)) || shareAny(old.Holds, other.Holds) {
 				return nil, Obstacle{
 					Reason: fmt.Sprintf("this machine is a member of cluster %s, and the configuration has %s in its place", old.Name, other.Name),
-					Next:   "put " + old.Name + " back, since a cluster cannot be renamed; docs/configuration.md shows how to retire one",
+					Next:   "put " + old.Name + " back, since a cluster cannot be renamed; docs/reference/configuration.md shows how to retire one",
 				}
 			}
 		}

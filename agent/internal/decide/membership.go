@@ -10,7 +10,7 @@ import (
 // MaxRejoins is how often in a row a member comes back after being removed.
 const MaxRejoins = 3
 
-// Membership returns the plan of the first rule that matches. docs/decisions.md explains each.
+// Membership returns the plan of the first rule that matches. docs/reference/decisions.md explains each.
 func Membership(f Facts) Plan {
 	switch {
 	case f.Self.Disk == Unavailable:
@@ -212,7 +212,7 @@ func superseded(f Facts) Plan {
 	reason := fmt.Sprintf("this disk's cluster %s has been replaced by one recovered from it", old)
 	if split {
 		return refuse(RuleSplitBrain, "split brain: "+reason+", yet it still had quorum and may hold writes that the new one lacks",
-			"copy what you need from this data directory, as docs/runbooks.md shows, then run 'etcdboot reclone' to join the new cluster", steps...)
+			"copy what you need from this data directory, as docs/operate/runbooks.md shows, then run 'etcdboot reclone' to join the new cluster", steps...)
 	}
 	if q, ok := f.onlyLiveQuorum(); ok {
 		return enter(f, q, Rejoin, RuleSuperseded, reason).after(steps...)

@@ -156,7 +156,7 @@ func (f Facts) listsPeer(peer Peer) bool {
 // peerPortWarning says why a client's certificate opens the peer port of an etcd that runs, or "".
 func (v *View) peerPortWarning(f GateFacts, plan GatePlan) string {
 	const open = "any client's certificate opens etcd's peer port, because one CA signs both kinds and "
-	const otherwise = "set pki.peerCACert, or name the members in etcd.flags.peer-cert-allowed-cn (docs/certificates.md)"
+	const otherwise = "set pki.peerCACert, or name the members in etcd.flags.peer-cert-allowed-cn (docs/operate/certificates.md)"
 	members := strings.Join(plan.For, ", ")
 	switch {
 	case !f.SharedCA, v.Self.Disk != Intact, etcd.RestrictsPeers(v.Config.Etcd.Flags):

@@ -100,7 +100,7 @@ func Locate(w Whereabouts) Placement {
 		}
 	}
 	if len(kept) > 0 {
-		p.Warning = fmt.Sprintf("member %s stays as it is, against the configuration: %s; put the configuration right, or move one member at a time with 'etcdboot reclone' or as docs/volumes.md shows",
+		p.Warning = fmt.Sprintf("member %s stays as it is, against the configuration: %s; put the configuration right, or move one member at a time with 'etcdboot reclone' or as docs/reference/volumes.md shows",
 			w.Former.Member, strings.Join(kept, ", and "))
 	}
 	return p

@@ -130,7 +130,7 @@ func (f Facts) StoreWarnings() (warnings []string) {
 	}
 	own := f.Store.ClusterOf(f.Self.Record)
 	for _, c := range f.Store.Clusters {
-		next := fmt.Sprintf("if it is not needed, delete its snapshots and generation-%d-%s.json, as docs/backups.md shows", c.Lineage.Generation, c.ClusterID)
+		next := fmt.Sprintf("if it is not needed, delete its snapshots and generation-%d-%s.json, as docs/operate/backups.md shows", c.Lineage.Generation, c.ClusterID)
 		switch own.KinshipOf(c) {
 		case Branch:
 			cost := "so every recovery will wait for 'etcdboot recover'"

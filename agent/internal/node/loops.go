@@ -117,7 +117,7 @@ func (a *Agent) assign(ctx context.Context, s *settings.Settings, prepared provi
 		warning := ""
 		if slices.Contains(s.Dropped, name) {
 			warning = fmt.Sprintf("cluster %s is no longer in the configuration, and runs on its last settings because this machine is a member; "+
-				"put it back, run 'etcdboot leave --cluster %[1]s', or retire it as docs/configuration.md shows", name)
+				"put it back, run 'etcdboot leave --cluster %[1]s', or retire it as docs/reference/configuration.md shows", name)
 			a.Log.Warn(warning)
 		}
 		all[i].Relay("dropped", warning)

@@ -115,7 +115,7 @@ func checkDates(cert *x509.Certificate, now time.Time) error {
 		return fmt.Errorf("%q is not valid until %s, and this machine's clock says %s; check the clock with 'timedatectl'",
 			cert.Subject.CommonName, format(cert.NotBefore), format(now))
 	case now.After(cert.NotAfter):
-		return fmt.Errorf("%q expired at %s, and this machine's clock says %s; if the clock is right, replace it (docs/certificates.md)",
+		return fmt.Errorf("%q expired at %s, and this machine's clock says %s; if the clock is right, replace it (docs/operate/certificates.md)",
 			cert.Subject.CommonName, format(cert.NotAfter), format(now))
 	}
 	return nil

@@ -54,7 +54,7 @@ func (s *side) explain(f decide.TrustFacts, plan decide.TrustPlan) error {
 	switch {
 	case plan.Hold == decide.NoOverlap:
 		return fmt.Errorf("the CA %s in %s is held back: it would replace %s with no overlap, and lock every client out; the working certificates stay, and end on %s; "+
-			"put the old files back, or to change the CA append %s to that file on every node (docs/certificates.md)",
+			"put the old files back, or to change the CA append %s to that file on every node (docs/operate/certificates.md)",
 			known.names(f.Offered), s.ca.cert, known.names(f.Uses), s.end(), s.oldCopy())
 	case plan.Hold == decide.NotAccepted && s.force:
 		return errors.New("certificates that differ from those in use are held back until the members accept them; the agent sees to that, and 'etcdboot status' shows what it waits for")

@@ -36,7 +36,7 @@ func waitAgentsHealthy(s *kopslab.Site) {
 	}
 }
 
-// expectRefusalsChangeNothing tries what docs/moving-from-kops.md says adopt refuses, and its dry run.
+// expectRefusalsChangeNothing tries what docs/start/moving-from-kops.md says adopt refuses, and its dry run.
 func expectRefusalsChangeNothing(t *testing.T, s *kopslab.Site, m *kopslab.Machine) {
 	look := func() string {
 		return m.Shell(`cat /etc/hosts; ls -A /etc/kubernetes/manifests; ls -A /etc/etcdboot || true`)

@@ -156,7 +156,7 @@ func TestDebiansEtcdGetsTLSByTheBookAndIsAdopted(t *testing.T) {
 		// The lab has etcdboot, and so its user, before the package; a real node has them the other way round.
 		n.Shell("userdel etcd && dpkg -i /root/etcd-server.deb && systemctl start etcd")
 		if n == s.Nodes[0] {
-			expectExit(t, n.Run("adopt", "--from", "systemd"), 1, "has no TLS", "docs/adopting.md")
+			expectExit(t, n.Run("adopt", "--from", "systemd"), 1, "has no TLS", "docs/start/adopting.md")
 		}
 		n.Shell(`systemctl stop etcd; rm -r /var/lib/etcd/default; mkdir -p /etc/etcd; cp -r "$1" /etc/etcd/pki`, caDir)
 		s.write(n, "/etc/default/etcd", "http://%s:2380", `DAEMON_ARGS="--snapshot-count 9000 --max-wals=7"
@@ -177,7 +177,7 @@ ETCD_INITIAL_CLUSTER="{cluster}"
 		meanwhile()
 		n.Shell("systemctl start etcd")
 	}
-	rounds := scriptsIn(t, "adopting.md", "Turning TLS on", 2)
+	rounds := scriptsIn(t, "start/adopting.md", "Turning TLS on", 2)
 	for _, n := range s.Nodes {
 		putPlainly(n, "first-"+n.Name)
 	}
@@ -301,7 +301,7 @@ func TestAdoptAndRevertNameWhatIsInTheWayAndTheWayBackByHandWorks(t *testing.T) 
 	refused("without /needed and /usr/local/bin/gone;")
 	n.Shell(`mv /root/unit "$1"`, file)
 
-	n.Shell("UNIT=etcd.service OWNER=store DATADIR=/var/lib/etcd\n" + scriptsIn(t, "adopting.md", "Going back by hand", 1)[0])
+	n.Shell("UNIT=etcd.service OWNER=store DATADIR=/var/lib/etcd\n" + scriptsIn(t, "start/adopting.md", "Going back by hand", 1)[0])
 	s.reboot(n)
 	expectHealed(t, s.Cluster, before)
 	s.expectRunning(n, "etcd", "etcdboot")

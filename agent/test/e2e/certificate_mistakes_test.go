@@ -198,7 +198,7 @@ func TestTheAgentsKeepARotationInOrder(t *testing.T) {
 	expectHealed(t, c, before)
 }
 
-// TestALostCAIsReplaced follows docs/certificates.md, and then takes it all back.
+// TestALostCAIsReplaced follows docs/operate/certificates.md, and then takes it all back.
 func TestALostCAIsReplaced(t *testing.T) {
 	t.Parallel()
 	c := lab.New(t, lab.Options{Members: 2})

@@ -88,7 +88,7 @@ func TestLeavesRenewWithoutQuorumOrARestart(t *testing.T) {
 	}
 }
 
-// TestRotatingTheCA follows docs/certificates.md.
+// TestRotatingTheCA follows docs/operate/certificates.md.
 func TestRotatingTheCA(t *testing.T) {
 	t.Parallel()
 	c := lab.New(t, lab.Options{Members: 3})

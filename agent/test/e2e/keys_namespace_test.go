@@ -118,7 +118,7 @@ func TestADeletedNamespaceComesBackWhileKubernetesServes(t *testing.T) {
 		fmt.Sprintln("use --at", terminating.Metadata.ResourceVersion-1))
 	expectExit(t, a.Run("snapshot", "restore-keys", "--namespace=shpo", "--yes"), 1, "no namespace shpo")
 
-	runbook := runbookCommands(t, "restoring-keys.md")
+	runbook := runbookCommands(t, "operate/restoring-keys.md")
 	if len(runbook) != 4 {
 		t.Fatalf("the runbook has the commands %q", runbook)
 	}

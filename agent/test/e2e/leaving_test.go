@@ -10,7 +10,7 @@ import (
 func TestAFoundedClusterGoesToPlainEtcdByTheBookAndEtcdbootIsUninstalled(t *testing.T) {
 	c, before := upWithKeys(t, lab.Options{Members: 3, Systemd: true})
 	s := unitSite{c, t}
-	leave, uninstall := scriptsIn(t, "leaving.md", "Back to plain etcd", 3), scriptsIn(t, "leaving.md", "Uninstalling", 2)
+	leave, uninstall := scriptsIn(t, "operate/leaving.md", "Back to plain etcd", 3), scriptsIn(t, "operate/leaving.md", "Uninstalling", 2)
 	for _, n := range c.Nodes {
 		n.Install(need.Etcd(t, "3.7.4"), lab.EtcdBinary)
 		n.Install(need.Program(t, "etcdctl"), "/usr/bin/etcdctl")

@@ -162,7 +162,7 @@ func TestMetricsOutwaitATakenPortAndFollowTheConfiguration(t *testing.T) {
 	expect(second, "/healthz", 200, "ok")
 }
 
-// TestQuotaRunbook follows "Full disk" in docs/runbooks.md.
+// TestQuotaRunbook follows "Full disk" in docs/operate/runbooks.md.
 func TestQuotaRunbook(t *testing.T) {
 	t.Parallel()
 	c := lab.Up(t, lab.Options{Members: 1, Loopback: true, Env: []string{etcdctlPath(t)}, Config: "clusters: [{name: main, etcd: {flags: {quota-backend-bytes: 16777216}}}]\n"})

@@ -309,7 +309,7 @@ func (j *journal) setAside(ctx context.Context, o Options) error {
 func (j *journal) checkStillAside(o Options) error {
 	for _, manifest := range j.Manifests {
 		if j.From == Kops && exists(o.Root, manifest) {
-			return fmt.Errorf("this node is adopted, but %s is back; remove it, and keep kops from writing it (docs/moving-from-kops.md)", manifest)
+			return fmt.Errorf("this node is adopted, but %s is back; remove it, and keep kops from writing it (docs/start/moving-from-kops.md)", manifest)
 		}
 	}
 	return nil

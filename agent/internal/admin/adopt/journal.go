@@ -64,7 +64,7 @@ func readJournal(root hostfs.Root) (*journal, error) {
 	j, found, err := hostfs.ReadJSON[journal](root.Path(journalFile), journalFormat)
 	switch {
 	case errors.Is(err, record.ErrGarbled):
-		return nil, fmt.Errorf("%w; undo the adoption by hand (docs/adopting.md) and remove it", err)
+		return nil, fmt.Errorf("%w; undo the adoption by hand (docs/start/adopting.md) and remove it", err)
 	case errors.Is(err, record.ErrLater):
 		return nil, fmt.Errorf("%w; use the etcdboot that wrote it", err)
 	case !found:

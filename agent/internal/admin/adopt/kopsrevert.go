@@ -67,7 +67,7 @@ func (j *journal) markCreated(ctx context.Context, o Options, cluster string) er
 	url := p.storeOnHost()
 	store, _, err := provider.KopsStore(url, p.environment())
 	if err != nil || !o.Providers.KnowsStore(store.Store) {
-		return fmt.Errorf("etcdboot cannot reach the store %q; see to the file yourself, and revert by hand (docs/adopting.md)", p.arguments["backup-store"])
+		return fmt.Errorf("etcdboot cannot reach the store %q; see to the file yourself, and revert by hand (docs/start/adopting.md)", p.arguments["backup-store"])
 	}
 	if err := useKeys(o, j.Manifests[i:i+1]); err != nil {
 		return err

@@ -59,7 +59,7 @@ func (j *journal) tryStores(ctx context.Context, o Options, members []adoptee) e
 		}
 		if err := listStore(ctx, o, *m.cluster.Backup); err != nil {
 			return fmt.Errorf("cluster %s: the agent could not use the backup store: %w; "+
-				"give this command and the agent what the store needs (docs/stores.md), or set another backup.store in config.d", m.Cluster, err)
+				"give this command and the agent what the store needs (docs/reference/stores.md), or set another backup.store in config.d", m.Cluster, err)
 		}
 	}
 	return nil

@@ -61,7 +61,7 @@ func describeListeners(m *oldMember, c *config.Cluster, address, clientURL strin
 	for _, url := range m.urls("listen-client-urls", "listen-client-http-urls") {
 		if !strings.HasPrefix(url, "https://") {
 			return fmt.Errorf("etcd also serves clients at %s, and etcdboot runs etcd only with mutual TLS; "+
-				"move those clients to https, and take that URL out of etcd's settings first (docs/adopting.md)", url)
+				"move those clients to https, and take that URL out of etcd's settings first (docs/start/adopting.md)", url)
 		}
 	}
 	for _, url := range m.urls("listen-client-http-urls") {

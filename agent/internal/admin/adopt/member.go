@@ -112,7 +112,7 @@ func parseEndpoint(text string) (endpoint, error) {
 	}
 	if !strings.HasPrefix(text, "https://") {
 		return endpoint{}, fmt.Errorf("%s has no TLS, and etcdboot runs etcd only with mutual TLS; first turn on TLS for peers and clients "+
-			"with the old tool (docs/adopting.md; kops: move to etcd-manager, or set enableEtcdTLS), then adopt", text)
+			"with the old tool (docs/start/adopting.md; kops: move to etcd-manager, or set enableEtcdTLS), then adopt", text)
 	}
 	return endpoint{strings.ToLower(host), port}, nil
 }

@@ -61,7 +61,7 @@ func (l Look) quorumProblem(c Cluster) Problem {
 		}
 		return Problem{
 			"several clusters have quorum, and clients may be writing to each: " + strings.Join(sides, " and "),
-			"stop the clients, then follow \"Split brain\" in docs/runbooks.md",
+			"stop the clients, then follow \"Split brain\" in docs/operate/runbooks.md",
 		}
 	case len(quorums) == 1:
 		return Problem{}

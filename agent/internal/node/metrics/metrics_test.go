@@ -20,7 +20,7 @@ import (
 const (
 	rulesFile = "../../../../images/alerts/etcdboot.rules.yaml"
 	casesFile = "../../../../images/alerts/etcdboot.test.yaml"
-	docsFile  = "../../../../docs/monitoring.md"
+	docsFile  = "../../../../docs/operate/monitoring.md"
 )
 
 var metricName = regexp.MustCompile(`etcdboot_[a-z_]+`)

@@ -162,7 +162,7 @@ func TestTheTemplateSuitsAnyAccountAndFlatcar(t *testing.T) {
 
 func TestTheManualExplainsEveryStatement(t *testing.T) {
 	t.Parallel()
-	page, err := os.ReadFile("../../../../docs/aws.md")
+	page, err := os.ReadFile("../../../../docs/start/aws.md")
 	check(t, err)
 	for _, statement := range readPolicy(t).Statement {
 		check(t, mentions(string(page), "`"+statement.Sid+"`"))

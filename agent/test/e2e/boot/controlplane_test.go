@@ -57,7 +57,7 @@ type controlPlane struct {
 	name, address string
 }
 
-// bootControlPlane boots cp-1 or cp-2 from a copy of the image, and takes step 1 of docs/kubeadm.md.
+// bootControlPlane boots cp-1 or cp-2 from a copy of the image, and takes step 1 of docs/start/kubeadm.md.
 func bootControlPlane(t *testing.T, image string, number int, network []string) controlPlane {
 	own := t.TempDir()
 	run(t, "cp", "--recursive", "--sparse=always", "--no-target-directory", image, own)
@@ -89,7 +89,7 @@ func (c controlPlane) step(script string) {
 	c.t.Logf("%s: %s: %s", c.name, script, time.Since(began).Round(time.Second))
 }
 
-// provision is steps 3 and 4 of docs/kubeadm.md.
+// provision is steps 3 and 4 of docs/start/kubeadm.md.
 func (c controlPlane) provision(r release, kubeadm string) {
 	c.t.Helper()
 	c.install(r, "kubeadm", "kubelet", "kubectl")
@@ -149,7 +149,7 @@ func (c controlPlane) upgradeKubelet() {
 	c.step("systemctl restart kubelet")
 }
 
-// adopt is "Handing etcd to the agent" in docs/kubeadm.md.
+// adopt is "Handing etcd to the agent" in docs/start/kubeadm.md.
 func (c controlPlane) adopt() {
 	c.t.Helper()
 	c.write("/etc/etcdboot/config.d/local.yaml", `platform: none

@@ -24,7 +24,7 @@ func TestEachFormatsOwnToolFindsTheWholePayload(t *testing.T) {
 		expectContains(t, run(t, append(list, artifact(t, ending))...),
 			"usr/bin/etcdboot", "usr/lib/systemd/system/etcdboot.service", "usr/lib/systemd/system/etcdboot-etcd@.service",
 			"usr/lib/sysusers.d/etcdboot.conf", "usr/share/man/man1/etcdboot.1", "usr/share/bash-completion/completions/etcdboot",
-			"usr/share/doc/etcdboot/docs/runbooks.md", "usr/share/doc/etcdboot/images/kubernetes/kubeadm-external.yaml")
+			"usr/share/doc/etcdboot/docs/operate/runbooks.md", "usr/share/doc/etcdboot/images/kubernetes/kubeadm-external.yaml")
 	}
 	expectContains(t, run(t, append(rpm, "--info", "--scripts", artifact(t, "rpm"))...), "Version     : "+version, "systemctl enable")
 	sums := run(t, "env", "--chdir", filepath.Dir(artifact(t, "deb")), "sha256sum", "--check", "SHA256SUMS")
