@@ -115,7 +115,7 @@ func newRootCommand(g *globals) *cobra.Command {
 				return fmt.Errorf("--root %s is not a directory", rootDir)
 			}
 			g.root = hostfs.Root(abs)
-			g.log = g.logTo(os.Stderr)
+			g.log = g.commandLog(cmd)
 			return nil
 		},
 	}
@@ -124,7 +124,7 @@ func newRootCommand(g *globals) *cobra.Command {
 	flags.StringVar(&rootDir, "root", "/", "`DIR` at which the host's / is seen")
 	flags.StringVar(&g.member, "member", "", "this node's member `NAME`")
 	flags.StringVar(&g.cluster, "cluster", "", "act on the cluster with this `NAME` only")
-	flags.BoolVarP(&g.verbose, "verbose", "v", false, "log every step")
+	flags.BoolVarP(&g.verbose, "verbose", "v", false, "print the detailed log in place of the steps")
 
 	// The help is ordered by what an operator has come for.
 	addCommands(cmd, "Run:", runCommand(g), demoCommand(g), waitCommand(g), isNewCommand(g), signalCommand(g), builtInEtcdCommand())

@@ -125,7 +125,7 @@ func TestTheCAKeyIsEmbeddedOnlyOnRequest(t *testing.T) {
 	}
 	for command, trace := range map[string]string{"ignition": base64.StdEncoding.EncodeToString(key), "cloud-config": "PRIVATE KEY"} {
 		stdout, stderr, _ := w.run(command, "config.yaml", "--ca-dir", "pki")
-		if strings.Contains(stdout, trace) || !strings.Contains(stdout, "ca.crt") || !strings.Contains(stderr, "path=/etc/etcdboot/pki/ca.key") {
+		if strings.Contains(stdout, trace) || !strings.Contains(stdout, "ca.crt") || !strings.Contains(stderr, "path /etc/etcdboot/pki/ca.key") {
 			t.Errorf("%s: got %s%s; want the certificate, and a warning instead of the key", command, stdout, stderr)
 		}
 		if !strings.Contains(w.output(command, "config.yaml", "--ca-dir", "pki", "--embed-ca-key"), trace) {
