@@ -6,28 +6,33 @@ import (
 	"fmt"
 	"maps"
 	"os"
-	"os/exec"
+	"os/signal"
 	"slices"
 	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
+	"go.etcd.io/etcd/etcdctl/v3/ctlv3"
 
 	"github.com/etcdboot/etcdboot/agent/internal/node"
 	"github.com/etcdboot/etcdboot/agent/internal/text"
 )
 
+// Linking etcdctl turns this on for the whole program, where 'etcdboot le' would then leave the cluster.
+func init() { cobra.EnablePrefixMatching = false }
+
 func etcdctlCommand(g *globals) *cobra.Command {
-	var onlyEnv bool
+	var onlyEnv, plain bool
 	cmd := &cobra.Command{
-		Use:   "etcdctl [--env] [--] ARG...",
+		Use:   "etcdctl [--env | --plain] [--] ARG...",
 		Short: "Run etcdctl against the local member, with its certificates",
-		Long: `Run the etcdctl on PATH, and exit as it does. Everything from the first word that
+		Long: `Run the built-in etcdctl, and exit as it does. Everything from the first word that
 is no flag belongs to etcdctl. On a machine that is no member, it is pointed at
 all members.`,
 		Example: `  etcdboot etcdctl member list -w table
   etcdboot --cluster events etcdctl get /registry --prefix --keys-only
-  eval "$(etcdboot etcdctl --env)"    # then plain etcdctl works in this shell`,
+  etcdboot etcdctl --plain endpoint health --endpoints http://127.0.0.1:23790
+  eval "$(etcdboot etcdctl --env)"    # for another etcdctl in this shell`,
 		Args: func(_ *cobra.Command, args []string) error {
 			if onlyEnv == (len(args) > 0) {
 				return errors.New("give either --env or a command for etcdctl, such as 'member list'")
@@ -35,12 +40,15 @@ all members.`,
 			return nil
 		},
 		RunE: func(cmd *cobra.Command, args []string) error {
+			if plain {
+				return runEtcdctl(nil, args)
+			}
 			flags, err := etcdctlFlags(cmd.Context(), g)
 			if err != nil {
 				return err
 			}
 			if !onlyEnv {
-				return execEtcdctl(flags, args)
+				return runEtcdctl(flags, args)
 			}
 			var exports string
 			for _, flag := range slices.Sorted(maps.Keys(flags)) {
@@ -54,6 +62,8 @@ all members.`,
 		return fmt.Errorf("%w; etcdctl's own flags go after its command, or after --", err)
 	})
 	cmd.Flags().BoolVar(&onlyEnv, "env", false, "print the ETCDCTL_ variables for a POSIX shell instead")
+	cmd.Flags().BoolVar(&plain, "plain", false, "pass no endpoint or certificate, and read no configuration: for any other etcd")
+	cmd.MarkFlagsMutuallyExclusive("env", "plain")
 	return cmd
 }
 
@@ -84,19 +94,22 @@ func etcdctlFlags(ctx context.Context, g *globals) (map[string]string, error) {
 
 func etcdctlVariable(flag string) string { return "ETCDCTL_" + strings.ToUpper(flag) }
 
-func execEtcdctl(flags map[string]string, args []string) error {
-	program, err := exec.LookPath("etcdctl")
-	if err != nil {
-		return fmt.Errorf("%w; install it (etcd-client on Debian), or use 'etcdboot etcdctl --env' with one elsewhere", err)
-	}
-	env := os.Environ()
+// runEtcdctl gives the process over to etcdctl, which reads os.Args and the environment, and exits by itself if it fails.
+func runEtcdctl(flags map[string]string, args []string) error {
 	for flag, value := range flags {
-		prefix := etcdctlVariable(flag) + "="
-		env = slices.DeleteFunc(env, func(entry string) bool { return strings.HasPrefix(entry, prefix) })
+		variable := etcdctlVariable(flag)
+		err := os.Setenv(variable, value)
 		// etcdctl refuses a setting that is given both ways.
-		if !slices.ContainsFunc(args, func(arg string) bool { return arg == "--"+flag || strings.HasPrefix(arg, "--"+flag+"=") }) {
-			env = append(env, prefix+value)
+		if slices.ContainsFunc(args, func(arg string) bool { return arg == "--"+flag || strings.HasPrefix(arg, "--"+flag+"=") }) {
+			err = os.Unsetenv(variable)
+		}
+		if err != nil {
+			return err
 		}
 	}
-	return fmt.Errorf("cannot run %s: %w", program, syscall.Exec(program, append([]string{program}, args...), env))
+	// etcdctl heeds no context: a watch ends only because the signal kills it.
+	signal.Reset(syscall.SIGINT, syscall.SIGTERM)
+	os.Args, cobra.EnablePrefixMatching = append([]string{"etcdctl"}, args...), true
+	ctlv3.MustStart()
+	return nil
 }

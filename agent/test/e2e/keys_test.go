@@ -65,7 +65,7 @@ func waitRestorable(c *lab.Cluster, n *lab.Node, revision int64) string {
 
 func TestSnapshotGetAndExportAgreeWithEtcdsOwnTools(t *testing.T) {
 	t.Parallel()
-	c := lab.Up(t, lab.Options{Members: 1, Volumes: true, Env: []string{etcdctlPath(t)},
+	c := lab.Up(t, lab.Options{Members: 1, Volumes: true,
 		Config: `clusters: [{name: main, backup: {store: "file:///backup", every: 24h, stream: 1s}}]`})
 	a := c.Node("a")
 	a.WaitLog("saved a snapshot")
@@ -157,7 +157,7 @@ func restoreKeysAfter(t *testing.T, n *lab.Node, meanwhile string, arguments ...
 
 func TestRestoreKeysWritesWhatItShowsAndNothingElse(t *testing.T) {
 	t.Parallel()
-	c := lab.Up(t, lab.Options{Members: 3, Env: []string{etcdctlPath(t)},
+	c := lab.Up(t, lab.Options{Members: 3,
 		Config: `clusters: [{name: main, backup: {store: "file:///shared/backup", every: 24h, stream: 1s}}]`})
 	leader := c.Leader()
 	n := c.Others(leader)[0]
@@ -245,7 +245,7 @@ func TestRestoreKeysWritesWhatItShowsAndNothingElse(t *testing.T) {
 func TestRestoreKeysKeepsWithinEtcdsLimits(t *testing.T) {
 	t.Parallel()
 	const limit = 256 << 10
-	c := lab.Up(t, lab.Options{Members: 1, Loopback: true, Etcd: "3.5.36", Env: []string{etcdctlPath(t)},
+	c := lab.Up(t, lab.Options{Members: 1, Loopback: true, Etcd: "3.5.36",
 		Config: fmt.Sprintf("clusters: [{name: main, etcd: {flags: {quota-backend-bytes: 33554432, max-txn-ops: 2, max-request-bytes: %d}}}]", limit)})
 	a, file := c.Node("a"), filepath.Join(t.TempDir(), "snapshot.db")
 	// A plain put of this fits, and one with a guard does not.
@@ -276,7 +276,7 @@ func TestRestoreKeysKeepsWithinEtcdsLimits(t *testing.T) {
 
 func TestRestoreKeysFollowsAnEncryptedOwnerAndWaitsBeforeTheNamespace(t *testing.T) {
 	t.Parallel()
-	c := lab.Up(t, lab.Options{Members: 1, Loopback: true, Env: []string{etcdctlPath(t)}})
+	c := lab.Up(t, lab.Options{Members: 1, Loopback: true})
 	a, file := c.Node("a"), filepath.Join(t.TempDir(), "snapshot.db")
 	const namespace, owner, owned = "/registry/namespaces/shop", "/registry/secrets/shop/owner", "/registry/configmaps/shop/owned"
 	applyOps(c, clientv3.OpPut(namespace, `{"metadata": {"uid": "1"}}`))

@@ -8,7 +8,6 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
@@ -17,10 +16,6 @@ import (
 	"github.com/etcdboot/etcdboot/agent/test/lab"
 	"github.com/etcdboot/etcdboot/agent/test/lab/need"
 )
-
-func etcdctlPath(t *testing.T) string {
-	return "PATH=" + filepath.Dir(need.Program(t, "etcdctl")) + ":" + os.Getenv("PATH")
-}
 
 // waitStatus waits for an exit code and texts, wherever the lines are broken.
 func waitStatus(c *lab.Cluster, n *lab.Node, code int, mentions ...string) {
@@ -37,7 +32,7 @@ func waitStatus(c *lab.Cluster, n *lab.Node, code int, mentions ...string) {
 
 func TestStatusPlanHistoryAndEtcdctlOnALiveCluster(t *testing.T) {
 	t.Parallel()
-	c := lab.Up(t, lab.Options{Members: 3, Loopback: true, Env: []string{etcdctlPath(t)}})
+	c := lab.Up(t, lab.Options{Members: 3, Loopback: true})
 	membership, a, b := c.WaitHealthy(), c.Node("a"), c.Node("b")
 	waitStatus(c, a, 0, "main: healthy", "leader", "364d")
 	version := a.Status().Version
@@ -165,7 +160,7 @@ func TestMetricsOutwaitATakenPortAndFollowTheConfiguration(t *testing.T) {
 // TestQuotaRunbook follows "Full disk" in docs/operate/runbooks.md.
 func TestQuotaRunbook(t *testing.T) {
 	t.Parallel()
-	c := lab.Up(t, lab.Options{Members: 1, Loopback: true, Env: []string{etcdctlPath(t)}, Config: "clusters: [{name: main, etcd: {flags: {quota-backend-bytes: 16777216}}}]\n"})
+	c := lab.Up(t, lab.Options{Members: 1, Loopback: true, Config: "clusters: [{name: main, etcd: {flags: {quota-backend-bytes: 16777216}}}]\n"})
 	a := c.Node("a")
 	fillToTheQuota(c)
 	waitStatus(c, a, 1, "alarm NOSPACE")

@@ -4,10 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"maps"
 	"os"
 	"path"
-	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -27,7 +25,7 @@ func exists(root hostfs.Root, hostPath string) bool {
 // Furnish makes the container a machine of its own for one cluster, so that the agent and every command find their files
 // at the usual paths. Its /etc/hosts stays the pod's, which is the one that a child etcd reads. No mount reaches the host.
 func Furnish(c config.Cluster) error {
-	cluster, etcds := c.Name, c.Kops.Etcds
+	cluster := c.Name
 	hostMounts := path.Join(string(HostRoot), "proc/1/ns/mnt")
 	theirs, theirsErr := os.Readlink(hostMounts)
 	ours, err := os.Readlink("/proc/self/ns/mnt")
@@ -51,7 +49,6 @@ func Furnish(c config.Cluster) error {
 		hostfs.MkdirAll(state, 0o755), os.MkdirAll(logs, 0o755),
 		link(state, hostfs.StateDir), link(logs, "/var/log/etcdboot"), link(HostRoot.Path(settings), settings), link(settings, "/etc/etcdboot/config.d"),
 		link(HostRoot.Path("/etc/machine-id"), "/etc/machine-id"), link(hostMounts, volume.HostNamespace),
-		link(path.Join(path.Dir(etcds[slices.Max(slices.Collect(maps.Keys(etcds)))]), "etcdctl"), "/usr/bin/etcdctl"),
 	)
 }
 
