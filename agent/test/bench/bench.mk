@@ -1,9 +1,11 @@
 # BENCH picks among Lifecycle, Large, Survivor, Idle, Streaming, Replay, Loss and Drill, as in: make bench BENCH=Lifecycle/3
 BENCH ?= .
+# ROUNDS is how often Lifecycle times each task.
+ROUNDS ?= 21
 
 .PHONY: bench
 bench: build
-	ETCDBOOT_BIN='$(CURDIR)/bin/etcdboot' go test -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 0 -v ./agent/test/bench
+	ETCDBOOT_BIN='$(CURDIR)/bin/etcdboot' go test -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 0 -v ./agent/test/bench -rounds $(ROUNDS)
 
 .PHONY: bench-clouds
 bench-clouds: build test-packages

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -26,97 +25,6 @@ const (
 	// settle outlasts the five seconds for which etcd wants its members connected before it adds one.
 	settle = 5500 * time.Millisecond
 )
-
-// results holds the seconds that each task took the agent (0) and the floor (1).
-type results struct {
-	tasks   []string
-	seconds map[string]*[2][]float64
-}
-
-// race times a task on both contenders, who take turns at going first. prepare is not timed.
-func (r *results) race(task string, round int, pair [2]contender, prepare func(contender) (timed func())) {
-	if r.seconds == nil {
-		r.seconds = map[string]*[2][]float64{}
-	}
-	if r.seconds[task] == nil {
-		r.tasks, r.seconds[task] = append(r.tasks, task), new([2][]float64)
-	}
-	for turn := range pair {
-		who := (round + turn) % 2
-		timed := prepare(pair[who])
-		began := time.Now()
-		timed()
-		r.seconds[task][who] = append(r.seconds[task][who], time.Since(began).Seconds())
-	}
-}
-
-func (r *results) print(b *testing.B) {
-	var sum [2]float64
-	fmt.Printf("%-14s %22s %22s %6s\n", "seconds", "agent (min-max)", "floor (min-max)", "ratio")
-	for _, task := range r.tasks {
-		var medians [2]float64
-		fmt.Printf("%-14s", task)
-		for who, samples := range r.seconds[task] {
-			slices.Sort(samples)
-			medians[who] = samples[len(samples)/2]
-			sum[who] += medians[who]
-			fmt.Printf(" %22s", fmt.Sprintf("%.2f (%.2f-%.2f)", medians[who], samples[0], samples[len(samples)-1]))
-		}
-		fmt.Printf(" %6.2f\n", medians[0]/medians[1])
-	}
-	fmt.Printf("%-14s %22.2f %22.2f %6.2f\n", "sum", sum[0], sum[1], sum[0]/sum[1])
-	// Some times fall into two groups, which a median hides.
-	for _, task := range r.tasks {
-		fmt.Printf("%s\n  agent %.2f\n  floor %.2f\n", task, r.seconds[task][0], r.seconds[task][1])
-	}
-	b.ReportMetric(0, "ns/op")
-	b.ReportMetric(sum[0]/sum[1], "agent/floor")
-}
-
-func bootAll(c contender) func() {
-	s := c.machines()
-	s.kill(s.all()...)
-	return func() { c.start(s.all()...); s.awaitReady(s.all()...) }
-}
-
-func restartOne(c contender) func() {
-	s := c.machines()
-	member, _ := s.follower()
-	s.kill(member)
-	return func() { c.start(member); s.awaitReady(member) }
-}
-
-func replaceOne(c contender) func() {
-	s := c.machines()
-	member, id := s.follower()
-	s.kill(member)
-	s.wipe(member)
-	return func() {
-		// In a cluster that nobody uses, plain etcd may never finish starting.
-		defer s.trickle((member + 1) % s.size)()
-		c.replace(member, id)
-		s.awaitReady(member)
-	}
-}
-
-func BenchmarkLifecycle(b *testing.B) {
-	for _, size := range []int{3, 5} {
-		b.Run(fmt.Sprint(size, "members"), func(b *testing.B) {
-			var r results
-			for round := range rounds {
-				pair := [2]contender{newAgent(b, size, nil), newFloor(b, size, nil)}
-				r.race("found", round, pair, bootAll)
-				time.Sleep(settle)
-				r.race("replace one", round, pair, replaceOne)
-				r.race("restart one", round, pair, restartOne)
-				r.race("restart all", round, pair, bootAll)
-				pair[0].machines().close()
-				pair[1].machines().close()
-			}
-			r.print(b)
-		})
-	}
-}
 
 // fill writes values that compress to about half, as Kubernetes objects do at worst.
 func fill(s *site, mebibytes, valueSize int) {
@@ -158,7 +66,7 @@ func BenchmarkLarge(b *testing.B) {
 			pair := filled([2]contender{newAgent(b, 3, roomy), newFloor(b, 3, roomy)}, mebibytes)
 			for round := range size.replacements {
 				time.Sleep(settle)
-				r.race("replace one", round, pair, replaceOne)
+				r.race("Replace one", round, pair, replaceOne)
 			}
 			pair[0].machines().close()
 			pair[1].machines().close()
@@ -167,10 +75,10 @@ func BenchmarkLarge(b *testing.B) {
 			lone.useStore(config.RecoveryAuto)
 			pair = filled([2]contender{lone, newFloor(b, 1, roomy)}, mebibytes)
 			for round := range largeRounds {
-				r.race("snapshot", round, pair, func(c contender) func() { syscall.Sync(); return c.snapshot })
+				r.race("Snapshot", round, pair, func(c contender) func() { syscall.Sync(); return c.snapshot })
 			}
 			for round := range largeRounds {
-				r.race("restore", round, pair, func(c contender) func() {
+				r.race("Restore and start", round, pair, func(c contender) func() {
 					s := c.machines()
 					s.kill(0)
 					s.wipe(0)

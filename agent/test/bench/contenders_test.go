@@ -1,16 +1,22 @@
 package bench
 
 import (
+	"bytes"
 	"context"
+	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/etcdboot/etcdboot/agent/internal/config"
+	"github.com/etcdboot/etcdboot/agent/internal/etcd/runtime/process"
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
 	"github.com/etcdboot/etcdboot/agent/internal/pki"
 	"github.com/etcdboot/etcdboot/agent/test/lab/need"
@@ -22,13 +28,34 @@ type contender interface {
 	// start boots members that are blank for the first time, or intact.
 	start(members ...int)
 	// replace boots a member whose disk was wiped.
-	replace(member int, formerID uint64)
+	replace(member int, formerID uint64, leader int)
+	// etcdLog is the file that a member's etcd writes to.
+	etcdLog(member int) string
 	snapshot()
 	// restore brings the only member back from the snapshot, after its disk was wiped.
 	restore()
 }
 
 func (s *site) machines() *site { return s }
+
+// lastEtcdStart is when any of the members' etcds last wrote the line that its log begins with.
+func lastEtcdStart(c contender) (last time.Time) {
+	s := c.machines()
+	for _, i := range s.all() {
+		log, err := os.ReadFile(c.etcdLog(i))
+		s.must(err)
+		for line := range bytes.Lines(log) {
+			var entry struct{ TS time.Time }
+			if bytes.Contains(line, []byte(`"msg":"Running: "`)) && json.Unmarshal(line, &entry) == nil && entry.TS.After(last) {
+				last = entry.TS
+			}
+		}
+	}
+	if last.IsZero() {
+		s.b.Fatal("no etcd has logged its start")
+	}
+	return last
+}
 
 // etcdFlags are given to both contenders' etcds.
 type etcdFlags map[string]int64
@@ -83,8 +110,9 @@ func (a *agent) start(members ...int) {
 	}
 }
 
-func (a *agent) replace(member int, _ uint64) { a.start(member) }
-func (a *agent) snapshot()                    { a.run(a.binary, a.args(0, "snapshot", "save")...) }
+func (a *agent) etcdLog(i int) string                { return a.root(i).Path(process.LogPath("main")) }
+func (a *agent) replace(member int, _ uint64, _ int) { a.start(member) }
+func (a *agent) snapshot()                           { a.run(a.binary, a.args(0, "snapshot", "save")...) }
 
 // useStore gives the agent a store whose schedule stays out of the way.
 func (a *agent) useStore(recovery config.Recovery) {
@@ -134,16 +162,26 @@ func (f *floor) start(members ...int) {
 	}
 }
 
-// replace adds a voter outright, as a script that is sure of itself would.
-func (f *floor) replace(member int, formerID uint64) {
-	f.withClient((member+1)%f.size, func(ctx context.Context, c *clientv3.Client) error {
+func (f *floor) etcdLog(i int) string { return f.log(i) }
+
+// replace talks to the leader over one connection, and promotes the learner as soon as etcd allows.
+func (f *floor) replace(member int, formerID uint64, leader int) {
+	f.withClient(leader, func(ctx context.Context, c *clientv3.Client) error {
 		if _, err := c.MemberRemove(ctx, formerID); err != nil {
 			return err
 		}
-		_, err := c.MemberAdd(ctx, []string{f.peerURL(member)})
-		return err
+		added, err := c.MemberAddAsLearner(ctx, []string{f.peerURL(member)})
+		if err != nil {
+			return err
+		}
+		f.launch(member, "existing")
+		for {
+			if _, err := c.MemberPromote(ctx, added.Member.ID); !errors.Is(err, rpctypes.ErrMemberLearnerNotReady) {
+				return err
+			}
+			time.Sleep(pollPause)
+		}
 	})
-	f.launch(member, "existing")
 }
 
 func (f *floor) snapshotFile() string { return filepath.Join(f.dir, "snapshot.db") }

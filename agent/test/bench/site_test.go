@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"fmt"
 	"io"
+	"math/rand/v2"
 	"net/http"
 	"os"
 	"os/exec"
@@ -28,9 +29,10 @@ const (
 	// The ports are no etcd's defaults, so that one on this machine is never in the way.
 	clientPort, peerPort, agentPort = 23790, 23800, 23780
 
-	dataDir  = "/var/lib/etcd/main"
-	leaves   = "/var/lib/etcdboot/main/pki"
-	patience = 5 * time.Minute
+	dataDir   = "/var/lib/etcd/main"
+	leaves    = "/var/lib/etcdboot/main/pki"
+	patience  = 5 * time.Minute
+	pollPause = 3 * time.Millisecond
 )
 
 // sites gives every site loopback addresses of its own.
@@ -77,6 +79,7 @@ func (s *site) all() []int {
 
 func name(i int) string                { return string(rune('a' + i)) }
 func (s *site) root(i int) hostfs.Root { return hostfs.Root(filepath.Join(s.dir, name(i))) }
+func (s *site) log(i int) string       { return filepath.Join(s.dir, name(i)+".log") }
 func (s *site) address(i int) string   { return fmt.Sprintf("127.88.%d.%d", s.subnet, i+1) }
 func (s *site) peerURL(i int) string   { return fmt.Sprintf("https://%s:%d", s.address(i), peerPort) }
 func (s *site) clientURL(i int) string { return fmt.Sprintf("https://%s:%d", s.address(i), clientPort) }
@@ -88,7 +91,7 @@ func (s *site) pki(i int) *pki.Manager {
 }
 
 func (s *site) spawn(i int, program string, args ...string) {
-	log, err := os.OpenFile(filepath.Join(s.dir, name(i)+".log"), os.O_CREATE|os.O_APPEND|os.O_WRONLY, 0o600)
+	log, err := os.OpenFile(s.log(i), os.O_CREATE|os.O_APPEND|os.O_WRONLY, 0o600)
 	s.must(err)
 	cmd := exec.Command(program, args...)
 	cmd.Stderr, cmd.SysProcAttr = log, &syscall.SysProcAttr{Setpgid: true}
@@ -112,12 +115,21 @@ func (s *site) kill(members ...int) {
 			delete(s.processes, i)
 		}
 	}
-	time.Sleep(200 * time.Millisecond)
+	// etcd dials a lost peer every 100 ms, so a fixed pause would favour one length of start over another.
+	time.Sleep(200*time.Millisecond + rand.N(100*time.Millisecond))
 }
 
 func (s *site) wipe(i int) {
 	s.must(os.RemoveAll(s.root(i).Path(dataDir)))
 	syscall.Sync()
+}
+
+// erase makes every member blank again.
+func (s *site) erase() {
+	s.kill(s.all()...)
+	for _, i := range s.all() {
+		s.wipe(i)
+	}
 }
 
 func (s *site) close() {
@@ -135,10 +147,10 @@ func (s *site) awaitReady(members ...int) {
 	for _, i := range members {
 		for !ready(&http.Client{Transport: transport, Timeout: time.Second}, s.clientURL(i)) {
 			if time.Now().After(deadline) {
-				log, _ := os.ReadFile(filepath.Join(s.dir, name(i)+".log"))
+				log, _ := os.ReadFile(s.log(i))
 				s.b.Fatalf("%s is not ready:\n%s", name(i), log[max(0, len(log)-4096):])
 			}
-			time.Sleep(3 * time.Millisecond)
+			time.Sleep(pollPause)
 		}
 	}
 }
@@ -185,19 +197,18 @@ func (s *site) trickle(member int) (stop func()) {
 	return func() { cancel(); running.Wait() }
 }
 
-// follower returns a member that does not lead, and its ID.
-func (s *site) follower() (member int, id uint64) {
-	for member = s.size - 1; ; member-- {
-		leads := false
-		s.withClient(member, func(ctx context.Context, c *clientv3.Client) error {
-			status, err := c.Status(ctx, s.clientURL(member))
-			if err == nil {
-				id, leads = status.Header.MemberId, status.Leader == status.Header.MemberId
+// follower returns the last member that does not lead, its ID, and the member that does.
+func (s *site) follower() (member int, id uint64, leader int) {
+	for _, i := range s.all() {
+		s.withClient(i, func(ctx context.Context, c *clientv3.Client) error {
+			status, err := c.Status(ctx, s.clientURL(i))
+			if err == nil && status.Leader == status.Header.MemberId {
+				leader = i
+			} else if err == nil {
+				member, id = i, status.Header.MemberId
 			}
 			return err
 		})
-		if !leads {
-			return member, id
-		}
 	}
+	return member, id, leader
 }
