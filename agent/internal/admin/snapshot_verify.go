@@ -41,7 +41,7 @@ func VerifySnapshots(ctx context.Context, o node.Options, args []string, progres
 	} else if failed > 0 {
 		return fmt.Errorf("%d of %d snapshots failed; take a new one with 'etcdboot snapshot save'", failed, len(snapshots))
 	} else if failedChanges > 0 {
-		return errors.New("some changes cannot be restored; 'etcdboot snapshot save' makes the present safe, and a damaged segment fails here until it is put back or deleted")
+		return errors.New("some changes cannot be restored; 'etcdboot snapshot save' backs up the current data, and a damaged segment fails here until it is put back or deleted")
 	}
 	return nil
 }

@@ -17,7 +17,7 @@ import (
 )
 
 // ErrOvertaken means that the stream cannot go on without a gap.
-var ErrOvertaken = errors.New("the stream has been overtaken, and goes on from a fresh snapshot")
+var ErrOvertaken = errors.New("the change stream has fallen too far behind, and goes on from a fresh snapshot")
 
 // watcher turns a watch on all keys into whole revisions. It reads the gRPC stream itself:
 // etcd's client buffers without limit, where this must push back on etcd when the store is slow.

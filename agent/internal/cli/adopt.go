@@ -23,7 +23,7 @@ func adoptCommand(g *globals) *cobra.Command {
 		Long: `Write a configuration for the members that another tool set up on this node, stop
 the old etcd and start the agent. Data, member IDs, URLs and CAs stay as they are.
 
-Run it on one node at a time. It first proves the new etcd, and checks that the
+Run it on one node at a time. It first tries out the new etcd, and checks that the
 other members hold quorum. If it is interrupted, run it again.`,
 		Example: `  etcdboot adopt --from kops --dry-run
   etcdboot adopt --from kops --stop-manager

@@ -20,7 +20,7 @@ func leaveCommand(g *globals) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "leave [MEMBER]",
 		Short: "Take a member out of its clusters for good",
-		Long: `Move leadership away, remove the member, stop its etcd and leave a tombstone, so that it does
+		Long: `Move leadership away, remove the member, stop its etcd and note that it has left, so that it does
 not come back. Its data stays where it is. It is refused if quorum would not survive.
 On a terminal it shows how many failures the rest can bear, and asks first.
 'etcdboot reclone' undoes it.`,

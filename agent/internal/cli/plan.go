@@ -101,7 +101,7 @@ func (s *sheet) facts(f decide.Facts, agentRuns bool) {
 		if p.Agent != nil {
 			s.field("Peer:", p.Name+": "+describeReport(*p.Agent))
 		} else {
-			s.field("Peer:", fmt.Sprintf("%s: no word from an agent at %s (%s)", p.Name, p.PeerURL, p.Silence))
+			s.field("Peer:", fmt.Sprintf("%s: no agent answers at %s (%s)", p.Name, p.PeerURL, p.Silence))
 		}
 	}
 	for _, q := range f.Quorums {

@@ -13,12 +13,12 @@ func recloneCommand(g *globals) *cobra.Command {
 		Use:   "reclone",
 		Short: "Set this member's data aside and copy the cluster's afresh",
 		Long: `The member comes back under a new ID, and its old data goes to the quarantine. This is also the
-way out of a tombstone, a foreign disk, a split brain and repeated removals. It is refused
+way back after 'leave', another cluster's disk, a split brain or repeated removals. It is refused
 unless the other members hold quorum, or the data came with the image.`,
 		Example: "  etcdboot reclone\n  etcdboot reclone --cluster events",
 		RunE: onMember(g, func(cmd *cobra.Command, m *member.Member, v member.View) error {
 			if decide.RecloneMayFound(v.Facts) && flags.asks() {
-				if err := confirm(cmd, "No cluster shows quorum. If every member is made blank, they found an empty one."); err != nil {
+				if err := confirm(cmd, "No cluster shows quorum. If every member is made blank, they start a new, empty cluster."); err != nil {
 					return err
 				}
 			}

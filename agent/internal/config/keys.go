@@ -60,7 +60,7 @@ func clusterShape(c *fileCluster) shape {
 				Field{"namePrefix", "Goes before each name in the tag, such as etcd-.", value(&d.NamePrefix, namePrefix)},
 				Field{"domain", "Follows each member's name in its address.", value(&d.Domain, dnsName)},
 				Field{"nameFrom", "What follows the prefix. Default tag.", value(&d.NameFrom, oneOf(NameFromTag, NameFromVolumeID, NameFromVolumeName))},
-				Field{"size", "How many members found the cluster, where the tags do not list them.", value(&d.Size, integer[int](1, MaxMembers))},
+				Field{"size", "How many members a new cluster starts with, where the tags do not list them.", value(&d.Size, integer[int](1, MaxMembers))},
 			)
 		})},
 		Field{"ports", "The same on every member.", object(

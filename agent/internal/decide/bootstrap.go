@@ -21,7 +21,7 @@ func found(f Facts, state string) Plan {
 	slots, missing := f.blankSlots()
 	if len(missing) > 0 {
 		plan := wait(RuleNoQuorum,
-			fmt.Sprintf("%s and no cluster has quorum; founding one needs every member's word that it never had one: %s", state, strings.Join(missing, "; ")),
+			fmt.Sprintf("%s and no cluster has quorum; a new one is started only once every member confirms that it never had one: %s", state, strings.Join(missing, "; ")),
 			"start etcdboot on those members; where it runs, read 'etcdboot plan' there, and check that its port is open between them")
 		plan.Prepared = f.Store.Trace == No
 		return plan
@@ -34,7 +34,7 @@ func found(f Facts, state string) Plan {
 			"make the store reachable; 'etcdboot snapshot list' tries it")
 	}
 
-	plan := act(Found, RuleAllBlank, fmt.Sprintf("all %d members say that they never had a cluster, and nothing holds a trace of one", len(slots)))
+	plan := act(Found, RuleAllBlank, "every member confirms that it never had a cluster, and there is no other sign of one")
 	plan.Prepared = true
 	rec := f.Self.Record
 	proposer, _ := f.report(slots[0].Name)
@@ -48,7 +48,7 @@ func found(f Facts, state string) Plan {
 		return plan
 	}
 	rec.Bootstraps = append(slices.Clone(rec.Bootstraps), proposal)
-	plan.Steps = []Step{save(rec, "store the founding charter "+string(proposal.Token))}
+	plan.Steps = []Step{save(rec, "agree to start a new cluster with the configured members")}
 	return plan
 }
 
@@ -78,7 +78,7 @@ func veto(f Facts, state string) (Plan, bool) {
 	if slots, missing := f.blankSlots(); len(missing) == 0 {
 		for _, r := range f.reports() {
 			if c, ok := r.Record.Bootstrap(); ok && !voidable(c, slots) {
-				return trace("%s holds a charter whose other disks are gone, and they may have launched it", r.Name)
+				return trace("%s had agreed to start one with members whose disks have gone since, and they may have started it", r.Name)
 			}
 		}
 	}
@@ -160,8 +160,8 @@ func launchFounder(f Facts) (Plan, bool) {
 		next.Bootstraps = rec.Bootstraps
 		next.Launch = record.Launch{ClusterID: c.ClusterID(), MemberID: c.MemberID(f.Self.Name), Token: c.Token}
 		next.Members = c.Members()
-		stage := Step{Effect: StageFounder, Record: next, Text: "write the first WAL of founder " + next.Launch.MemberID.String()}
-		return act(Found, RuleAllBlank, fmt.Sprintf("no member ever had a cluster, and %s charter %s", proof, c.Token), launch(f, stage)...), true
+		stage := Step{Effect: StageFounder, Record: next, Text: "write the first WAL of member " + next.Launch.MemberID.String()}
+		return act(Found, RuleAllBlank, "no member ever had a cluster, and "+proof, launch(f, stage)...), true
 	}
 	return Plan{}, false
 }
@@ -174,7 +174,7 @@ func (f Facts) agreed(c record.BootstrapProposal, later []record.BootstrapPropos
 			return r.Disk == Intact && l.Names(r.Record.Disk) && !stored(r.Record, l.Token)
 		}
 		if r.Record.Launch.Token == c.Token && !slices.ContainsFunc(later, func(l record.BootstrapProposal) bool { return !blocks(l) }) {
-			return r.Name + " has launched under", true
+			return r.Name + " has already started the new one that all agreed on", true
 		}
 	}
 	if len(later) > 0 {
@@ -186,7 +186,7 @@ func (f Facts) agreed(c record.BootstrapProposal, later []record.BootstrapPropos
 			return "", false
 		}
 	}
-	return fmt.Sprintf("all %d have stored", len(c.Slots)), true
+	return "every member has agreed to start a new one", true
 }
 
 // slotIsOpen is false once the cluster has moved on without this founder.

@@ -133,7 +133,7 @@ func (in *interpreter) keepPort() {
 	switch last := in.Choice.last; {
 	case in.AddressIsLocal != Yes && in.FixedAddress:
 	case last != nil && listensOn(*last, port):
-		in.m.portFailed(fmt.Errorf("etcd keeps port %d until its roll", port))
+		in.m.portFailed(fmt.Errorf("etcd keeps port %d until it is restarted", port))
 	case in.Listen == certs.listening:
 		in.m.warn("port", "")
 	case in.since(certs.knocked) >= time.Second:

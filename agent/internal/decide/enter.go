@@ -60,7 +60,7 @@ func enter(f Facts, q Quorum, action Action, rule Rule, why string) Plan {
 	if self.Record.Joining != intent {
 		rec := self.Record
 		rec.Joining = intent
-		steps = append(steps, save(rec, "record the intent to join"))
+		steps = append(steps, save(rec, "note that this member is about to join"))
 	}
 	learner := record.Member{Name: self.Name, PeerURL: self.PeerURL, Learner: true}
 	steps = append(steps, change(AddLearner, q, learner, "add the learner"))
@@ -78,7 +78,7 @@ func (f Facts) nameOf(m record.Member) string {
 func removeFormer(f Facts, q Quorum, former Member, action Action, rule Rule, why string) Plan {
 	why = fmt.Sprintf("%s; cluster %s has quorum and still lists %s as member %s", why, q.ClusterID, former.Label(), former.ID)
 	if former.PeerURL != f.Self.PeerURL && !f.seenDead(q, former.ID) {
-		return wait(rule, fmt.Sprintf("%s at %s, which a quorum has not yet seen dead for the grace period", why, former.PeerURL),
+		return wait(rule, fmt.Sprintf("%s at %s, which most voters have not yet seen down for long enough", why, former.PeerURL),
 			"none needed: it is replaced once 'replaceAfter' has passed")
 	}
 	if err := q.CanRemove(former.ID); err != nil {
@@ -89,7 +89,7 @@ func removeFormer(f Facts, q Quorum, former Member, action Action, rule Rule, wh
 	if rec := f.Self.Record; rec.Joining != (record.Joining{}) {
 		// An intent vouches only for a learner that appears after the list was seen without one.
 		rec.Joining = record.Joining{}
-		steps = append(steps, save(rec, "drop an old intent to join"))
+		steps = append(steps, save(rec, "forget an earlier attempt to join"))
 	}
 	if former.Answers {
 		steps = append(steps, change(HandOver, q, former.Member, "move leadership away from"))

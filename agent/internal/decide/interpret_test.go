@@ -116,7 +116,7 @@ func TestWhatABootComesTo(t *testing.T) {
 		"a blank member":                           {func(a *agent) { a.Wipe(); a.Down = []string{"b", "c"} }, decide.FormatVolume, false, "no cluster has quorum"},
 		"a blank machine of unknown role":          {func(a *agent) { a.Wipe(); a.Seen.Identity.Unsure = errIO }, "", false, "role is unknown"},
 		"a blank machine with two names":           {func(a *agent) { a.Wipe(); a.Seen.Identity.Tag = "b" }, "", false, "correct the wrong one"},
-		"a blank member with its root disk unread": {func(a *agent) { a.Wipe(); a.Unreadable[decide.ReadRootDisk] = errIO }, decide.FormatVolume, false, "only trace"},
+		"a blank member with its root disk unread": {func(a *agent) { a.Wipe(); a.Unreadable[decide.ReadRootDisk] = errIO }, decide.FormatVolume, false, "all that shows that there was a cluster"},
 		"a machine that nothing names":             {func(a *agent) { clear(a.Seen.Addresses) }, "", false, "nothing names this machine"},
 	} {
 		a := rebooted()
@@ -192,7 +192,7 @@ func TestTheStatesOfAnUpgrade(t *testing.T) {
 			func(a *agent) { crashOnTrial(a); a.Seen.Config.Etcd.Flags = nil },
 			states{decide.InLine, decide.Switching, decide.OnTrial, decide.Reverting, decide.Halted, decide.Resuming, decide.Unlocking}, "",
 		},
-		"it serves nobody": {
+		"it cannot serve on its last settings": {
 			func(a *agent) { a.Down = []string{"a"}; a.run(130 * time.Second); a.Down = nil },
 			states{decide.Rescuing, decide.OnTrial, decide.Passed}, "",
 		},

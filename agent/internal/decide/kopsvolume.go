@@ -26,7 +26,7 @@ func ChooseToken(f ManagerFiles, fresh record.Token) (string, error) {
 	others := slices.DeleteFunc(slices.Clone(f.Logs), func(token string) bool { return token == f.Linked })
 	switch token := f.State.Token; {
 	case f.State.Quarantined:
-		return "", errors.New("etcd-manager has left the member quarantined, so a founding, restore or upgrade is half done; " + handBack)
+		return "", errors.New("etcd-manager has left the member quarantined, so the cluster's first start, a restore or an upgrade is half done; " + handBack)
 	case strings.ContainsAny(token, "./"):
 		return "", fmt.Errorf("etcd-manager's state has the token %q, expected the name of a data directory; %s", token, handBack)
 	case token != "":

@@ -34,7 +34,7 @@ type lookoutMemory struct {
 // tell fills in a report that goes out before this look's search.
 func (l lookoutMemory) tell(r *Report) {
 	if r.Trace, r.Etcd = l.trace, l.etcd; !l.looked && r.Disk == Blank {
-		r.Trace = Obstacle{Reason: "the agent has yet to look around", Next: "none needed"}
+		r.Trace = Obstacle{Reason: "the agent has yet to search this machine for another etcd", Next: "none needed"}
 	}
 }
 

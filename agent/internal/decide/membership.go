@@ -31,7 +31,7 @@ func Membership(f Facts) Plan {
 	plan := unrequested(f)
 	if f.Unrecorded && f.Self.Disk != Foreign {
 		// Peers learn of a disk only once its ID is durable.
-		return plan.after(save(f.Self.Record, "write this disk's record"))
+		return plan.after(save(f.Self.Record, "write the agent's state to this disk"))
 	}
 	return plan
 }
@@ -70,7 +70,7 @@ func leftOnPurpose(f Facts) Plan {
 	if !f.Self.Record.Left {
 		rec := f.Self.Record
 		rec.Left = true
-		steps = append(steps, save(rec, "record the tombstone"))
+		steps = append(steps, save(rec, "note on this disk that the member has left"))
 	}
 	return refuse(RuleLeft, fmt.Sprintf("%s left the cluster on purpose", f.Self.Name),
 		"take it out of the configuration, or run 'etcdboot reclone' to make it a member again", steps...)
@@ -116,7 +116,7 @@ func intact(f Facts) Plan {
 	case hasQuorum && !q.lists(rec.Launch.MemberID):
 		return removed(f, q)
 	case hasQuorum && f.stalledAsLearner(q):
-		return act(Restart, RuleIntact, "the new member has its data, but etcd missed its own announcement inside the snapshot, and would wait out a time-out", stopEtcd, startEtcd)
+		return act(Restart, RuleIntact, "the new member has its data, but its etcd would sit out a time-out before it serves, so it is restarted", stopEtcd, startEtcd)
 	case hasQuorum:
 		changes := slices.Concat(tendSelf(f, q), tendLearners(f, q))
 		if len(changes) == 0 {
@@ -204,7 +204,7 @@ func superseded(f Facts) Plan {
 	if !rec.Superseded {
 		rec.Superseded, rec.SplitBrain = true, split
 		f.Self.Record = rec
-		steps = append(steps, save(rec, "record that this cluster has a successor"))
+		steps = append(steps, save(rec, "note that a recovery has replaced this disk's cluster"))
 	}
 	steps = append(steps, stopIfRunning(f)...)
 	f.Self.Running = false

@@ -100,7 +100,7 @@ func TestEnteringACluster(t *testing.T) {
 	check(t, []decision{
 		{"the name is alive elsewhere", among(blank("a", moved), b, c).and(quorum("a b c")), "refuse duplicate-name:", "alive at"},
 		{"listed at our address", among(wiped("a"), b, c).and(quorum("-a b c")), "replace listed: remove-member", "still lists"},
-		{"listed elsewhere, within the grace period", among(blank("a", moved), witnessB, c).and(quorum("-a b c")), "wait listed:", "grace period"},
+		{"listed elsewhere, within the grace period", among(blank("a", moved), witnessB, c).and(quorum("-a b c")), "wait listed:", "down for long enough"},
 		{"listed elsewhere, and seen dead", among(blank("a", moved), witnessB, witnessC).and(quorum("-a b c")), "replace listed: remove-member", ""},
 		{"a founder that never started, listed elsewhere", among(blank("a", moved, newDisk), witnessB, witnessC).and(quorum("b c", unnamedFounder("a"))),
 			"replace listed: remove-member", ""},
@@ -126,17 +126,17 @@ func TestFounding(t *testing.T) {
 	const launch = "found all-blank: stage-founder set-aside activate start-etcd"
 	allBlank := func() Facts { return among(blank("a"), blank("b"), blank("c")) }
 	check(t, []decision{
-		{"the first by name proposes", allBlank(), "found all-blank: save-record", "all 3 members"},
+		{"the first by name proposes", allBlank(), "found all-blank: save-record", "every member confirms"},
 		{"its disk ID is stored first", allBlank().and(func(f *Facts) { f.Unrecorded = true }), "found all-blank: save-record save-record", ""},
 		{"the others wait for it", among(blank("b"), blank("a"), blank("c")), "found all-blank:", ""},
 		{"and copy it", among(blank("b"), blank("a", held), blank("c")), "found all-blank: save-record", ""},
 		{"a majority does not launch", among(blank("a", held), blank("b", held), blank("c")), "found all-blank:", ""},
-		{"all launch", among(blank("a", held), blank("b", held), blank("c", held)), launch, "all 3 have stored"},
-		{"a launched peer is proof", among(blank("a", held), founder("b"), silent("c")), launch, "b has launched"},
+		{"all launch", among(blank("a", held), blank("b", held), blank("c", held)), launch, "every member has agreed"},
+		{"a launched peer is proof", among(blank("a", held), founder("b"), silent("c")), launch, "b has already started"},
 		{"a later charter is a promise", among(blank("a", holding(bootstrap, later)), wiped("b"), silent("c")), "wait no-quorum:", "b has had one"},
 		{"a disk that it does not name is no founder", among(blank("a", newDisk), founder("b"), silent("c")), "wait no-quorum:", "b has had one"},
 		{"a charter that lost one disk is replaced", among(blank("a", held), blank("b", held), blank("c", newDisk)), "found all-blank: save-record", ""},
-		{"one that lost two may have run", among(blank("a", held), blank("b", newDisk), blank("c", newDisk)), "wait no-quorum:", "may have launched"},
+		{"one that lost two may have run", among(blank("a", held), blank("b", newDisk), blank("c", newDisk)), "wait no-quorum:", "may have started it"},
 
 		{"a silent member", among(blank("a"), blank("b"), silent("c")), "wait no-quorum:", "c is silent (it timed out)"},
 		{"a member with other members", allBlank().and(func(f *Facts) { f.Peers[0].Agent.Slots = slots("a", "b") }), "wait no-quorum:", "other members"},

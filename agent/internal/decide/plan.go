@@ -157,7 +157,7 @@ var (
 	stopEtcd  = Step{Effect: StopEtcd, Text: "stop etcd"}
 	setAside  = Step{Effect: SetAside, Text: "move any old data to the quarantine"}
 	activate  = Step{Effect: Activate, Text: "put the new member's files in place"}
-	granted   = Step{Effect: CloseRequest, Text: "close the request"}
+	granted   = Step{Effect: CloseRequest, Text: "tell the waiting command"}
 )
 
 func save(r record.Volume, text string) Step { return Step{Effect: SaveRecord, Record: r, Text: text} }

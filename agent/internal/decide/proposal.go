@@ -65,7 +65,7 @@ func successor(rec record.Volume) record.Lineage {
 func accept(f Facts, o record.RecoveryProposal) []Step {
 	rec := f.Self.Record
 	rec.Proposal, rec.Joining = o, record.Joining{}
-	return append(stopIfRunning(f), save(rec, "promise not to start etcd, for recovery "+string(o.Token)))
+	return append(stopIfRunning(f), save(rec, "keep etcd stopped for recovery "+string(o.Token)))
 }
 
 // spent reports whether the proposal's cluster, or a later one, has been built.
@@ -90,7 +90,7 @@ func followProposal(f Facts) (Plan, bool) {
 	if !best.Exists() {
 		return Plan{}, false
 	}
-	why := fmt.Sprintf("%s has ordered recovery %s", best.Proposer, best.Token)
+	why := best.Proposer + " has begun a recovery"
 	if best.Token != held.Token {
 		return act(Recover, RuleRecovering, why, accept(f, best)...), true
 	}
@@ -119,18 +119,18 @@ func awaitSeed(f Facts, o record.RecoveryProposal, why string) Plan {
 			if plan, gone := recoverIfGone(f); gone {
 				return plan
 			}
-			pending = append(pending, slot.Name+" no longer has the disk that the order names")
+			pending = append(pending, slot.Name+" no longer has the disk that it had when the recovery began")
 		case r.Record.Proposal.Token != o.Token || r.Running:
 			pending = append(pending, slot.Name+" has yet to stop etcd")
 		case r.readable() && !r.Position.Known && o.Source == (record.Source{}):
 			// All must rank the survivors alike, or two of them would each build a seed.
-			pending = append(pending, slot.Name+" has yet to read where its WAL ends")
+			pending = append(pending, slot.Name+" has yet to report how recent its data is")
 		default:
 			present = append(present, r)
 		}
 	}
 	if len(pending) > 0 {
-		return wait(RuleRecovering, why+", which needs every member's promise: "+strings.Join(pending, "; "),
+		return wait(RuleRecovering, why+", and every member must be ready for it: "+strings.Join(pending, "; "),
 			"bring those members back, or run 'etcdboot recover --lost NAME' to go on without them")
 	}
 	return buildSeed(f, o, present, why)
@@ -141,5 +141,5 @@ func withdraw(f Facts, w record.Withdrawal) Plan {
 	rec := f.Self.Record
 	rec.Proposal, rec.Withdrawn = record.RecoveryProposal{}, w
 	return act(Recover, RuleRecovering, fmt.Sprintf("recovery %s has failed, and the members go back to their data: %s", w.Token, w.Reason),
-		append(stopIfRunning(f), save(rec, "take back the promise for recovery "+string(w.Token)))...)
+		append(stopIfRunning(f), save(rec, "let etcd run again after the failed recovery "+string(w.Token)))...)
 }

@@ -53,7 +53,7 @@ func (a Assessment) canBegin(f Facts, source record.Source, lost []string) error
 	}
 	switch live := f.liveQuorums(); {
 	case source == record.Source{} && len(live) > 0:
-		return fmt.Errorf("cluster %s has quorum, so there is nothing to recover; to take it back on purpose, name a --snapshot or a moment with --at", live[0].ClusterID)
+		return fmt.Errorf("cluster %s has quorum, so there is nothing to recover; to go back to an earlier state all the same, name a --snapshot or a moment with --at", live[0].ClusterID)
 	case len(a.Missing) > 0:
 		var silent []string
 		for _, name := range a.Missing {
@@ -77,7 +77,7 @@ func recoverOnRequest(f Facts) (Plan, error) {
 	if slices.ContainsFunc(f.reports(), func(r Report) bool {
 		return r.Record.Proposal.Token == req.Token || r.Record.Launch.Token == req.Token || r.Record.Withdrawn.Token == req.Token
 	}) {
-		return act(Recover, RuleRequest, "the operator's recovery has been ordered"), nil
+		return act(Recover, RuleRequest, "the recovery that the operator asked for has begun"), nil
 	}
 	r, err := PlanRecovery(f, req.Source, req.Lost)
 	if err != nil {
@@ -94,11 +94,11 @@ func recoverOnRequest(f Facts) (Plan, error) {
 	o.Source, o.Fallback, o.AcceptLoss = r.Source, r.Fallback, true
 	// Overriding a proposal that is doing the same would only stop the cluster that it builds.
 	if same, ok := find(a.present, func(r Report) bool { return f.pending(r.Record.Proposal) && a.repeats(o, r.Record.Proposal) }); ok {
-		return Plan{}, fmt.Errorf("%s has ordered the same recovery, which is under way; 'etcdboot status' shows how far it is", same.Record.Proposal.Proposer)
+		return Plan{}, fmt.Errorf("%s has begun the same recovery, which is under way; 'etcdboot status' shows how far it is", same.Record.Proposal.Proposer)
 	}
 	// The seed of an earlier proposal may have served, and then the old data must never run again.
 	o.Revocable = r.Source != record.Source{} && !a.begun(f)
-	return act(Recover, RuleRequest, "the operator ordered a recovery from "+r.String(), accept(f, o)...), nil
+	return act(Recover, RuleRequest, "the operator asked for a recovery from "+r.String(), accept(f, o)...), nil
 }
 
 // repeats reports whether a proposal has the members and the survivors of an earlier one, and permits no more.
@@ -115,7 +115,7 @@ func (r Recovery) changeSince(shown record.Shown) string {
 	case r.ClusterID != shown.ClusterID:
 		return fmt.Sprintf("the members have moved on to cluster %s", r.ClusterID)
 	case r.Pending != shown.Pending && r.Pending != "":
-		return "another recovery has been ordered"
+		return "another recovery has begun"
 	case r.Quorum && !shown.Quorum:
 		return "the cluster has regained its quorum"
 	case !slices.Equal(r.Holders, shown.Holders):
@@ -143,7 +143,7 @@ func RecoveryOutcome(f Facts, token record.Token, before record.ID) (built recor
 	}
 	switch own := f.Self.Record; {
 	case own.Proposal.Exists() && own.Proposal.Token != token:
-		return built, false, fmt.Errorf("recovery %s, which %s ordered, has taken this one's place; run 'etcdboot status'", own.Proposal.Token, own.Proposal.Proposer)
+		return built, false, fmt.Errorf("recovery %s, which %s began, has taken this one's place; run 'etcdboot status'", own.Proposal.Token, own.Proposal.Proposer)
 	case own.Proposal.Exists(), f.Self.Disk == Unavailable:
 		return built, false, nil
 	case own.Launch.ClusterID == before:

@@ -16,7 +16,7 @@ func TestWhenARecoveryBegins(t *testing.T) {
 	}
 	check(t, []decision{
 		{"one of two voters is lossless", among(founder("a", two), wiped("b", two)), orders, "every acknowledged write"},
-		{"the survivor leads", among(wiped("a", two), founder("b", two)), "recover quorum-gone:", "b leads"},
+		{"the survivor leads", among(wiped("a", two), founder("b", two)), "recover quorum-gone:", "b is to begin"},
 		{"one of three is not", among(founder("a", stopped), wiped("b"), wiped("c")), "wait quorum-gone: start-etcd", "may lose"},
 		{"unless recovery is auto", among(founder("a"), wiped("b"), wiped("c")).and(auto), orders, "accepts"},
 		{"silence is not loss", among(founder("a"), wiped("b"), silent("c")).and(auto), "restart intact:", ""},
@@ -53,12 +53,12 @@ func TestFollowingAnOrder(t *testing.T) {
 	lostB := func(o record.RecoveryProposal) Report { return wiped("b", accepted(o, 0)) }
 	reconfiguring := func(r *Report) { r.Position.Reconfiguring = true }
 	check(t, []decision{
-		{"etcd stops before the promise", among(founder("b"), founder("a", at(9)), founder("c")), "recover recovering: stop-etcd save-record", "a has ordered"},
+		{"etcd stops before the promise", among(founder("b"), founder("a", at(9)), founder("c")), "recover recovering: stop-etcd save-record", "a has begun a recovery"},
 		{"a promise holds alone", among(founder("a", at(9)), silent("b"), silent("c")), "wait recovering:", "b is silent"},
 		{"all must promise", among(founder("a", at(9)), founder("b", at(9)), founder("c")), "wait recovering:", "c has yet to stop"},
-		{"an unknown position is not the lowest", among(founder("a", at(8)), founder("b", at(0)), founder("c", at(7))), "wait recovering:", "b has yet to read"},
+		{"an unknown position is not the lowest", among(founder("a", at(8)), founder("b", at(0)), founder("c", at(7))), "wait recovering:", "b has yet to report"},
 		{"nor is that of a learner, which may have been promoted", among(founder("a", at(8)), founder("b", recordedAsLearner, accepted(all, 0)), founder("c", at(7))),
-			"wait recovering:", "b has yet to read"},
+			"wait recovering:", "b has yet to report"},
 		{"the latest WAL builds", among(founder("b", at(9)), founder("a", at(8)), founder("c", at(7))), builds, "this member's data"},
 		{"the others wait for it", among(founder("a", at(8)), founder("b", at(9)), founder("c", at(7))), "recover recovering:", "b is building"},
 		{"and then join it", among(founder("a", at(8)), founder("b", seed), silent("c")).and(quorumIn(recoveredID, "b")),

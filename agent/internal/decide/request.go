@@ -58,7 +58,7 @@ func leave(f Facts) (Plan, error) {
 	case listed && self && f.aliveElsewhere(m):
 		return Plan{}, fmt.Errorf("%s is alive on another machine, at %s; run it there", name, m.PeerURL)
 	case listed && !self && q.Alarmed && f.hasAgent(name):
-		return Plan{}, fmt.Errorf("etcd takes no tombstone under its alarm, so %s would rejoin at once; run 'etcdboot leave' on %[1]s, or stop its agent first", name)
+		return Plan{}, fmt.Errorf("etcd takes no writes under its alarm, so nothing would keep %s from rejoining at once; run 'etcdboot leave' on %[1]s, or stop its agent first", name)
 	case listed:
 		if err := f.canSpare(q, m.ID); err != nil {
 			return Plan{}, err
@@ -67,7 +67,7 @@ func leave(f Facts) (Plan, error) {
 	case !self && !slices.Contains(q.Left, name) && !slices.ContainsFunc(f.Self.Slots, func(s record.Slot) bool { return s.Name == name }):
 		return Plan{}, fmt.Errorf("cluster %s has no member named %q", q.ClusterID, name)
 	}
-	tombstone := change(PutTombstone, q, record.Member{Name: name}, "leave a tombstone in etcd for")
+	tombstone := change(PutTombstone, q, record.Member{Name: name}, "note in etcd the departure of")
 	if !self {
 		// The tombstone comes first, or a live member would rejoin at once.
 		return act(Restart, RuleRequest, "the operator asked for "+name+" to leave", append([]Step{tombstone}, steps...)...), nil
@@ -106,14 +106,14 @@ func reclone(f Facts) (Plan, error) {
 		blank := record.Volume{Format: record.Format, Cluster: rec.Cluster, Member: f.Self.Name, Disk: record.DiskID(f.Fresh)}
 		// With no URL this vouches for no learner, and still keeps the disk from founding.
 		blank.Joining.ClusterID = q.ClusterID
-		return act(Join, RuleRequest, why, append(stopIfRunning(f), setAside, save(blank, "write a blank record"))...), nil
+		return act(Join, RuleRequest, why, append(stopIfRunning(f), setAside, save(blank, "mark this disk as blank"))...), nil
 	}
 	if o := f.installObstacle(); o.Exists() {
 		return Plan{}, errors.New(o.Reason)
 	}
 	var steps []Step
 	if slices.Contains(q.Left, f.Self.Name) {
-		steps = append(steps, change(ClearTombstone, q, record.Member{Name: f.Self.Name}, "clear the tombstone of"))
+		steps = append(steps, change(ClearTombstone, q, record.Member{Name: f.Self.Name}, "clear etcd's note of the departure of"))
 	}
 	_, isCopy := f.twin()
 	if m, listed := q.Member(rec.Launch.MemberID); listed && f.Self.Disk == Intact && !isCopy {
@@ -134,5 +134,5 @@ func reclone(f Facts) (Plan, error) {
 		rec.Invalidated = record.Damage{Reason: "it was given up by 'etcdboot reclone'"}
 	}
 	steps = append(steps, stopIfRunning(f)...)
-	return act(Replace, RuleRequest, why, append(steps, save(rec, "give up this disk's data"))...), nil
+	return act(Replace, RuleRequest, why, append(steps, save(rec, "mark this disk's data as no longer to be used"))...), nil
 }

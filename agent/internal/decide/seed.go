@@ -95,9 +95,13 @@ func buildSeed(f Facts, o record.RecoveryProposal, present []Report, why string)
 		failure = f.SeedFailure
 	}
 
+	// RequestStuck knows its own recovery by the token.
+	stuck := func(because string) Plan {
+		return replan(f, fmt.Sprintf("%s%s (recovery %s)", why, because, o.Token), builder)
+	}
 	switch {
 	case !o.AcceptLoss && (!seed.FromSurvivor || !Assess(f, nil).Lossless):
-		return replan(f, why+" as lossless, but the stopped survivors cannot show that they hold every write", builder)
+		return stuck(" that was to lose no write, but the stopped survivors cannot show that they hold every write")
 	case builder != f.Self.Name:
 		return act(Recover, RuleRecovering, fmt.Sprintf("%s; %s is building the new cluster's first member", why, builder))
 	case o.Revocable && failure.Proposal != "":
@@ -105,15 +109,15 @@ func buildSeed(f Facts, o record.RecoveryProposal, present []Report, why string)
 	case o.Revocable && f.installObstacle().Permanent:
 		return withdraw(f, record.Withdrawal{Token: o.Token, Sequence: o.Sequence, Reason: f.installObstacle().Reason})
 	case failure.Blame == BlameSnapshot:
-		return replan(f, why+", but "+failure.Reason, builder)
+		return stuck(", but "+failure.Reason)
 	case !seed.FromSurvivor && seed.Source == record.Source{}:
-		return replan(f, why+", but none of its sources is left", builder)
+		return stuck(", but none of its sources is left")
 	case seed.FromSurvivor && !slices.Contains(o.Holders, f.Self.Record.Disk):
-		return replan(f, why+", which did not count on this member's data", builder)
+		return stuck(", which did not count on this member's data")
 	case seed.FromSurvivor && failure.Blame == BlameSurvivor:
 		rec := f.Self.Record
 		rec.Invalidated = record.Damage{Reason: failure.Reason}
-		return act(Recover, RuleRecovering, fmt.Sprintf("%s, and goes on to its next source: %s", why, failure.Reason), save(rec, "give up this disk's data"))
+		return act(Recover, RuleRecovering, fmt.Sprintf("%s, and goes on to its next source: %s", why, failure.Reason), save(rec, "mark this disk's data as no longer to be used"))
 	}
 	if obstacle := f.installObstacle(); obstacle.Exists() {
 		return blocked(obstacle)
@@ -125,7 +129,7 @@ func buildSeed(f Facts, o record.RecoveryProposal, present []Report, why string)
 	rec := withoutMember(f.Self.Record)
 	rec.Launch.Token, rec.Lineage = o.Token, o.Lineage
 	stage := Step{Effect: StageSeed, Record: rec, Seed: seed, Text: "build the new cluster's first member from " + seed.String()}
-	return act(Recover, RuleRecovering, fmt.Sprintf("%s, and every member has promised; the source is %s", why, seed), launch(f, stage)...)
+	return act(Recover, RuleRecovering, fmt.Sprintf("%s, and every member has stopped etcd; the source is %s", why, seed), launch(f, stage)...)
 }
 
 // String names the source.

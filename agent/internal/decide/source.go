@@ -175,7 +175,7 @@ func (a Assessment) recoverUnasked(f Facts, why, proposer string) Plan {
 	}
 	why += "; the source is " + r.String()
 	if proposer != f.Self.Name {
-		return act(Recover, RuleQuorumGone, why+"; "+proposer+" leads")
+		return act(Recover, RuleQuorumGone, why+"; "+proposer+" is to begin the recovery")
 	}
 	if o := f.installObstacle(); o.Exists() {
 		return blocked(o)

@@ -56,7 +56,7 @@ func FindTrace(s Surroundings) (trace Obstacle, remember bool) {
 		return Obstacle{Reason: fmt.Sprintf("another etcd has been listening at %s and %s", s.ClientPort, s.PeerPort), Next: adopt + forget, Permanent: true}, true
 	}
 	for _, r := range s.Remains {
-		const spare = "; to found a cluster all the same, move that directory elsewhere, or run 'etcdboot recover --empty'"
+		const spare = "; to start a new cluster all the same, move that directory elsewhere, or run 'etcdboot recover --empty'"
 		switch {
 		case r.Left || slices.Contains(s.Neighbours, r.Cluster):
 		case r.Cluster == "":
@@ -76,7 +76,7 @@ func FindTrace(s Surroundings) (trace Obstacle, remember bool) {
 			if c.Member == "" {
 				who = "the etcd " + who
 			}
-			return Obstacle{Reason: fmt.Sprintf("%s has called as a member of cluster %s, and is not in 'members' here", who, c.ClusterID), Next: "give this machine the cluster's 'members'" + forget}, true
+			return Obstacle{Reason: fmt.Sprintf("%s has connected as a member of cluster %s, and is not in 'members' here", who, c.ClusterID), Next: "give this machine the cluster's 'members'" + forget}, true
 		}
 	}
 	unsure := slices.IndexFunc(s.Callers, func(c Caller) bool { return c.Unknown })
@@ -88,7 +88,7 @@ func FindTrace(s Surroundings) (trace Obstacle, remember bool) {
 	case s.Unknown != "":
 		return Obstacle{Reason: s.Unknown, Next: "mend that; the agent keeps looking"}, false
 	case Lone(s.Slots) && unsure >= 0:
-		return Obstacle{Reason: s.Callers[unsure].From + " keeps calling with a peer's certificate, and does not say whether it has a cluster", Next: "add it to 'members', or stop its agent"}, false
+		return Obstacle{Reason: s.Callers[unsure].From + " keeps connecting with a peer's certificate, and does not say whether it has a cluster", Next: "add it to 'members', or stop its agent"}, false
 	case Lone(s.Slots) && !s.Listened:
 		return Obstacle{Reason: "it is the only member listed, and first listens for others", Next: "none needed: it takes a few seconds once the agent's port is open"}, false
 	}
@@ -126,7 +126,7 @@ func (f Facts) foundersDiffer(slots []record.Slot) Obstacle {
 			first = r
 		case r.Etcd.Series() != first.Etcd.Series():
 			return Obstacle{
-				Reason: fmt.Sprintf("founders need one minor version of etcd, and %s has %s while %s has %s", first.Name, first.Etcd, r.Name, r.Etcd),
+				Reason: fmt.Sprintf("the members of a new cluster need one minor version of etcd, and %s has %s while %s has %s", first.Name, first.Etcd, r.Name, r.Etcd),
 				Next:   "give every member the same etcd.version, and the etcd.binary or etcd.image to match",
 			}
 		}

@@ -30,7 +30,7 @@ func TestFindTrace(t *testing.T) {
 		"alone, in silence":               {Surroundings{Slots: one, Listened: true}, "none", ""},
 		"alone, and called":               {Surroundings{Slots: one, Listened: true, Callers: member}, "wait remember", "cluster 57a"},
 		"alone, and called by a blank":    {Surroundings{Slots: one, Listened: true, Callers: []Caller{{Member: "b"}}}, "none", ""},
-		"alone, and called by who knows":  {Surroundings{Slots: one, Listened: true, Callers: []Caller{{Unknown: true}}}, "wait", "keeps calling"},
+		"alone, and called by who knows":  {Surroundings{Slots: one, Listened: true, Callers: []Caller{{Unknown: true}}}, "wait", "keeps connecting"},
 	} {
 		trace, remember := FindTrace(tc.Surroundings)
 		got := "none"

@@ -300,7 +300,7 @@ func (in *interpreter) otherSettings() (next restartTo, found bool) {
 	if m.failedKey == in.Choice.key && in.since(m.failedAt) < repeatDelay {
 		return next, false
 	}
-	next = restartTo{etcd: current, spec: in.Choice.wanted, why: "it serves nobody on its last settings, and the configuration has others"}
+	next = restartTo{etcd: current, spec: in.Choice.wanted, why: "it cannot serve on its last settings, so the configured ones are tried"}
 	if in.checkPin(current) == nil {
 		next.etcd.Flags = in.Config.Etcd.Flags
 	}
@@ -312,7 +312,7 @@ func (in *interpreter) otherSettings() (next restartTo, found bool) {
 	}
 	verdict := in.prove(ProveRescue, &next)
 	if verdict.Stops() && verdict.State != Checking {
-		in.m.warn("rescue", "etcd serves nobody, and the configured settings are no way out: "+verdict.Reason+"; "+verdict.Next)
+		in.m.warn("rescue", "etcd cannot serve, and the configured settings do not help: "+verdict.Reason+"; "+verdict.Next)
 	}
 	return next, !verdict.Stops()
 }

@@ -173,7 +173,7 @@ func Unfit(err error) Verdict {
 	case errors.Is(err, ErrAuthEnabled):
 		return Verdict{Refused, err.Error(), "run 'etcdctl auth disable' first, and enable it again after the upgrade"}
 	case errors.Is(err, ErrV2Data):
-		return Verdict{Refused, err.Error(), "on 3.5, move the v2 keys to v3 and delete them; then roll once with the flag snapshot-count: 1, which drops them from the log"}
+		return Verdict{Refused, err.Error(), "on 3.5, move the v2 keys to v3 and delete them; then restart each member once with the flag snapshot-count: 1, which drops them from the log"}
 	}
 	return Verdict{Waiting, "the data cannot be checked: " + err.Error(), "the agent tries again"}
 }

@@ -68,7 +68,7 @@ func (in *interpreter) classify(mayFormat bool) (Disk, error) {
 	disk := Classify(e)
 	// The root disk's record only adds to what an intact volume says; without one it may be the only trace.
 	if d.rootErr != nil && disk.State != Intact {
-		return Disk{}, fmt.Errorf("%w; restore it, or move it away if this machine never held the only trace of a cluster", d.rootErr)
+		return Disk{}, fmt.Errorf("%w; restore it, or move it away, unless it may be all that shows that there was a cluster", d.rootErr)
 	}
 	in.Space = seen.Records.Space
 	return disk, nil

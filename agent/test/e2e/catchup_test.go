@@ -17,7 +17,7 @@ import (
 
 const (
 	// stalledRestart is part of the reason that the agent gives for starting a learner again.
-	stalledRestart = "missed its own announcement"
+	stalledRestart = "would sit out a time-out"
 	ownLayer       = "/etc/etcdboot/config.d/zz-own.yaml"
 	// slowElections make etcd's time-out 45 s, so that no load makes the restart too late to pay.
 	slowElections = "clusters: [{name: main, etcd: {flags: {election-timeout: 20000}}}]"

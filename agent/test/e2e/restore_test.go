@@ -176,7 +176,7 @@ func TestASurvivorIsNotGivenUpBecauseEtcdExitsOnIt(t *testing.T) {
 	c.Start()
 	a.WaitLog("out of memory")
 	c.Consistently(2*quietPeriod, "the recovery waits for the survivor", func() error {
-		if strings.Contains(a.Log(), "give up this disk's data") {
+		if strings.Contains(a.Log(), "mark this disk's data as no longer to be used") {
 			return errors.New("its data was given up")
 		}
 		return nil

@@ -87,7 +87,7 @@ func TestALoneFounderThatIsCalledByAClusterMakesNoneOfItsOwn(t *testing.T) {
 			}
 			a.Filter(fmt.Sprintf("ip saddr != %s tcp dport %d reject with tcp reset", a.Address, test.silentPort))
 			a.Start()
-			expectStuck(t, a, "wait", fmt.Sprintf("has called as a member of cluster %x", before.ClusterID))
+			expectStuck(t, a, "wait", fmt.Sprintf("has connected as a member of cluster %x", before.ClusterID))
 			expectNoEtcd(t, c, a)
 
 			c.Heal()
@@ -137,6 +137,6 @@ func TestAgentsOfTheLastReleaseFoundWithThisOneAndAreHeardByIt(t *testing.T) {
 	a.WriteFile(lab.ConfigFile, c.Configuration(a))
 	a.Filter(fmt.Sprintf("tcp dport %d reject with tcp reset", c.PeerPort))
 	a.Start()
-	expectStuck(t, a, "wait", fmt.Sprintf("has called as a member of cluster %x", before.ClusterID))
+	expectStuck(t, a, "wait", fmt.Sprintf("has connected as a member of cluster %x", before.ClusterID))
 	expectNoEtcd(t, c, a)
 }

@@ -36,7 +36,7 @@ func expectRestarts(t *testing.T, c *lab.Cluster, want int) {
 		t.Errorf("%d restarts, want %d", got, want)
 	}
 	for _, n := range c.Nodes {
-		if strings.Contains(n.Log(), "which is not serving") || strings.Contains(n.Log(), "serves nobody") {
+		if strings.Contains(n.Log(), "which is not serving") || strings.Contains(n.Log(), "cannot serve on its last settings") || strings.Contains(n.Log(), "etcd cannot serve, and") {
 			t.Errorf("%s was restarted outside a roll", n.Name)
 		}
 	}

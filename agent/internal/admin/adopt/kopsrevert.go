@@ -27,7 +27,7 @@ func (j *journal) prepareManager(ctx context.Context, o Options) error {
 			return fmt.Errorf("cluster %s: %w", p.Cluster, err)
 		}
 		if err := j.markCreated(ctx, o, p.Cluster); err != nil {
-			return fmt.Errorf("cluster %s: without control/etcd-cluster-created in its store etcd-manager founds an empty cluster, "+
+			return fmt.Errorf("cluster %s: without control/etcd-cluster-created in its store etcd-manager starts an empty cluster, "+
 				"and that file cannot be made sure of: %w", p.Cluster, err)
 		}
 	}

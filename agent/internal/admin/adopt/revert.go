@@ -145,7 +145,7 @@ func (j *journal) stopNew(ctx context.Context, o Options, members []adoptee) err
 func (a adoptee) checkOldToolCanRun(ctx context.Context, o Options, old peerPair) error {
 	// The old settings may still say --initial-cluster-state=new.
 	if err := checkLog(o.Root, a.DataDir); err != nil {
-		return fmt.Errorf("%w, and the old tool could found a second cluster there; see 'etcdboot plan'", err)
+		return fmt.Errorf("%w, and the old tool could start a second cluster there; see 'etcdboot plan'", err)
 	}
 	v, err := a.view(ctx)
 	if err != nil {

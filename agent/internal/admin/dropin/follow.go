@@ -102,7 +102,7 @@ func markCreated(ctx context.Context, m *member.Member, store *backup.Repository
 	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
 	defer cancel()
 	if err := store.MarkCreated(ctx); err != nil {
-		return fmt.Errorf("control/etcd-cluster-created may be missing, and etcd-manager would then found an empty cluster: %w; do not set manager.image back until this has ended", err)
+		return fmt.Errorf("control/etcd-cluster-created may be missing, and etcd-manager would then start an empty cluster: %w; do not set manager.image back until this has ended", err)
 	}
 	return nil
 }

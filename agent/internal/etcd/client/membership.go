@@ -69,7 +69,7 @@ func (v Voters) Invoke(ctx context.Context, method string, request, response any
 		}
 	}
 	if is(err, rpctypes.ErrUnhealthy) {
-		return fmt.Errorf("%w (etcd wants its voters connected for five seconds first)", plain(err))
+		return fmt.Errorf("%w (etcd changes its members only once its voters have been connected for five seconds)", plain(err))
 	}
 	return plain(err)
 }

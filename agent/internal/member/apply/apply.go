@@ -135,7 +135,7 @@ func (s step) changeCluster(ctx context.Context) (err error) {
 			voters = voters.Except(s.view.MemberID())
 		}
 		if err = voters.SetTombstone(ctx, s.Member.Name, s.Effect == decide.PutTombstone); errors.Is(err, client.ErrNoWrites) {
-			s.Log.Warn("no tombstone is left in etcd; take the member out of the configuration, or a blank disk of its name will join", "error", err)
+			s.Log.Warn("cannot note in etcd that the member has left; take it out of 'members', or a new machine of its name will join", "error", err)
 			return nil
 		}
 	case decide.EnableDowngrade:

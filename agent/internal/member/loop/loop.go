@@ -141,7 +141,7 @@ func (l *Loop) carryOut(ctx context.Context, round *decide.Round) time.Duration 
 	before := round.Failure()
 	pause := round.End(time.Now())
 	if failure := round.Failure(); failure != before && failure != "" {
-		l.log.Warn(failure + "; looking again")
+		l.log.Warn(failure + "; trying again")
 		l.world.Remember(&decided, round.Plan, failure)
 	}
 	l.publish(round)

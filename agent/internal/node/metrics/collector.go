@@ -58,7 +58,7 @@ func (s series) decision(status decide.Status) {
 		s.gauge("phase", "1 for the phase that the member is in.", truth(status.Phase == phase), "phase", string(phase))
 	}
 	s.gauge("phase_start_timestamp_seconds", "When the phase began.", seconds(status.Since))
-	s.gauge("last_look_timestamp_seconds", "When the look began that all other figures come from.", seconds(status.Observed))
+	s.gauge("last_look_timestamp_seconds", "When the agent began the check that all other figures come from.", seconds(status.Observed))
 	s.gauge("decision_info", "The last decision.", 1, "member", status.Member, "action", string(status.Action), "rule", string(status.Rule))
 }
 

@@ -85,7 +85,7 @@ func (n *Node) hold(ctx context.Context, cloud Cloud, q request, id provider.Ide
 
 func (n *Node) intend(intent record.Intent) error {
 	if _, err := hostfs.WriteJSON(n.root.Path(IntentPath), intent, 0o644); err != nil {
-		return fmt.Errorf("an attach is recorded before it is sent: %w", err)
+		return fmt.Errorf("cannot note the attach on the root disk, so it was not asked for: %w", err)
 	}
 	return nil
 }
