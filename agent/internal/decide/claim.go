@@ -43,6 +43,9 @@ type ClaimSlot struct {
 // CloudWords are a cloud's own names and commands, for messages. Terminate takes an instance, and Unshare a volume.
 type CloudWords struct{ Cloud, Selectors, List, Tag, Detach, Terminate, Unshare string }
 
+// UnreadFile is a host path that may exist, and why it cannot be read.
+type UnreadFile struct{ Path, Why string }
+
 // ClaimFacts are what an instance knows when it picks its next attach.
 type ClaimFacts struct {
 	Instance, Zone string
@@ -52,6 +55,8 @@ type ClaimFacts struct {
 	Former string
 	// Unfit says why this machine may not begin on a member.
 	Unfit string
+	// Unread are the machine's records of its claims that cannot be read. Former and Intent are then unknown.
+	Unread []UnreadFile
 	// Slots are in the order in which to try them. Ignored says which volumes belong to none, and why.
 	Slots   []ClaimSlot
 	Ignored []string
@@ -122,6 +127,10 @@ func (f ClaimFacts) allows(s ClaimSlot) bool {
 func (f ClaimFacts) begin() ClaimStep {
 	if f.Unfit != "" {
 		return ClaimStep{Wait: f.Unfit}
+	}
+	if len(f.Unread) > 0 {
+		return ClaimStep{Wait: fmt.Sprintf("this machine may have held a member or asked for one, so it claims no member: %s; check the root disk, "+
+			"or run the release that wrote the file; or, once '%s' shows nothing attaching to %s, delete %s", f.Unread[0].Why, f.Words.List, f.Instance, f.Unread[0].Path)}
 	}
 	bound := f.Member == "" && f.Former != ""
 	if bound {

@@ -38,6 +38,7 @@ func TestTheNextStepOfAClaim(t *testing.T) {
 			f.Intent = record.Intent{Member: id[:1], Attaches: map[string]record.Attach{id: {At: f.Now.Add(-ago), Accepted: accepted}}}
 		}
 	}
+	unread := func(f *ClaimFacts) { f.Unread = []UnreadFile{{"/record", "I/O error"}} }
 	for _, c := range []struct {
 		name, slots string
 		given       func(*ClaimFacts)
@@ -58,6 +59,10 @@ func TestTheNextStepOfAClaim(t *testing.T) {
 		{"a lost race", "a: free free, b: free free", func(f *ClaimFacts) { f.Slots[0].Lost = "lost" }, "begin b0"},
 		{"a worker", "a: free free", func(f *ClaimFacts) { f.Unfit = "a worker" }, "a worker"},
 		{"a role that is unknown leaves no half", "a: me free", func(f *ClaimFacts) { f.Unfit = "unknown" }, "attach a1"},
+		{"a record that cannot be read", "a: free free", unread, "claims no member: I/O error; check the root disk"},
+		{"even with a member named", "a: free free", func(f *ClaimFacts) { unread(f); f.Member = "a" }, "shows nothing attaching to me, delete /record"},
+		{"leaves no half", "a: me free", unread, "attach a1"},
+		{"and keeps no member from starting", "a: me me", unread, "hold a"},
 		{"half a claim is finished", "a: free free, b: free me", nil, "attach b0"},
 		{"whole", "a: free free, b: me me", nil, "hold b"},
 		{"another has the other half", "a: other me, b: free free", nil, "a0 is held by other"},

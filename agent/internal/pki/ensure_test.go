@@ -377,6 +377,10 @@ func TestACAIsNeverOverwritten(t *testing.T) {
 	}
 	_, err := n.manager().Issue(t.Context(), Request{Name: "ca", Cert: n.root.Path("/ca/ca.crt"), Key: n.root.Path("/ca/ca.key")})
 	wantError(t, err, "never overwritten")
+	// This link fails every read, for root too.
+	must(t, os.Symlink("unread.crt", n.root.Path("/ca/unread.crt")))
+	_, err = n.manager().Issue(t.Context(), Request{Name: "ca", Cert: n.root.Entry("/ca/unread.crt"), Key: n.root.Path("/ca/ca.key")})
+	wantError(t, err, "cannot tell whether")
 	if n.read("/ca/ca.crt") != cert {
 		t.Error("the certificate changed")
 	}

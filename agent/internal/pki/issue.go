@@ -3,12 +3,15 @@ package pki
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"io/fs"
 	"net/netip"
 	"slices"
 	"time"
 
 	"github.com/etcdboot/etcdboot/agent/internal/etcd"
+	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
 )
 
 // Request asks for one certificate that the agent will not look after.
@@ -37,6 +40,8 @@ func (m *Manager) Issue(ctx context.Context, r Request) (time.Time, error) {
 	}
 	if old, err := readBundle(r.Cert); err == nil && isCA(old[0]) {
 		return time.Time{}, fmt.Errorf("%s is a CA, which is never overwritten; choose another name or directory", r.Cert)
+	} else if _, unread := errors.AsType[*fs.PathError](err); unread && !errors.Is(err, fs.ErrNotExist) {
+		return time.Time{}, fmt.Errorf("cannot tell whether %s is a CA, which is never overwritten: %w; make it readable, or choose another name or directory", r.Cert, hostfs.Cause(err))
 	}
 	p := profile{commonName: r.Name}
 	switch {

@@ -62,7 +62,15 @@ func (d *directory) checkMounts() error {
 	}
 	for dir := d.path; dir != "/"; dir = path.Dir(dir) {
 		declared := "/etc/systemd/system/" + unit.UnitNamePathEscape(dir) + ".mount"
-		if info, err := os.Stat(d.root.Path(declared)); err != nil || !info.Mode().IsRegular() {
+		info, err := os.Stat(d.root.Path(declared))
+		if err != nil && !errors.Is(err, fs.ErrNotExist) && len(path.Base(declared)) <= syscall.NAME_MAX {
+			// What is mounted needs no declaration.
+			if mounted, _ := mountinfo.Mounted(d.root.Path(dir)); !mounted {
+				return fmt.Errorf("backup directory %s: cannot tell whether %s is a mount point, because %s cannot be read: %w; check the root disk, or run as root",
+					d.path, dir, declared, hostfs.Cause(err))
+			}
+		}
+		if err != nil || !info.Mode().IsRegular() {
 			if _, listed := fstab[dir]; !listed {
 				continue
 			}

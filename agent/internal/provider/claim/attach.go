@@ -33,8 +33,12 @@ func (n *Node) facts(q request, id provider.Identity, inv inventory, old Held) (
 		f.Unfit = "this machine's role is unknown, so it claims no member: " + id.Doubt().Error()
 	}
 	f.Member = cmp.Or(f.Member, id.Member(), id.Tags[n.platform.KopsIndex])
-	// A damaged intent is no worse than the none that a new root disk has.
-	if intent, _, _ := hostfs.ReadJSON[record.Intent](n.root.Path(IntentPath), record.IntentFormat); intent.Instance == id.InstanceID {
+	if old.unread != nil {
+		f.Unread = append(f.Unread, decide.UnreadFile{Path: HeldPath(n.platform.Name), Why: old.unread.Error()})
+	}
+	if intent, _, err := hostfs.ReadJSON[record.Intent](n.root.Path(IntentPath), record.IntentFormat); err != nil {
+		f.Unread = append(f.Unread, decide.UnreadFile{Path: IntentPath, Why: err.Error()})
+	} else if intent.Instance == id.InstanceID {
 		f.Intent = intent
 	}
 	slots, ignored := q.slots(inv, id.Zone)

@@ -27,6 +27,9 @@ type Held struct {
 	Volumes   map[string]Volume `json:"volumes"`
 	Interface *Link             `json:"interface,omitempty"`
 	Addresses
+
+	// unread is why the record could not be read. All else is then unknown, and not absent.
+	unread error
 }
 
 // Addresses are where the members last were.
@@ -62,9 +65,14 @@ func HeldPath(platform config.Platform) string {
 	return hostfs.StateDir + "/" + string(platform) + ".json"
 }
 
-// read treats a damaged record like a missing one: the cloud can supply it all again.
+// read falls back on what this agent last put into effect, so that a failing root disk takes no member away.
 func (n *Node) read() (Held, bool) {
-	h, found, _ := hostfs.ReadJSON[Held](n.root.Path(HeldPath(n.platform.Name)), heldFormat)
+	h, found, err := hostfs.ReadJSON[Held](n.root.Path(HeldPath(n.platform.Name)), heldFormat)
+	if last := n.inEffect.Load(); err != nil && last != nil {
+		h, found, err = *last, true, nil
+		h.Volumes = maps.Clone(h.Volumes)
+	}
+	h.unread = err
 	return h, found
 }
 

@@ -112,6 +112,7 @@ func (n *Node) update(cfg *config.Config, inv inventory, located *Addresses) (pr
 	h, claimed := n.read()
 	if claimed && inv.volumes != nil {
 		if err := n.swapped(h, inv); err != nil {
+			n.inEffect.Store(nil)
 			return provider.Prepared{}, nil, errors.Join(err, n.doubt(), hostfs.Remove(n.root.Path(HeldPath(n.platform.Name))))
 		}
 		if n.platform.request(cfg).follow(n.root, h, inv); located != nil {

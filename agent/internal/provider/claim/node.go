@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
+	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
@@ -31,6 +33,8 @@ type Node struct {
 	meter    meter
 	// prepared receives when Maintain has something to maintain.
 	prepared chan struct{}
+	// inEffect is the record with which Prepare last succeeded.
+	inEffect atomic.Pointer[Held]
 
 	// locked guards the fields below, the records and the hosts file. Unlike a mutex, it lets synctest's clock run while a try holds it.
 	locked chan struct{}
@@ -73,6 +77,9 @@ func (n *Node) Cached(cfg *config.Config) (provider.Prepared, error) {
 		return provider.Prepared{}, why
 	}
 	h, _ := n.read()
+	if h.unread != nil && (len(q.tagged()) > 0 || len(q.InterfaceTags) > 0) {
+		return provider.Prepared{}, fmt.Errorf("%w; 'etcdboot run' asks %s for this instance's member again", h.unread, n.platform.Words.Cloud)
+	}
 	p, err := q.fill(n.root, cfg, h)
 	if p.Config != nil {
 		// A cluster that lacks its volume says so itself.
@@ -108,6 +115,8 @@ func (n *Node) Prepare(ctx context.Context, cfg *config.Config, id provider.Iden
 	default:
 		if h, err = n.acquire(ctx, cfg, id, h); err == nil {
 			p, err = n.resume(h, cfg)
+		} else if h.unread != nil && !strings.Contains(err.Error(), h.unread.Error()) {
+			err = fmt.Errorf("%w; only %s can say which member this is: %w", h.unread, n.platform.Words.Cloud, err)
 		}
 		if n.lastErr = err; err != nil {
 			n.notBefore = time.Now().Add(n.pace.NextBackOff())
@@ -118,6 +127,9 @@ func (n *Node) Prepare(ctx context.Context, cfg *config.Config, id provider.Iden
 		return p, err
 	}
 	n.tellWait(nil)
+	if h.Format != 0 {
+		n.inEffect.Store(&h)
+	}
 	if p.Warning = n.warning; err == nil {
 		n.pace.Reset()
 		// The disks are here, so no attach is in doubt. One that stays on record expires by itself.
@@ -207,5 +219,10 @@ func (n *Node) acquire(ctx context.Context, cfg *config.Config, id provider.Iden
 	if h.Addresses, _, err = q.locate(ctx, cloud, h, inv); err != nil {
 		return old, err
 	}
-	return h, errors.Join(n.write(h), n.doubt(), n.confirm(h, inv))
+	if err = n.write(h); err != nil && old.unread != nil {
+		// No older record can be read in this one's place, so the member starts without it.
+		n.log.Warn("the claim is not recorded, so the next start needs "+n.platform.Words.Cloud+"; check the root disk", "error", err)
+		err = nil
+	}
+	return h, errors.Join(err, n.doubt(), n.confirm(h, inv))
 }

@@ -1,7 +1,10 @@
 package staticpod
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path"
 	"slices"
@@ -9,6 +12,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
+
+	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
 )
 
 // maxManifestSize is the most that the kubelet reads.
@@ -26,7 +31,8 @@ func (r *podRuntime) duplicateError() error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	dir := path.Dir(r.cluster.Etcd.Manifest)
-	entries, _ := os.ReadDir(r.root.Path(dir)) // no directory, no pods
+	entries, err := os.ReadDir(r.root.Path(dir))
+	unread := unreadError(dir, err)
 	var duplicates []string
 	current := map[string]manifestFile{}
 	for _, entry := range entries {
@@ -35,12 +41,16 @@ func (r *podRuntime) duplicateError() error {
 			continue
 		}
 		info, err := os.Stat(r.root.Path(hostPath))
-		if err != nil || !info.Mode().IsRegular() || info.Size() > maxManifestSize {
+		if unread = cmp.Or(unread, unreadError(hostPath, err)); err != nil || !info.Mode().IsRegular() || info.Size() > maxManifestSize {
 			continue
 		}
 		file, known := r.neighbours[hostPath]
 		if !known || file.size != info.Size() || file.modified != info.ModTime().UnixNano() {
 			pod, err := readPod(r.root.Path(hostPath))
+			if err := unreadError(hostPath, err); err != nil {
+				unread = cmp.Or(unread, err)
+				continue
+			}
 			file = manifestFile{info.Size(), info.ModTime().UnixNano(), err == nil && r.isSameMember(pod)}
 		}
 		current[hostPath] = file
@@ -50,10 +60,18 @@ func (r *podRuntime) duplicateError() error {
 	}
 	r.neighbours = current
 	if len(duplicates) == 0 {
-		return nil
+		return unread
 	}
 	return fmt.Errorf("the kubelet also runs this member's etcd from %q, expected only %s; move that out of %s, or start its name with a dot",
 		duplicates, r.cluster.Etcd.Manifest, dir)
+}
+
+// unreadError is nil for what is absent or is no manifest, since the kubelet runs neither.
+func unreadError(hostPath string, err error) error {
+	if _, unread := errors.AsType[*fs.PathError](err); !unread || errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return fmt.Errorf("cannot tell whether the kubelet also runs this member's etcd from %q: %w; make that readable, or move it away", hostPath, hostfs.Cause(err))
 }
 
 func (r *podRuntime) isSameMember(pod corev1.Pod) bool {

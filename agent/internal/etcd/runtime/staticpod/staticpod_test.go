@@ -253,6 +253,17 @@ func TestDuplicateManifestIsNamedAndStopsNothing(t *testing.T) {
 	}
 }
 
+func TestAManifestThatCannotBeReadMayBeADuplicate(t *testing.T) {
+	m, r := setUp(t)
+	fixture.Must(t, os.MkdirAll(m.Root.Path("/etc/kubernetes/manifests"), 0o755))
+	unread := m.Root.Path("/etc/kubernetes/manifests/unread.yaml")
+	fixture.Must(t, os.Symlink("unread.yaml", unread))
+	fixture.WantError(t, r.Stop(t.Context()), "unread.yaml")
+	fixture.Must(t, os.Remove(unread))
+	fixture.Must(t, os.Symlink("absent", unread))
+	fixture.Must(t, r.Stop(t.Context()))
+}
+
 func TestProveWithoutAContainerRuntimeStillChecksFlags(t *testing.T) {
 	m, r := setUp(t)
 	m.Spec.Program = etcd.Program{Image: "quay.io/coreos/etcd:v3.5.21", Flags: map[string]string{"enable-v2": "true", "experimental-initial-corrupt-check": "true"}}
