@@ -10,7 +10,7 @@ import (
 	"github.com/etcdboot/etcdboot/agent/internal/record"
 )
 
-// UpgradeState is where a member stands between the etcd that it runs and the configured one. docs/operate/upgrades.md draws them.
+// UpgradeState is where a member stands between the etcd that it runs and the configured one. docs/contribute/architecture.md lists them.
 type UpgradeState string
 
 // The states.
