@@ -17,7 +17,7 @@ install: build
 	bin/etcdboot install --root '$(DESTDIR)' --prefix '$(PREFIX)'
 
 package: build
-	rm -f '$(DIST)'/etcdboot_*
+	rm -f '$(DIST)'/etcdboot_* '$(DIST)/SHA256SUMS'
 	set -e; for arch in $(ARCHS); do \
 		binary=bin/etcdboot; \
 		if [ $$arch != $(HOST_ARCH) ]; then \

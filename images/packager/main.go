@@ -37,6 +37,8 @@ type release struct {
 	checkout string
 	// time stamps every file, so that the same input gives the same output.
 	time time.Time
+	// publicCAs is a PEM bundle for the OCI images.
+	publicCAs []byte
 }
 
 func main() {
@@ -65,6 +67,9 @@ func run(r release, out string) (err error) {
 	if r.time, err = sourceDate(); err != nil {
 		return err
 	}
+	if r.publicCAs, err = os.ReadFile(cmp.Or(os.Getenv("CA_BUNDLE"), trustStore)); err != nil {
+		return fmt.Errorf("the images need public CAs; install ca-certificates, or name a PEM bundle in CA_BUNDLE: %w", err)
+	}
 	work, err := os.MkdirTemp("", "etcdboot-package")
 	if err != nil {
 		return err
@@ -83,7 +88,12 @@ func run(r release, out string) (err error) {
 	group.Go(func() error { return p.writePackage("deb", stem+".deb", work) })
 	group.Go(func() error { return p.writePackage("rpm", stem+".rpm", work) })
 	group.Go(func() error { return p.writeTarball(stem + ".tar.gz") })
-	group.Go(func() error { return p.writeSysext(stem+".sysext.raw", filepath.Join(work, "sysext")) })
+	// No other format needs a program besides Go, and few users need this one.
+	if err := checkMksquashfs(); err != nil {
+		fmt.Fprintf(os.Stderr, "packager: leaving out %s.sysext.raw, because %v; for that image, install squashfs-tools 4.5 or later and run this again\n", stem, err)
+	} else {
+		group.Go(func() error { return p.writeSysext(stem+".sysext.raw", filepath.Join(work, "sysext")) })
+	}
 	group.Go(func() error { return p.writeImage(actionImage, stem+".oci.tar", filepath.Join(work, "oci")) })
 	group.Go(func() error { return p.writeImage(dropInImage, stem+".kops.tar", filepath.Join(work, "kops")) })
 	if err := group.Wait(); err != nil {

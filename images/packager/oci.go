@@ -3,7 +3,6 @@ package main
 import (
 	"archive/tar"
 	"bytes"
-	"cmp"
 	"fmt"
 	"io"
 	"os"
@@ -34,7 +33,7 @@ var (
 	dropInImage = use{name: name + "-kops", command: []string{"version"}, links: []string{"/go-runner", "/ko-app/etcd-manager", "/etcd-manager", "/bin/sh"}}
 )
 
-// writeImage writes an OCI archive that holds the binary and the build host's public CAs.
+// writeImage writes an OCI archive that holds the binary, its notices and the build host's public CAs.
 func (p payload) writeImage(u use, path, work string) error {
 	layer, err := p.layer(filepath.Join(work, "root"), u.links)
 	if err != nil {
@@ -76,18 +75,16 @@ func (p payload) writeImage(u use, path, work string) error {
 }
 
 func (p payload) layer(root string, links []string) (v1.Layer, error) {
-	certificates, err := os.ReadFile(cmp.Or(os.Getenv("CA_BUNDLE"), trustStore))
-	if err != nil {
-		return nil, fmt.Errorf("the image needs public CAs; install ca-certificates, or name a PEM bundle in CA_BUNDLE: %w", err)
-	}
-	if err := writeFile(filepath.Join(root, trustStore), certificates); err != nil {
+	if err := writeFile(filepath.Join(root, trustStore), p.publicCAs); err != nil {
 		return nil, err
 	}
-	if err := os.MkdirAll(filepath.Join(root, filepath.Dir(binaryPath)), 0o755); err != nil {
-		return nil, err
-	}
-	if err := os.Link(filepath.Join(p.dir, binaryPath), filepath.Join(root, binaryPath)); err != nil {
-		return nil, err
+	for _, file := range []string{binaryPath, noticesPath} {
+		if err := os.MkdirAll(filepath.Join(root, filepath.Dir(file)), 0o755); err != nil {
+			return nil, err
+		}
+		if err := os.Link(filepath.Join(p.dir, file), filepath.Join(root, file)); err != nil {
+			return nil, err
+		}
 	}
 	extra := []tar.Header{{Name: "tmp/", Typeflag: tar.TypeDir, Mode: 0o1777, ModTime: p.time}}
 	for _, link := range links {

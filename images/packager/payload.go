@@ -51,21 +51,15 @@ func (r release) stage(dir string) (payload, error) {
 			return payload{}, err
 		}
 	}
-	return payload{r, dir}, r.stageManual(filepath.Join(dir, "usr/share/doc", name))
-}
-
-// stageManual keeps the checkout's layout, so that the pages' links and the paths in the agent's messages hold.
-func (r release) stageManual(dir string) error {
-	for _, part := range []string{"docs", "images/alerts", "images/aws", "images/kubernetes", "images/tinkerbell"} {
-		if err := os.CopyFS(filepath.Join(dir, part), os.DirFS(filepath.Join(r.checkout, part))); err != nil {
-			return fmt.Errorf("copy %s: %w; run this in the checkout, or pass -checkout", part, err)
-		}
-	}
-	readme, err := os.ReadFile(filepath.Join(r.checkout, "README.md"))
+	modules, err := linkedModules(r.binary, r.checkout)
 	if err != nil {
-		return err
+		return payload{}, err
 	}
-	return writeFile(filepath.Join(dir, "README.md"), readme)
+	text, err := notices(modules)
+	if err != nil {
+		return payload{}, err
+	}
+	return payload{r, dir}, errors.Join(writeFile(filepath.Join(dir, noticesPath), text), stageManual(r.checkout, filepath.Join(dir, "usr/share/doc", name)))
 }
 
 func (p payload) writeTarball(path string) error {

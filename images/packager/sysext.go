@@ -3,6 +3,7 @@ package main
 import (
 	"bytes"
 	_ "embed"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -27,11 +28,21 @@ func selinuxLabel(relative string) string {
 	return "system_u:object_r:" + selinuxTypes[relative] + ":s0"
 }
 
+// checkMksquashfs says why there is no mksquashfs that reads a tar archive, if there is none.
+func checkMksquashfs() error {
+	said, err := exec.Command("mksquashfs", "-version").Output()
+	if errors.Is(err, exec.ErrNotFound) {
+		return errors.New("mksquashfs is not on PATH")
+	}
+	var major, minor int
+	if _, err := fmt.Sscanf(string(said), "mksquashfs version %d.%d", &major, &minor); err == nil && major*100+minor < 405 {
+		return fmt.Errorf("mksquashfs is version %d.%d", major, minor)
+	}
+	return nil
+}
+
 // writeSysext writes a squashfs for systemd-sysext, to be installed as etcdboot.raw.
 func (p payload) writeSysext(image, work string) error {
-	if _, err := exec.LookPath("mksquashfs"); err != nil {
-		return fmt.Errorf("the sysext image needs mksquashfs; install squashfs-tools: %w", err)
-	}
 	if err := os.CopyFS(work, os.DirFS(p.dir)); err != nil {
 		return err
 	}

@@ -1,7 +1,9 @@
 package boot
 
 import (
+	"debug/buildinfo"
 	"io/fs"
+	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -30,6 +32,45 @@ func TestEachFormatsOwnToolFindsTheWholePayload(t *testing.T) {
 	sums := run(t, "env", "--chdir", filepath.Dir(artifact(t, "deb")), "sha256sum", "--check", "SHA256SUMS")
 	if strings.Count(sums, ": OK") != 6 {
 		t.Errorf("want six checksums:\n%s", sums)
+	}
+}
+
+func TestEveryFormatHasTheLicenceOfEveryLinkedModule(t *testing.T) {
+	t.Parallel()
+	built, err := buildinfo.ReadFile(need.Agent(t))
+	must(t, err)
+	const notices = "usr/share/doc/etcdboot/THIRD-PARTY-NOTICES"
+	const fromImage = `cd "$3" && tar -xf "$1" && for blob in blobs/*/*; do tar -xzOf "$blob" "$2" || true; done`
+	for ending, script := range map[string]string{
+		"deb":        `dpkg-deb --fsys-tarfile "$1" | tar -xO "./$2"`,
+		"rpm":        `rpm2archive -n - <"$1" | tar -xO "./$2"`,
+		"tar.gz":     `tar -xOf "$1" "$2"`,
+		"sysext.raw": `unsquashfs -cat "$1" "$2"`,
+		"oci.tar":    fromImage,
+		"kops.tar":   fromImage,
+	} {
+		text := run(t, "sh", "-c", script, "sh", artifact(t, ending), notices, t.TempDir())
+		wanted := []string{"\nGo and its standard library " + built.GoVersion + ": LICENSE", "Apache License", "Mozilla Public License Version 2.0"}
+		for _, module := range built.Deps {
+			wanted = append(wanted, "\n"+module.Path+" "+module.Version+": ")
+		}
+		for _, want := range wanted {
+			if !strings.Contains(text, want) {
+				t.Errorf("the notices in the %s lack %q", ending, want)
+			}
+		}
+	}
+}
+
+func TestWithoutMksquashfsTheOtherFormatsAreWrittenWithChecksums(t *testing.T) {
+	t.Parallel()
+	tools, out := t.TempDir(), t.TempDir()
+	must(t, os.Symlink(need.Program(t, "go"), filepath.Join(tools, "go")))
+	said := run(t, "sh", "-c", `PATH=$0 "$@" 2>&1`, tools, "go", "run", nspawn.Checkout("images/packager"),
+		"-checkout", nspawn.Checkout("."), "-binary", need.Agent(t), "-version", version, "-out", out)
+	expectContains(t, said, "leaving out", "install squashfs-tools")
+	if sums := run(t, "env", "--chdir", out, "sha256sum", "--check", "SHA256SUMS"); strings.Count(sums, ": OK") != 5 {
+		t.Errorf("want five checksums:\n%s", sums)
 	}
 }
 
