@@ -20,6 +20,7 @@ func Drill(ctx context.Context, o node.Options, how drill.Options, report func(d
 		if v.StoreErr != nil {
 			return BadStore{v.StoreErr}
 		}
+		o.Log.Info("restoring the latest backup of " + v.Cluster.Name + " privately")
 		if report(drill.Run(ctx, v.Set, v.View, how)); ctx.Err() != nil {
 			break
 		}

@@ -47,6 +47,7 @@ func ExportPoint(ctx context.Context, o node.Options, c PointChoice, path string
 func unpackPoint(ctx context.Context, o node.Options, c PointChoice, progress Progress, unpack func(backup.Plain) (backup.Snapshot, error)) (p PointInfo, err error) {
 	for _, file := range []string{c.Name, o.Root.Path(c.Name)} {
 		if info, statErr := os.Stat(file); c.Name != "" && statErr == nil && !info.IsDir() {
+			o.Log.Info("reading " + c.Name)
 			p.Snapshot, err = unpack(SnapshotFiles(ctx, o).Plain(file))
 			if p.Snapshot.Name, p.IsFile = c.Name, true; p.Snapshot.Bare {
 				p.Warnings = []string{"this is " + backup.BareCaveat}

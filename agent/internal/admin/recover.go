@@ -44,6 +44,9 @@ func PlanRecovery(ctx context.Context, o node.Options, v member.View, c Recovery
 	if c.Name == "" && c.From == "" && !c.Empty {
 		facts.Store = wholeCatalog(ctx, v)
 	}
+	if c.PointChoice != (PointChoice{}) {
+		o.Log.Info("reading and checking the source")
+	}
 	source, err := r.readNamed(ctx, o, v, facts)
 	if err != nil {
 		return r, err
@@ -60,6 +63,7 @@ func PlanRecovery(ctx context.Context, o node.Options, v member.View, c Recovery
 			r.Doubts = append(r.Doubts, r.point.Warnings...)
 			return r, v.CheckRestore(r.Snapshot)
 		}
+		o.Log.Info("checking " + record.ParsePoint(name).String())
 		verified, err := verifyNamed(ctx, v, name)
 		switch culprit := backup.Culprit(name, err); {
 		case culprit != "" && !slices.Contains(skipped, culprit):
@@ -169,6 +173,7 @@ func (r Recovery) CheckUnchanged(ctx context.Context, v member.View) error {
 // in the cluster that its own request has built, and returns the record of a member of that.
 func (r Requester) Recover(ctx context.Context, m *member.Member, before member.View, plan Recovery) (built record.Volume, err error) {
 	if before.Store != nil && plan.Quorum {
+		r.Log.Info("saving a snapshot of the present state")
 		// A cluster that cannot be saved may be the very one that needs restoring.
 		if saved, err := task.SaveSnapshot(ctx, before.Set, before.Store, before.View, task.CompareHashes(ctx, before.Set, before.View), "before recovery"); err != nil {
 			r.Log.Warn("the present state could not be saved to the store, and is kept only in each member's quarantine", "error", err)
@@ -179,6 +184,7 @@ func (r Requester) Recover(ctx context.Context, m *member.Member, before member.
 	request := record.Request{Token: member.FreshToken(), Command: record.Recover, Source: plan.Source, Lost: plan.Choice.Lost, Shown: &plan.Shown}
 	imported := before.Dir.ImportPath(request.Token)
 	if plan.Choice.From != "" {
+		r.Log.Info("copying the source to the data volume")
 		var fetched backup.Snapshot
 		fetched, err = plan.point.Repository.Fetch(ctx, plan.point.Snapshot, r.Root.Path(imported))
 		request.Source.File, request.Source.Checksum = imported, fetched.Checksum()
@@ -194,6 +200,7 @@ func (r Requester) Recover(ctx context.Context, m *member.Member, before member.
 			_ = os.Remove(r.Root.Path(imported))
 		}
 	}()
+	r.Log.Info("asking every member to stop etcd")
 	err = r.submit(ctx, m, before, request, func(now member.View) (ok bool, err error) {
 		if built, ok, err = decide.RecoveryOutcome(now.Facts, request.Token, before.Self.Record.Launch.ClusterID); err != nil {
 			_ = os.Remove(r.Root.Path(imported))

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"log/slog"
+	"strings"
 	"sync"
 	"time"
 
@@ -28,6 +30,8 @@ type Requester struct {
 	// NoWait returns once the agent has taken the request.
 	NoWait  bool
 	Timeout time.Duration
+	// Quiet drops the log of an agent that this process stands in for.
+	Quiet bool
 }
 
 // Actionable returns a view on which a request can be made.
@@ -42,11 +46,13 @@ func (r Requester) Leave(ctx context.Context, m *member.Member, target string) (
 	if err != nil {
 		return "", err
 	}
+	r.Log.Info("removing " + cmp.Or(target, v.Self.Name) + " from cluster " + v.Cluster.Name)
 	return cmp.Or(target, v.Self.Name), r.submit(ctx, m, v, record.Request{Command: record.Leave, Target: target}, nil)
 }
 
 // Reclone has a member copied afresh. It returns the new ID, or 0 if the member does not vote yet.
 func (r Requester) Reclone(ctx context.Context, m *member.Member, before member.View) (id record.ID, err error) {
+	r.Log.Info("asking the agent to replace the member " + before.Self.Name + " with a fresh copy")
 	err = r.submit(ctx, m, before, record.Request{Command: record.Reclone}, func(now member.View) (done bool, _ error) {
 		id, done = decide.RecloneOutcome(before.Facts, now.Facts, now.Voting())
 		return done, nil
@@ -68,23 +74,21 @@ func (r Requester) submit(ctx context.Context, m *member.Member, v member.View, 
 	if err := v.Dir.SaveRequest(request); err != nil {
 		return errors.Join(err, release())
 	}
+	afterwards := "; the agent goes on"
 	if node.IsRunning(r.Root) {
 		v.WakeAgent(ctx)
 	} else {
-		r.Cluster = v.Cluster.Name
-		defer r.Log.Warn("no agent is running on this node; start it, for example with 'systemctl start etcdboot'")
-		defer Background(ctx, &node.Agent{Options: r.Options}, func(err error) { r.Log.Error("cannot stand in for the agent", "error", err) })()
-	}
-	said := ""
-	say := func(now member.View) {
-		if state := planLine(now); state != said {
-			said = state
-			r.Log.Info("waiting", "for", state)
+		standIn := &node.Agent{Options: r.Options}
+		if standIn.Cluster, afterwards = v.Cluster.Name, "; the agent goes on once it is started"; r.Quiet {
+			standIn.Log = slog.New(slog.DiscardHandler)
 		}
+		defer r.Log.Warn("no agent is running on this node; start it, for example with 'systemctl start etcdboot'")
+		defer Background(ctx, standIn, func(err error) { r.Log.Error("no agent runs, and this command cannot do its work", "error", err) })()
 	}
+	steps := progress{log: r.Log}
 	err = awaitAnswer(ctx, v, request, func() {
 		if time.Since(request.Made) > quietFor {
-			say(m.Observe(ctx))
+			steps.tell(ctx, m.Observe(ctx))
 		}
 	})
 	if err = errors.Join(err, release()); err != nil || r.NoWait || done == nil {
@@ -99,8 +103,7 @@ func (r Requester) submit(ctx context.Context, m *member.Member, v member.View, 
 		if finished || err != nil {
 			return backoff.Permanent(err)
 		}
-		say(now)
-		return errors.New(said + "; the agent goes on")
+		return errors.New(strings.TrimPrefix(steps.tell(ctx, now), "waiting: ") + afterwards)
 	})
 }
 
@@ -115,7 +118,7 @@ func awaitAnswer(ctx context.Context, v member.View, request record.Request, pen
 			err = errors.New(answer.Refusal)
 		case !answer.Closed:
 			pending()
-			return errors.New("the agent has not finished the request; it is withdrawn, but what the agent has begun goes on: run 'etcdboot status'")
+			return errors.New("the request is withdrawn, because the agent has not carried it out yet; a step that it has already taken stays, so run 'etcdboot status'")
 		}
 		return backoff.Permanent(err)
 	})

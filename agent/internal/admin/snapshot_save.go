@@ -32,11 +32,12 @@ func saveSnapshot(ctx context.Context, o node.Options, v member.View, progress P
 	} else if v.Store == nil && v.Self.Disk != decide.Intact {
 		return BadStore{fmt.Errorf("cluster %s has no store, and this machine no data volume of a member; set backup.store, or run this on a member", v.Cluster.Name)}
 	}
+	o.Log.Info("comparing the members' hashes", "cluster", v.Cluster.Name)
 	hashes := task.CompareHashes(ctx, v.Set, v.View)
 	if trouble := hashes.Trouble(); hashes.Outcome == decide.Outvoted {
 		o.Log.Warn(text.Plain(trouble.Reason)+"; the snapshot is of the majority's", "next", text.Plain(trouble.Next))
 	}
-	finish := progress(to, "saving "+v.Cluster.Name)
+	finish := progress(to, "saving a snapshot of "+v.Cluster.Name)
 	s, err := task.SaveSnapshot(ctx, v.Set, to, v.View, hashes, "manual")
 	if finish(); err != nil {
 		return fmt.Errorf("cluster %s: %w", v.Cluster.Name, err)

@@ -87,7 +87,10 @@ func snapshotChecks(ctx context.Context, o node.Options, args []string, progress
 	}
 	for _, r := range stored.Restorable {
 		if len(r.changes) > 0 {
-			changes = append(changes, func() (string, error) { return verifyChanges(ctx, r) })
+			changes = append(changes, func() (string, error) {
+				o.Log.Info("verifying the changes of cluster " + r.ClusterID.String())
+				return verifyChanges(ctx, r)
+			})
 		}
 	}
 	if len(checks) == 0 {
@@ -124,6 +127,7 @@ func SnapshotFiles(ctx context.Context, o node.Options) backup.Files {
 }
 
 func verifyFile(ctx context.Context, o node.Options, path string) (string, error) {
+	o.Log.Info("verifying " + path)
 	files := backup.Files{Guard: room.Guard{Root: o.Root}}
 	// Loading the configuration may wait for metadata.
 	if !backup.IsPlain(path) {

@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
+	"slices"
 	"sync"
 	"time"
 
@@ -76,12 +78,33 @@ func awaitNode(ctx context.Context, o node.Options, timeout time.Duration, lacks
 
 func planLine(v member.View) string { return fmt.Sprintf("%s: %s", v.Plan.Action, v.Plan.Reason) }
 
+// progress tells of each stage that a member reaches, once.
+type progress struct {
+	log  *slog.Logger
+	told []string
+}
+
+func (p *progress) tell(ctx context.Context, v member.View) (stage string) {
+	stage = decide.ProgressOf(v.Facts, v.Plan, v.Messages[v.Self.Name].Status.Failure)
+	// A look that was cut short shows nothing true.
+	if key := v.Cluster.Name + stage; ctx.Err() == nil && !slices.Contains(p.told, key) {
+		p.told = append(p.told, key)
+		p.log.Info(stage)
+	}
+	return stage
+}
+
 // AwaitVoting returns once this node votes in each of its clusters.
 func AwaitVoting(ctx context.Context, o node.Options, timeout time.Duration) error {
-	return awaitNode(ctx, o, timeout, func(v member.View) error {
+	ctx, cancel := withTimeout(ctx, timeout)
+	defer cancel()
+	var steps progress
+	return awaitNode(ctx, o, 0, func(v member.View) error {
 		if v.Voting() {
 			return nil
 		}
+		steps.log = o.Log.With("cluster", v.Cluster.Name)
+		steps.tell(ctx, v)
 		return errors.New(planLine(v))
 	})
 }

@@ -71,7 +71,7 @@ other members hold quorum. If it is interrupted, run it again.`,
 	flags.BoolVar(&o.AllowDowntime, "allow-downtime", false, "restart a member of a cluster of one or two")
 	flags.DurationVar(&o.Timeout, "timeout", 3*time.Minute, "how long to wait for etcd to stop, and to come back")
 	cmd.MarkFlagsMutuallyExclusive("etcd-binary", "image", "external", "revert")
-	return cmd
+	return withSteps(cmd)
 }
 
 // adoptionText makes a dry run's output a valid configuration, with all else in comments.

@@ -46,7 +46,7 @@ On a terminal it shows how many failures the rest can bear, and asks first.
 		}),
 	}
 	flags.register(cmd)
-	return cmd
+	return withSteps(cmd)
 }
 
 // confirmLeave asks once for all clusters. An answer may be long in coming, and holds only for what was shown.

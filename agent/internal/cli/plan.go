@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"log/slog"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -48,7 +49,7 @@ func renderPlans(out admin.Plans, paint painter) string {
 
 func renderPlan(p admin.ClusterPlan, paint painter) string {
 	s := sheet{paint: paint}
-	fmt.Fprintf(&s.Builder, "Cluster %s, member %s: %s\n", p.Name, cmp.Or(text.Plain(p.Member), "unknown"), paint.in(actionColour(p.Action), string(p.Action)))
+	fmt.Fprintf(&s.Builder, "Cluster %s, member %s: %s\n", p.Name, cmp.Or(text.Plain(p.Member), "unknown"), paint.in(outcomeOf(p)))
 	s.field("Rule:", string(p.Rule))
 	s.field("Reason:", p.Reason)
 	s.field("Next:", p.Next)
@@ -81,6 +82,24 @@ func renderPlan(p admin.ClusterPlan, paint painter) string {
 		s.file(f)
 	}
 	return s.String()
+}
+
+// outcomeOf words the actions whose names would mislead: "restart" is that of every intact member, and "refuse" of one that has left.
+func outcomeOf(p admin.ClusterPlan) (colour, string) {
+	takes := func(effect decide.Effect) bool {
+		return slices.ContainsFunc(p.Steps, func(s decide.Step) bool { return s.Effect == effect })
+	}
+	switch {
+	case p.Rule == decide.RuleLeft:
+		return yellow, "has left"
+	case p.Action != decide.Restart, p.Change.UnderWay(), takes(decide.StopEtcd):
+		return actionColour(p.Action), string(p.Action)
+	case takes(decide.StartEtcd):
+		return green, "start etcd"
+	case len(p.Steps) > 0:
+		return green, "keep running"
+	}
+	return green, "no change"
 }
 
 func actionColour(action decide.Action) colour {

@@ -54,3 +54,28 @@ func TestOthersWordsStayTextInPlanAndHistory(t *testing.T) {
 		}
 	}
 }
+
+func TestAPlanSaysRestartOnlyIfEtcdWillBe(t *testing.T) {
+	intact := func(effects ...decide.Effect) (p admin.ClusterPlan) {
+		p.Action, p.Rule = decide.Restart, decide.RuleIntact
+		for _, effect := range effects {
+			p.Steps = append(p.Steps, decide.Step{Effect: effect})
+		}
+		return p
+	}
+	changing, heldBack := intact(), intact()
+	changing.Change.State, heldBack.Change.State = decide.Queued, decide.Refused
+	for i, row := range []struct {
+		plan admin.ClusterPlan
+		want string
+	}{
+		{intact(), "no change"}, {heldBack, "no change"}, {intact(decide.SaveRecord), "keep running"}, {intact(decide.StartEtcd), "start etcd"},
+		{intact(decide.StopEtcd, decide.StartEtcd), "restart"}, {changing, "restart"},
+		{admin.ClusterPlan{Plan: decide.Plan{Action: decide.Refuse, Rule: decide.RuleLeft}}, "has left"},
+		{admin.ClusterPlan{Plan: decide.Plan{Action: decide.Refuse, Rule: decide.RuleDuplicate}}, "refuse"},
+	} {
+		if got := renderPlan(row.plan, false); !strings.Contains(got, "unknown: "+row.want+"\n") {
+			t.Errorf("row %d: want %q, got\n%s", i, row.want, got)
+		}
+	}
+}

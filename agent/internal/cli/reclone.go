@@ -32,5 +32,5 @@ unless the other members hold quorum, or the data came with the image.`,
 		}),
 	}
 	flags.register(cmd)
-	return cmd
+	return withSteps(cmd)
 }

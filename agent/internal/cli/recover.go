@@ -14,6 +14,7 @@ import (
 	"github.com/etcdboot/etcdboot/agent/internal/backup"
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/member"
+	"github.com/etcdboot/etcdboot/agent/internal/record"
 	"github.com/etcdboot/etcdboot/agent/internal/text"
 )
 
@@ -85,7 +86,7 @@ what will be lost, and asks first. A member that is silent must be named with --
 	cmd.Flags().BoolVar(&choice.Disputed, "disputed", false, "allow a survivor whose data was found to differ from another member's")
 	cmd.MarkFlagsMutuallyExclusive("snapshot", "at", "empty")
 	cmd.MarkFlagsMutuallyExclusive("from", "empty")
-	return cmd
+	return withSteps(cmd)
 }
 
 func describeRecovery(v member.View, plan admin.Recovery) string {
@@ -139,6 +140,8 @@ func describeRecovery(v member.View, plan admin.Recovery) string {
 	if lost := plan.Choice.Lost; len(lost) > 0 {
 		line("Gone", strings.Join(slices.Sorted(slices.Values(lost)), ", ")+" (make sure that they serve no clients)")
 	}
+	floor := decide.Seed{}.Lineage(record.Start{Revision: s.Revision}, record.Lineage{}, 0, time.Now()).BaseRevision
+	line("Revision", "jumps to about "+strings.Replace(fmt.Sprintf("%.1e", float64(floor)), "+", "", 1)+", so that none is used twice; clients must list and watch again")
 	line("Old data", "kept in each member's quarantine")
 	return b.String()
 }

@@ -52,13 +52,13 @@ type requestFlags struct {
 func (f *requestFlags) register(cmd *cobra.Command) {
 	cmd.Flags().BoolVarP(&f.yes, "yes", "y", false, "ask no question")
 	cmd.Flags().BoolVar(&f.noWait, "no-wait", false, "return once the agent has taken the request")
-	cmd.Flags().DurationVar(&f.timeout, "timeout", 15*time.Minute, "stop waiting after this long; the agent goes on")
+	cmd.Flags().DurationVar(&f.timeout, "timeout", 15*time.Minute, "give up after this long; a request that the agent has not taken by then is withdrawn")
 }
 
 func (f requestFlags) asks() bool { return !f.yes && isTerminal(os.Stdin) }
 
 func (f requestFlags) requester(g *globals) admin.Requester {
-	return admin.Requester{Options: g.options(), NoWait: f.noWait, Timeout: f.timeout}
+	return admin.Requester{Options: g.options(), NoWait: f.noWait, Timeout: f.timeout, Quiet: !g.verbose}
 }
 
 // confirm asks on standard input. No answer is no, and so is Ctrl-C.

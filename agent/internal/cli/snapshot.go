@@ -3,14 +3,11 @@ package cli
 import (
 	"cmp"
 	"fmt"
-	"os"
 	"time"
 
-	"github.com/schollz/progressbar/v3"
 	"github.com/spf13/cobra"
 
 	"github.com/etcdboot/etcdboot/agent/internal/admin"
-	"github.com/etcdboot/etcdboot/agent/internal/backup"
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/member"
 	"github.com/etcdboot/etcdboot/agent/internal/text"
@@ -25,7 +22,7 @@ func snapshotCommand(g *globals) *cobra.Command {
 }
 
 func snapshotSaveCommand(g *globals) *cobra.Command {
-	return &cobra.Command{
+	return withSteps(&cobra.Command{
 		Use:   "save",
 		Short: "Take a snapshot now",
 		Long: `Compare the members' hashes, stream a snapshot of this member, or else of another
@@ -34,9 +31,9 @@ Retention then runs as usual. Nothing is saved while the data is in doubt.`,
 		Example: `  etcdboot snapshot save
   etcdboot snapshot save --cluster events`,
 		RunE: onNode(g, func(cmd *cobra.Command, _ []string, members []*member.Member) error {
-			return admin.SaveSnapshots(cmd.Context(), g.options(), members, showProgress, linePrinter(cmd))
+			return admin.SaveSnapshots(cmd.Context(), g.options(), members, g.showTransfer, linePrinter(cmd))
 		}),
-	}
+	})
 }
 
 func snapshotListCommand(g *globals) *cobra.Command {
@@ -78,7 +75,7 @@ func renderSnapshots(all []admin.StoredSnapshot) string {
 }
 
 func snapshotVerifyCommand(g *globals) *cobra.Command {
-	return &cobra.Command{
+	return withSteps(&cobra.Command{
 		Use:   "verify [NAME | FILE]...",
 		Short: "Read snapshots back and check them",
 		Long: `Check snapshots as a recovery would: etcd's checksum, and every key of the database.
@@ -89,32 +86,11 @@ Exit 1 if any is bad or cannot be read.`,
   etcdboot snapshot verify 20270104T120000Z-5f3a9c01
   etcdboot snapshot verify ./snapshot.db`,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return admin.VerifySnapshots(cmd.Context(), g.options(), args, showProgress, linePrinter(cmd))
+			return admin.VerifySnapshots(cmd.Context(), g.options(), args, g.showTransfer, linePrinter(cmd))
 		},
-	}
+	})
 }
 
 func linePrinter(cmd *cobra.Command) func(string) error {
 	return func(line string) error { return printf(cmd, "%s\n", text.Plain(line)) }
-}
-
-// showProgress draws the repository's transfers on a terminal until finish is called.
-func showProgress(r *backup.Repository, what string) (finish func()) {
-	if !isTerminal(os.Stderr) {
-		return func() {}
-	}
-	var bar *progressbar.ProgressBar
-	r.Progress = func(done, total int64) {
-		if bar == nil {
-			bar = progressbar.NewOptions64(max(total, 1), progressbar.OptionSetWriter(os.Stderr), progressbar.OptionSetDescription(what),
-				progressbar.OptionShowBytes(true), progressbar.OptionUseIECUnits(true), progressbar.OptionSetRenderBlankState(true),
-				progressbar.OptionThrottle(100*time.Millisecond), progressbar.OptionClearOnFinish())
-		}
-		_ = bar.Set64(min(done, bar.GetMax64()))
-	}
-	return func() {
-		if r.Progress = nil; bar != nil {
-			_ = bar.Clear()
-		}
-	}
 }

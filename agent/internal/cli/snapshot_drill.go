@@ -28,7 +28,7 @@ that revision, compare the two. Exit 1 if the drill fails or cannot be tried.`,
 		RunE: func(cmd *cobra.Command, _ []string) error { return runDrill(cmd, g, how) },
 	})
 	cmd.Flags().StringVar(&how.Binary, "etcd", "", "start this etcd binary `FILE`, and not the member's own")
-	return cmd
+	return withSteps(cmd)
 }
 
 func runDrill(cmd *cobra.Command, g *globals, how drill.Options) (err error) {

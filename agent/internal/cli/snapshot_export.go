@@ -37,7 +37,7 @@ not encrypted. FILE must not exist; - is standard output.
 				defer from.Close()
 				return from.CopyTo(cmd.Context(), cmd.OutOrStdout())
 			}
-			exported, err := admin.ExportPoint(cmd.Context(), g.options(), point.choice, file, showProgress)
+			exported, err := admin.ExportPoint(cmd.Context(), g.options(), point.choice, file, g.showTransfer)
 			if err != nil {
 				return err
 			}
@@ -46,5 +46,5 @@ not encrypted. FILE must not exist; - is standard output.
 		},
 	}
 	point.register(cmd, "FILE")
-	return cmd
+	return withSteps(cmd)
 }

@@ -49,7 +49,7 @@ func (p *pointArgs) register(cmd *cobra.Command, operand string) {
 
 // open says on standard error what the choice has resolved to. The caller closes the file.
 func (p *pointArgs) open(cmd *cobra.Command, g *globals) (admin.PointFile, error) {
-	point, err := admin.OpenPoint(cmd.Context(), g.options(), p.choice, showProgress)
+	point, err := admin.OpenPoint(cmd.Context(), g.options(), p.choice, g.showTransfer)
 	if err == nil {
 		reportPoint(cmd, point.PointInfo)
 	}

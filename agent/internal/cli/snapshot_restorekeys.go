@@ -48,6 +48,7 @@ shown is left alone. A key that had a lease gets a new one of the same length.
 				return err
 			}
 			defer from.Close()
+			g.log.Info("comparing its keys with the running cluster's")
 			plan, err := target.Plan(cmd.Context(), from, selection, overwrite)
 			if err != nil {
 				return fmt.Errorf("nothing was written: %w", err)
@@ -61,6 +62,7 @@ shown is left alone. A key that had a lease gets a new one of the same length.
 					return err
 				}
 			}
+			g.log.Info("writing the keys")
 			return writeKeys(cmd, plan)
 		}),
 	}
@@ -72,7 +74,7 @@ shown is left alone. A key that had a lease gets a new one of the same length.
 	flags.BoolVar(&overwrite, "overwrite", false, "also replace keys whose value differs")
 	flags.BoolVar(&dryRun, "dry-run", false, "show what would be written, and stop")
 	flags.BoolVarP(&yes, "yes", "y", false, "ask no question")
-	return cmd
+	return withSteps(cmd)
 }
 
 // describeKeys names every key that is written or differs, and shows no value.

@@ -22,7 +22,7 @@ func waitCommand(g *globals) *cobra.Command {
 		},
 	}
 	cmd.Flags().DurationVar(&timeout, "timeout", 0, "exit 1 after this long (default: never)")
-	return cmd
+	return withSteps(cmd)
 }
 
 func isNewCommand(g *globals) *cobra.Command {

@@ -64,7 +64,12 @@ func enter(f Facts, q Quorum, action Action, rule Rule, why string) Plan {
 	}
 	learner := record.Member{Name: self.Name, PeerURL: self.PeerURL, Learner: true}
 	steps = append(steps, change(AddLearner, q, learner, "add the learner"))
-	return act(action, rule, fmt.Sprintf("%s; cluster %s has quorum, and no member named %s", why, q.ClusterID, self.Name), steps...)
+	plan := act(action, rule, fmt.Sprintf("%s; cluster %s has quorum, and no member named %s", why, q.ClusterID, self.Name), steps...)
+	if down, ok := find(q.Voters(), func(m Member) bool { return !m.Answers && f.nameOf(m.Member) != "" }); ok {
+		// Whether it does depends on its version and the cluster's size, so the learner is asked for all the same.
+		plan.Next = fmt.Sprintf("etcd may add no member while %s is down: bring it back, or if it is gone for good run 'etcdboot leave %[1]s'", f.nameOf(down.Member))
+	}
+	return plan
 }
 
 // nameOf also knows a founder that never started, and so has no name in etcd.

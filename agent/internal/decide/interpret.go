@@ -292,6 +292,10 @@ func (in *interpreter) planMembership() {
 		in.CannotInstall = o
 		in.Base = Membership(in.Facts)
 	}
+	if in.Base.Rule == RuleLeft {
+		// etcd exits when it is removed, and that was asked for.
+		in.m.warn("exits", "")
+	}
 	if !in.DryRun && in.Base.has(CloseRequest) {
 		// Time spent on its steps, which etcd may turn down for a while, is not time held up.
 		in.m.request.Made = in.Now

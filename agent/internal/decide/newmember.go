@@ -20,7 +20,12 @@ type Proof struct {
 type FailedProof struct {
 	Key    string `json:"key"`
 	Reason string `json:"reason"`
+	// NoRoom is true if the disk was at fault, and not the configuration.
+	NoRoom bool `json:"noRoom,omitempty"`
 }
+
+// makeTrialRoom is the way out of etcd.ErrNoTrialRoom.
+const makeTrialRoom = "free space on that filesystem, or enlarge it; the agent then tries again"
 
 // chooseForNewMember chooses a new member's etcd, or says why there is none. etcd would check the
 // cluster's version itself, but not when it finds a WAL, which the agent writes.
@@ -90,7 +95,9 @@ func (in *interpreter) proveForNewMember(e record.Etcd) Obstacle {
 	if proof.Key != "" && (last.Key != proof.Key || last.Reason != "" && in.since(in.m.etcd.proved) > firstRetry) {
 		in.prepareBy(Step{Effect: ProveEtcd, Text: "give etcd a trial run", EtcdStep: &EtcdStep{Proof: proof}})
 	}
-	if last.Key == proof.Key && last.Reason != "" {
+	if last.Key == proof.Key && last.NoRoom {
+		return Obstacle{Reason: last.Reason, Next: makeTrialRoom, Permanent: true}
+	} else if last.Key == proof.Key && last.Reason != "" {
 		return badEtcd(errors.New(last.Reason))
 	}
 	return Obstacle{}

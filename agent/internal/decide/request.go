@@ -13,20 +13,21 @@ type passingError struct{ error }
 
 var errNoQuorum = passingError{errors.New("no cluster shows quorum; run 'etcdboot status'")}
 
-// requested carries out or turns down the operator's command.
-func requested(f Facts) (Plan, bool) {
-	var plan Plan
-	var err error
+func planRequest(f Facts) (Plan, error) {
 	switch f.Request.Command {
 	case record.Leave:
-		plan, err = leave(f)
+		return leave(f)
 	case record.Reclone:
-		plan, err = reclone(f)
+		return reclone(f)
 	case record.Recover:
-		plan, err = recoverOnRequest(f)
-	default:
-		err = fmt.Errorf("this etcdboot does not know the command %q", f.Request.Command)
+		return recoverOnRequest(f)
 	}
+	return Plan{}, fmt.Errorf("this etcdboot does not know the command %q", f.Request.Command)
+}
+
+// requested carries out or turns down the operator's command.
+func requested(f Facts) (Plan, bool) {
+	plan, err := planRequest(f)
 	switch {
 	case err == nil:
 		plan.Steps = append(plan.Steps, granted)

@@ -1,10 +1,12 @@
 package decide
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"time"
 
+	"github.com/etcdboot/etcdboot/agent/internal/etcd"
 	"github.com/etcdboot/etcdboot/agent/internal/record"
 )
 
@@ -121,7 +123,7 @@ func (r *Round) prepared(step Step, o Outcome, now time.Time) bool {
 		m.lookout.heard, m.lookout.hearErr, m.lookout.quiet = o.Callers, o.Err, o.Err == nil && len(o.Callers) == 0
 	case ProveEtcd:
 		if m.etcd.proof, m.etcd.proved = (FailedProof{Key: step.Proof.Key}), now; o.Err != nil {
-			m.etcd.proof.Reason = o.Err.Error()
+			m.etcd.proof.Reason, m.etcd.proof.NoRoom = o.Err.Error(), errors.Is(o.Err, etcd.ErrNoTrialRoom)
 		}
 	default:
 		return false
@@ -238,6 +240,9 @@ func (r *Round) End(now time.Time) time.Duration {
 	}
 	if pace.failure = v.Upgrade.failure; r.err != nil {
 		pace.failure = fmt.Sprintf("cannot %s: %v", r.failed.Text, r.err)
+		if r.failed.Effect == AddLearner && r.Plan.Next != "" {
+			pace.failure += "; " + r.Plan.Next
+		}
 	}
 	pause := r.pause()
 	for _, at := range []time.Time{v.wakeAt, v.startAt} {

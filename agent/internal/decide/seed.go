@@ -109,7 +109,7 @@ func buildSeed(f Facts, o record.RecoveryProposal, present []Report, why string)
 	case o.Revocable && f.installObstacle().Permanent:
 		return withdraw(f, record.Withdrawal{Token: o.Token, Sequence: o.Sequence, Reason: f.installObstacle().Reason})
 	case failure.Blame == BlameSnapshot:
-		return stuck(", but "+failure.Reason)
+		return stuck(", but " + failure.Reason)
 	case !seed.FromSurvivor && seed.Source == record.Source{}:
 		return stuck(", but none of its sources is left")
 	case seed.FromSurvivor && !slices.Contains(o.Holders, f.Self.Record.Disk):

@@ -2,6 +2,7 @@ package decide
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"reflect"
 	"slices"
@@ -111,6 +112,8 @@ func judged(r Result, known bool, doing string) Verdict {
 	switch {
 	case !known:
 		return Verdict{State: Checking, Reason: doing}
+	case errors.Is(r.Err, etcd.ErrNoTrialRoom):
+		return Verdict{Refused, r.Err.Error(), makeTrialRoom}
 	case r.Err != nil:
 		return Verdict{Refused, r.Err.Error(), "correct 'etcd' in the configuration; the member keeps its last working etcd meanwhile"}
 	}

@@ -84,7 +84,7 @@ func TestAnIntactMemberOnAWSOutlivesAnotherClustersVolumeAndWrongTags(t *testing
 	mend := cloud.Break(awsfake.Fault{Action: "ec2:AttachVolume", Code: "UnauthorizedOperation"})
 	n.Start()
 	c.CheckKeys(n)
-	expectExit(t, n.Run("plan"), 0, "restart", "no-disk")
+	expectExit(t, n.Run("plan"), 0, "the disk is intact", "no-disk")
 	logged := len(n.Log())
 	mend()
 	c.Eventually("events is back", func() error {

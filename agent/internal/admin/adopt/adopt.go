@@ -98,6 +98,7 @@ func takeOver(ctx context.Context, o Options, j *journal) (result Result, err er
 	}
 
 	// The file comes last: an agent that is waiting for it starts etcd at once.
+	o.Log.Info("writing the agent's configuration")
 	if err := j.enter(o.Root, configuring); err != nil {
 		return result, err
 	}
@@ -257,6 +258,7 @@ func (j *journal) stopOld(ctx context.Context, o Options, members []adoptee) err
 		return err
 	}
 	for _, m := range members {
+		o.Log.Info("giving the new etcd a trial run", "cluster", m.Cluster)
 		if err := m.prove(ctx, o); err != nil {
 			return fmt.Errorf("cluster %s: %w", m.Cluster, err)
 		}
@@ -264,6 +266,7 @@ func (j *journal) stopOld(ctx context.Context, o Options, members []adoptee) err
 	if err := j.proveClaim(ctx, o); err != nil {
 		return err
 	}
+	o.Log.Info("making sure that the other members can spare this one")
 	if err := j.pause(ctx, o, members, stoppingOld); err != nil {
 		return err
 	}

@@ -56,6 +56,7 @@ func handBack(ctx context.Context, o Options, j *journal) (result Result, err er
 	if err := j.enter(o.Root, restoring); err != nil {
 		return result, err
 	}
+	o.Log.Info("handing the members back to " + string(j.From))
 	if err := j.restore(ctx, o); err != nil {
 		return result, err
 	}
@@ -122,6 +123,7 @@ func (j *journal) stopNew(ctx context.Context, o Options, members []adoptee) err
 	if o.DryRun {
 		return nil
 	}
+	o.Log.Info("stopping the agent and its etcd, once the other members can spare this one")
 	if err := j.pause(ctx, o, members, stoppingNew); err != nil {
 		return err
 	}

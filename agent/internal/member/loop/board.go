@@ -108,6 +108,8 @@ func (b *board) publish(round *decide.Round) {
 	decided := old.Action != now.Action || old.Reason != now.Reason
 	switch {
 	case !decided:
+	case now.Rule == decide.RuleLeft:
+		b.log.Info(now.Reason, "member", now.Member, "next", now.Next)
 	case now.Action == decide.Refuse:
 		b.log.Error("decided", "member", now.Member, "action", now.Action, "reason", now.Reason, "next", now.Next)
 	case now.Action == decide.Wait:

@@ -17,9 +17,14 @@ import (
 
 	"github.com/etcdboot/etcdboot/agent/internal/etcd"
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
+	"github.com/etcdboot/etcdboot/agent/internal/text"
 )
 
-const proofTimeout = time.Minute
+const (
+	proofTimeout = time.Minute
+	// trialRoom is the WAL file that etcd preallocates before it serves, and a little more.
+	trialRoom = 72 << 20
+)
 
 // Prove runs the spec's binary, flags and certificates as a throwaway cluster of one,
 // in a scratch directory and on free loopback ports, and uses it as a peer and a client would.
@@ -35,8 +40,10 @@ func (b *Binaries) Prove(ctx context.Context, spec etcd.Spec) error {
 		return fmt.Errorf("%s is etcd %s, expected %s; correct etcd.version or etcd.binary", Name(spec.Program), version, want)
 	}
 	scratch, err := newScratchDir(b.Root.Path(hostfs.StateDir, spec.Cluster))
-	if err != nil {
-		return fmt.Errorf("make room for a trial run of etcd: %w", err)
+	if errors.Is(err, unix.ENOSPC) {
+		return fmt.Errorf("%w: %w", etcd.ErrNoTrialRoom, err)
+	} else if err != nil {
+		return fmt.Errorf("make a directory for a trial run of etcd: %w", err)
 	}
 	defer func() { _ = os.RemoveAll(scratch) }()
 	spec = UnderRoot(b.Root, spec)
@@ -54,7 +61,12 @@ func (b *Binaries) Prove(ctx context.Context, spec etcd.Spec) error {
 	if err != nil {
 		return err
 	}
-	if err := b.runTrial(ctx, spec, flags); err != nil {
+	var disk unix.Statfs_t
+	cramped := unix.Statfs(scratch, &disk) == nil && disk.Blocks > 0 && int64(disk.Bavail)*disk.Bsize < trialRoom
+	if err := b.runTrial(ctx, spec, flags); err != nil && cramped {
+		// Without the free size, which would make one fault read like many.
+		return fmt.Errorf("%w, which needs %s free in %s: %w", etcd.ErrNoTrialRoom, text.Bytes(trialRoom), filepath.Join(hostfs.StateDir, spec.Cluster), err)
+	} else if err != nil {
 		return fmt.Errorf("a trial run of %s (%s) failed: %w; check etcd.flags and the certificates", Name(spec.Program), version, err)
 	}
 	return nil
