@@ -4,13 +4,14 @@ import "strings"
 
 // ProgressOf says how far a member has come, for a command that waits for it. failure is what its agent keeps failing at, if anything.
 func ProgressOf(f Facts, plan Plan, failure string) string {
+	if failure != "" {
+		return "waiting: the agent " + failure
+	}
 	if f.Request.Command != "" && f.Self.Disk != Unavailable {
 		if _, err := planRequest(f); err != nil {
 			return "waiting: " + err.Error()
 		}
-	}
-	if failure != "" {
-		return "waiting: the agent " + failure
+		return "waiting for the agent to carry out the request"
 	}
 	q, hasQuorum := f.QuorumOf(f.Self.Record.Launch.ClusterID)
 	me, _ := q.Member(f.Self.Record.Launch.MemberID)
@@ -21,8 +22,6 @@ func ProgressOf(f Facts, plan Plan, failure string) string {
 		return plan.Reason
 	case plan.Action == Wait, plan.Action == Refuse:
 		return "waiting: " + strings.TrimSuffix(plan.Reason+"; "+plan.Next, "; ")
-	case plan.Rule == RuleRequest:
-		return "waiting for the agent to carry out the request"
 	case plan.has(StageSeed):
 		return "building the new cluster's first member on " + name
 	case plan.Action == Found, plan.Action == Recover:

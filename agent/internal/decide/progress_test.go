@@ -16,7 +16,7 @@ func TestProgressNamesTheStage(t *testing.T) {
 	}{
 		"a request that can be carried out": {among(a, b, c).and(quorum("a b c"), leave), "", "waiting for the agent to carry out the request"},
 		"a request that is held up":         {among(a, b, silent("c")).and(quorum("a b -c"), leave), "", "waiting: only 1 of 2 voters would answer"},
-		"a wait has its advice":             {among(blank("a"), silent("b"), silent("c")), "", "b is silent; c is silent; start etcdboot on those members"},
+		"a wait has its advice":             {among(blank("a"), silent("b"), silent("c")), "", "c is silent (it timed out); start etcdboot on those members"},
 		"the old member goes":               {among(wiped("a"), b, c).and(quorum("-a b c")), "", "removing the old member"},
 		"the learner comes":                 {among(wiped("a"), b, c).and(quorum("b c")), "", "adding a to the cluster as a learner"},
 		"a step that fails":                 {among(wiped("a"), b, c).and(quorum("b c")), "cannot add the learner a: no", "waiting: the agent cannot add the learner a: no"},
