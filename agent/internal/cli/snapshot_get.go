@@ -58,7 +58,7 @@ Exit 1 if no key matches.
 	cmd.Flags().BoolVar(&format.valuesOnly, "print-value-only", false, "print no keys")
 	cmd.MarkFlagsMutuallyExclusive("print-value-only", "keys-only")
 	cmd.MarkFlagsMutuallyExclusive("print-value-only", "json")
-	return cmd
+	return withSteps(cmd)
 }
 
 // keyFormat is one of the outputs of `etcdctl get`.

@@ -60,7 +60,7 @@ func TestSnapshotCommands(t *testing.T) {
 		t.Fatalf("saved %s at revision %d, listed %+v", name, revision, all)
 	}
 	expectExit(t, a.Run("snapshot", "list"), 0, "REVISION", name)
-	expectExit(t, a.Exec(exec.Command(need.Program(t, "script"), "-qec", need.Agent(t)+" --root $ROOT snapshot save", os.DevNull)), 0, "saving main", "%")
+	expectExit(t, a.Exec(exec.Command(need.Program(t, "script"), "-qec", need.Agent(t)+" --root $ROOT snapshot save", os.DevNull)), 0, "saving a snapshot of main", "% |", "%")
 
 	identity, err := age.GenerateX25519Identity()
 	if err != nil {
