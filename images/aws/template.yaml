@@ -12,19 +12,19 @@ Parameters:
     Type: AWS::EC2::VPC::Id
   SubnetA:
     Type: AWS::EC2::Subnet::Id
-    Description: Member a's subnet. It must reach EC2, CloudFormation, SSM and S3, through NAT or endpoints.
+    Description: Member a's subnet. It must reach EC2, Auto Scaling, CloudFormation, SSM and S3, through NAT or endpoints.
   ZoneA:
     Type: AWS::EC2::AvailabilityZone::Name
     Description: The zone of SubnetA.
   SubnetB:
     Type: AWS::EC2::Subnet::Id
-    Description: Member b's subnet. It must reach EC2, CloudFormation, SSM and S3, through NAT or endpoints.
+    Description: Member b's subnet. It must reach EC2, Auto Scaling, CloudFormation, SSM and S3, through NAT or endpoints.
   ZoneB:
     Type: AWS::EC2::AvailabilityZone::Name
     Description: The zone of SubnetB.
   SubnetC:
     Type: AWS::EC2::Subnet::Id
-    Description: Member c's subnet. It must reach EC2, CloudFormation, SSM and S3, through NAT or endpoints.
+    Description: Member c's subnet. It must reach EC2, Auto Scaling, CloudFormation, SSM and S3, through NAT or endpoints.
   ZoneC:
     Type: AWS::EC2::AvailabilityZone::Name
     Description: The zone of SubnetC.
@@ -142,6 +142,15 @@ Resources:
                 Action: ["cloudformation:DescribeStacks", "cloudformation:SignalResource"]
                 Resource:
                   - Fn::Sub: arn:${AWS::Partition}:cloudformation:*:*:stack/${AWS::StackName}/*
+              - Sid: FindLifecycleState
+                Effect: Allow
+                Action: ["autoscaling:DescribeAutoScalingInstances"]
+                Resource: ["*"]
+              - Sid: CompleteLifecycleHook
+                Effect: Allow
+                Action: ["autoscaling:CompleteLifecycleAction", "autoscaling:RecordLifecycleActionHeartbeat"]
+                Resource:
+                  - Fn::Sub: arn:${AWS::Partition}:autoscaling:*:*:autoScalingGroup:*:autoScalingGroupName/${AWS::StackName}-*
               - Sid: ReadCA
                 Effect: Allow
                 Action: ["ssm:GetParameter"]
@@ -191,6 +200,7 @@ Resources:
                 caKey: ssm:///${CAPath}/ca.key
               aws:
                 interfaceTags: {"etcdboot:stack": "${AWS::StackName}"}
+                terminationHook: etcdboot
                 # Shorter than the groups' time-outs, so that the bundle is saved before the instance goes.
                 signal: {cloudFormation: true, deadline: 12m}
               clusters:
@@ -244,6 +254,9 @@ Resources:
       MinSize: "1"
       MaxSize: "1"
       DesiredCapacity: "1"
+      LifecycleHookSpecificationList:
+        # The agent's heartbeats hold the instance for up to 100 times this time-out. Without an agent it goes after one.
+        - {LifecycleHookName: etcdboot, LifecycleTransition: "autoscaling:EC2_INSTANCE_TERMINATING", HeartbeatTimeout: 180, DefaultResult: CONTINUE}
       VPCZoneIdentifier: [{Ref: SubnetA}]
       LaunchTemplate:
         LaunchTemplateId: {Ref: Launch}
@@ -290,6 +303,9 @@ Resources:
       MinSize: "1"
       MaxSize: "1"
       DesiredCapacity: "1"
+      LifecycleHookSpecificationList:
+        # The agent's heartbeats hold the instance for up to 100 times this time-out. Without an agent it goes after one.
+        - {LifecycleHookName: etcdboot, LifecycleTransition: "autoscaling:EC2_INSTANCE_TERMINATING", HeartbeatTimeout: 180, DefaultResult: CONTINUE}
       VPCZoneIdentifier: [{Ref: SubnetB}]
       LaunchTemplate:
         LaunchTemplateId: {Ref: Launch}
@@ -336,6 +352,9 @@ Resources:
       MinSize: "1"
       MaxSize: "1"
       DesiredCapacity: "1"
+      LifecycleHookSpecificationList:
+        # The agent's heartbeats hold the instance for up to 100 times this time-out. Without an agent it goes after one.
+        - {LifecycleHookName: etcdboot, LifecycleTransition: "autoscaling:EC2_INSTANCE_TERMINATING", HeartbeatTimeout: 180, DefaultResult: CONTINUE}
       VPCZoneIdentifier: [{Ref: SubnetC}]
       LaunchTemplate:
         LaunchTemplateId: {Ref: Launch}

@@ -87,6 +87,7 @@ func (f *file) checkPorts(d *decoder) {
 		}
 	}
 	claim("metrics.listen", f.Metrics.port(), "")
+	claim("fleetLock.listen", f.FleetLock.port(), "use another port")
 	shared := map[uint16]bool{}
 	for i, c := range f.Clusters {
 		key := clusterKey(i) + ".ports"

@@ -72,7 +72,7 @@ func (p PKI) withDefaults(cluster string) PKI {
 
 // assignMetricsPorts gives each static pod a port for the kubelet's probes.
 func (f *file) assignMetricsPorts() {
-	used := []uint16{f.Metrics.port()}
+	used := []uint16{f.Metrics.port(), f.FleetLock.port()}
 	for _, c := range f.Clusters {
 		used = append(used, c.Ports.Client, c.Ports.Peer, c.Ports.Agent, c.Ports.Metrics)
 		used = slices.Concat(used, portsOf(c.Listen.Clients), portsOf(c.Listen.Metrics), portsOf(c.Listen.HTTP))

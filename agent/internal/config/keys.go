@@ -36,6 +36,8 @@ func (f *file) shape() shape {
 	}, sections, []Field{
 		Object("metrics", "The agent's own metrics and health endpoint.",
 			Field{"listen", "host:port, or off. Default 127.0.0.1:2377.", value(&f.Metrics.Listen, listenAddress)}),
+		Object("fleetLock", "Where this machine's updater, such as Zincati, asks whether it may reboot.",
+			Field{"listen", "A loopback address and a port, such as 127.0.0.1:2373. Default off.", value(&f.FleetLock.Listen, loopbackAddress)}),
 		{"kubernetes", "The Node whose control-plane marks are put back.", kubernetesShape(&f.Kubernetes)},
 	})...)
 }

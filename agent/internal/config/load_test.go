@@ -68,8 +68,9 @@ func rootWith(t *testing.T, files map[string]string) hostfs.Root {
 
 func TestEveryKeyReachesItsField(t *testing.T) {
 	want := &Config{
-		Platform: "aws",
-		Metrics:  Metrics{"127.0.0.1:9377"},
+		Platform:  "aws",
+		Metrics:   Metrics{"127.0.0.1:9377"},
+		FleetLock: FleetLock{"127.0.0.1:9373"},
 		Kubernetes: Kubernetes{
 			Kubeconfig: "/etc/kubernetes/admin.conf", NodeName: "cp-0",
 			Labels: map[string]string{"example.com/tier": "control"}, Annotations: map[string]string{"example.com/note": "two words"},
@@ -111,7 +112,7 @@ func TestEveryKeyReachesItsField(t *testing.T) {
 	}
 	got := mustParse(t, fullText(t))
 	const wantSections = `[{"Region":"eu-west-1","InterfaceTags":{"etcdboot:cluster":"prod"},"HostsFile":true,"Route53ZoneID":"Z0123456789",` +
-		`"Signal":{"CloudFormation":true,"Stack":"prod","Resource":"Etcd0","LifecycleHook":"launch","Deadline":1200000000000}},{"MetadataURL":"http://10.0.0.2:7080","CACert":"/etc/etcdboot/tinkerbell-ca.crt"}]`
+		`"Signal":{"CloudFormation":true,"Stack":"prod","Resource":"Etcd0","LifecycleHook":"launch","Deadline":1200000000000},"TerminationHook":"leave"},{"MetadataURL":"http://10.0.0.2:7080","CACert":"/etc/etcdboot/tinkerbell-ca.crt"}]`
 	// The other clouds' sections have only the keys that the providers' contract tries.
 	got.Sections = slices.DeleteFunc(got.Sections, func(s Section) bool { return !slices.Contains([]string{"AWS", "Tinkerbell"}, s.Describe().StoredAs) })
 	if sections, err := json.Marshal(got.Sections); err != nil || string(sections) != wantSections {

@@ -94,7 +94,7 @@ func TestExamplesInTheDocs(t *testing.T) {
 		t.Fatal(err)
 	}
 	fence := regexp.MustCompile("(?ms)^( *)```ya?ml\n(.*?)^ *```")
-	ours := regexp.MustCompile(`^(#.*\n)*(#etcdboot\n|version: 1\b|(platform|pki|clusters|tinkerbell|aws|metrics|kubernetes):)`)
+	ours := regexp.MustCompile(`^(#.*\n)*(#etcdboot\n|version: 1\b|(platform|pki|clusters|tinkerbell|aws|metrics|fleetLock|kubernetes):)`)
 	whole := regexp.MustCompile(`(?m)^version: 1\b`)
 	checked := 0
 	for _, page := range append(pages, repository+"/README.md") {

@@ -13,6 +13,7 @@ import (
 type Config struct {
 	Platform   Platform   `json:"Platform"`
 	Metrics    Metrics    `json:"Metrics"`
+	FleetLock  FleetLock  `json:"FleetLock,omitzero"`
 	Kubernetes Kubernetes `json:"Kubernetes"`
 	Clusters   []Cluster  `json:"Clusters"`
 	// Sections are the providers' own.

@@ -106,5 +106,12 @@ type Listener interface {
 	Tell(ctx context.Context, success bool) error
 }
 
+// Terminator is a platform that can hold back a machine's end until etcd can spare it.
+type Terminator interface {
+	// HoldTermination returns when ctx ends, or once it has let the machine go.
+	// mayGo blocks until the node may go down, and withdraws when its context ends.
+	HoldTermination(ctx context.Context, cfg func() *config.Config, id Identity, mayGo func(context.Context) error, log *slog.Logger)
+}
+
 // EvidenceTimeout keeps a dead store from holding back the failure signal.
 const EvidenceTimeout = 30 * time.Second

@@ -6,11 +6,14 @@ tinkerbell:
   caCert: /etc/etcdboot/tinkerbell-ca.crt
 metrics:
   listen: 127.0.0.1:9377
+fleetLock:
+  listen: 127.0.0.1:9373
 aws:
   region: eu-west-1
   interfaceTags: {etcdboot:cluster: prod}
   hostsFile: true
   route53ZoneID: Z0123456789
+  terminationHook: leave
   signal:
     cloudFormation: true
     stack: prod

@@ -54,20 +54,28 @@ func (s *signaller) retarget() bool {
 
 // stackIsBeingCreated is true while later members may be waiting for this one's signal.
 func (s *signaller) stackIsBeingCreated(ctx context.Context) (bool, error) {
+	status, err := s.stackStatus(ctx)
+	return status == stacktypes.StackStatusCreateInProgress, err
+}
+
+// stackStatus is empty if the instance is in no stack.
+func (s *signaller) stackStatus(ctx context.Context) (stacktypes.StackStatus, error) {
 	stack, _, err := s.target(ctx)
 	switch {
 	case err != nil:
-		return false, err
+		return "", err
 	case stack == "" && s.config.Signal.CloudFormation:
-		return false, errNoStackTags
+		return "", errNoStackTags
 	case stack == "":
-		return false, nil
+		return "", nil
 	}
 	out, err := cloudformation.NewFromConfig(s.sdk).DescribeStacks(ctx, &cloudformation.DescribeStacksInput{StackName: &stack})
 	if err != nil {
-		return false, failed("cloudformation:DescribeStacks", err)
+		return "", failed("cloudformation:DescribeStacks", err)
+	} else if len(out.Stacks) != 1 {
+		return "", nil
 	}
-	return len(out.Stacks) == 1 && out.Stacks[0].StackStatus == stacktypes.StackStatusCreateInProgress, nil
+	return out.Stacks[0].StackStatus, nil
 }
 
 var errNoStackTags = fmt.Errorf("this instance lacks the tags %s and %s; set aws.signal.stack and aws.signal.resource", tagStack, tagResource)

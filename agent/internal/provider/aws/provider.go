@@ -55,6 +55,8 @@ type section struct {
 	HostsFile     bool              `json:"HostsFile"`
 	Route53ZoneID string            `json:"Route53ZoneID"`
 	Signal        listeners         `json:"Signal"`
+	// TerminationHook is empty if nothing holds the instance back.
+	TerminationHook string `json:"TerminationHook,omitempty"`
 }
 
 type listeners struct {
@@ -73,6 +75,7 @@ func (s *section) Describe() config.Description {
 		config.Tags("interfaceTags", "Tags that select the members' network interfaces.", &s.InterfaceTags),
 		config.Bool("hostsFile", "Keep the members' names in /etc/hosts.", &s.HostsFile),
 		config.Word("route53ZoneID", "The hosted zone that gets a record for this member.", &s.Route53ZoneID),
+		config.Word("terminationHook", "The Auto Scaling lifecycle hook that holds back this instance until etcd can spare it.", &s.TerminationHook),
 		config.Object("signal", "Whom to tell that this node is ready, or has failed.",
 			config.Bool("cloudFormation", "Signal the CloudFormation stack.", &s.Signal.CloudFormation),
 			config.Word("stack", "Default: from the instance's tags.", &s.Signal.Stack),

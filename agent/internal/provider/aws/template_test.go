@@ -77,6 +77,9 @@ func TestThePolicyAllowsExactlyTheCallsThatAreMade(t *testing.T) {
 	listener, listenerErr := registry.Listener(h.root, cfg, h.id, h.logger())
 	check(t, err, listenerErr)
 	check(t, listener.Watch(ctx, func() decide.Readiness { return decide.Readiness{Prepared: true} }, nil))
+	h.BeginTermination("leave")
+	sectionOf(cfg).TerminationHook = "leave"
+	Provider{}.HoldTermination(ctx, func() *config.Config { return cfg }, h.id, func(context.Context) error { return nil }, h.logger())
 
 	bucket, err := registry.OpenStore(h.root, "", config.Backup{Store: "s3://bucket"})
 	check(t, err, bucket.Put(ctx, "main/object", strings.NewReader("data")))
@@ -143,6 +146,9 @@ func TestTheTemplateConfiguresItsOwnResourcesAndRollsOneMemberAtATime(t *testing
 			timeout, err := time.ParseDuration(strings.ToLower(strings.TrimPrefix(text, "PT")))
 			check(t, err, equal(timeout > sectionOf(cfg).Signal.Deadline+provider.EvidenceTimeout, true))
 		}
+		hook := group.Properties.LifecycleHookSpecificationList[0]
+		check(t, equal(hook.LifecycleHookName, sectionOf(cfg).TerminationHook), equal(hook.LifecycleTransition, "autoscaling:EC2_INSTANCE_TERMINATING"),
+			equal(time.Duration(hook.HeartbeatTimeout)*time.Second > 2*(terminationPace+2*tryTimeout), true))
 		previous = "Group" + zone
 	}
 	check(t, equal(previous, "GroupC"))

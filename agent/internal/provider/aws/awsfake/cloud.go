@@ -229,18 +229,19 @@ func (c *Cloud) takeFault(action string) *Fault {
 
 func (c *Cloud) dispatch(r *request) (string, *failure) {
 	handler, ok := map[string]func(*request) (string, *failure){
-		"ec2:AttachVolume":                         c.attachVolume,
-		"ec2:AttachNetworkInterface":               c.attachInterface,
-		"ec2:DescribeVolumes":                      c.describeVolumes,
-		"ec2:DescribeNetworkInterfaces":            c.describeInterfaces,
-		"ec2:DescribeInstances":                    c.describeInstances,
-		"ec2:DescribeTags":                         c.describeTags,
-		"cloudformation:DescribeStacks":            c.describeStacks,
-		"cloudformation:SignalResource":            c.signalResource,
-		"autoscaling:DescribeAutoScalingInstances": c.describeGroupInstances,
-		"autoscaling:CompleteLifecycleAction":      c.completeLifecycleAction,
-		"ssm:GetParameter":                         c.getParameter,
-		"route53:ChangeResourceRecordSets":         c.changeRecords,
+		"ec2:AttachVolume":                           c.attachVolume,
+		"ec2:AttachNetworkInterface":                 c.attachInterface,
+		"ec2:DescribeVolumes":                        c.describeVolumes,
+		"ec2:DescribeNetworkInterfaces":              c.describeInterfaces,
+		"ec2:DescribeInstances":                      c.describeInstances,
+		"ec2:DescribeTags":                           c.describeTags,
+		"cloudformation:DescribeStacks":              c.describeStacks,
+		"cloudformation:SignalResource":              c.signalResource,
+		"autoscaling:DescribeAutoScalingInstances":   c.describeGroupInstances,
+		"autoscaling:CompleteLifecycleAction":        c.completeLifecycleAction,
+		"autoscaling:RecordLifecycleActionHeartbeat": c.recordHeartbeat,
+		"ssm:GetParameter":                           c.getParameter,
+		"route53:ChangeResourceRecordSets":           c.changeRecords,
 	}[r.Action]
 	if !ok {
 		c.t.Errorf("the fake AWS does not serve %s", r.Action)

@@ -105,10 +105,32 @@ func (c *Cloud) describeGroupInstances(r *request) (string, *failure) {
 		leaf("InstanceId", i.ID), leaf("AutoScalingGroupName", i.Group), leaf("LifecycleState", i.state))), nil
 }
 
-func (c *Cloud) completeLifecycleAction(r *request) (string, *failure) {
+// BeginTermination has the instance's group terminate it, and wait in this hook. The states are those of the Auto Scaling
+// guide's lifecycle-hooks.md and retrieving-target-lifecycle-state-through-imds.md. The hook never times out.
+func (i *Instance) BeginTermination(hook string) {
+	defer i.cloud.lock()()
+	i.Hook, i.state, i.target, i.result = hook, "Terminating:Wait", "Terminated", ""
+}
+
+// inHook finds the instance of an active lifecycle action. That a heartbeat is refused in the same words rests on no source.
+func (c *Cloud) inHook(r *request) (*Instance, *failure) {
 	i := c.instances[r.FormValue("InstanceId")]
 	if i == nil || i.Group != r.Resource || i.Hook != r.FormValue("LifecycleHookName") || !strings.HasSuffix(i.state, ":Wait") {
-		return "", fail("ValidationError", "No active Lifecycle Action found with instance ID %s", r.FormValue("InstanceId"))
+		return nil, fail("ValidationError", "No active Lifecycle Action found with instance ID %s", r.FormValue("InstanceId"))
+	}
+	return i, nil
+}
+
+// recordHeartbeat has the fields and the empty result of botocore's autoscaling/2011-01-01/service-2.json.
+func (c *Cloud) recordHeartbeat(r *request) (string, *failure) {
+	_, failed := c.inHook(r)
+	return "", failed
+}
+
+func (c *Cloud) completeLifecycleAction(r *request) (string, *failure) {
+	i, failed := c.inHook(r)
+	if failed != nil {
+		return "", failed
 	}
 	if i.result, i.state = r.FormValue("LifecycleActionResult"), i.target; i.result != "CONTINUE" {
 		i.state = "Terminating"

@@ -80,7 +80,11 @@ type Template struct {
 			}
 		}
 		Properties struct {
-			Tags               []struct{ Key, Value Text }
+			Tags                           []struct{ Key, Value Text }
+			LifecycleHookSpecificationList []struct {
+				LifecycleHookName, LifecycleTransition string
+				HeartbeatTimeout                       int
+			}
 			Policies           []struct{ PolicyDocument Policy }
 			LaunchTemplateData struct {
 				UserData        Text
