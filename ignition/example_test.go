@@ -8,7 +8,7 @@ import (
 )
 
 func ExampleNode_Ignition() {
-	node := ignition.Node{Files: []ignition.File{
+	node := ignition.Node{NoRebootLock: true, Files: []ignition.File{
 		{Path: "/etc/etcdboot/config.d/platform.yaml", Data: []byte("platform: aws\n"), Mode: 0o644},
 	}}
 	config, err := node.Ignition(ignition.DefaultSpec)

@@ -25,6 +25,13 @@ func (n Node) Ignition(spec string) ([]byte, error) {
 	if !slices.Contains(specs, spec) {
 		return nil, fmt.Errorf("cannot write Ignition spec %q; use one of %s", spec, strings.Join(specs, ", "))
 	}
+	updaters, err := n.updaterFiles()
+	if err != nil {
+		return nil, err
+	}
+	// A caller's own file at one of these paths stands.
+	updaters = slices.DeleteFunc(updaters, func(u File) bool { return slices.ContainsFunc(n.Files, func(f File) bool { return f.Path == u.Path }) })
+	n.Files = append(updaters, n.Files...)
 	p, err := n.plan("https", "http", "s3", "gs", "tftp")
 	if err != nil {
 		return nil, err

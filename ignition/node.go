@@ -30,6 +30,11 @@ type Node struct {
 	Binary Download
 	// Sysext is a systemd-sysext image that holds program and units.
 	Sysext Download
+	// NoRebootLock leaves the OS's updater as it is. Otherwise an Ignition config
+	// has Zincati and Flatcar wait until etcd can spare the node before they reboot it.
+	NoRebootLock bool
+	// FleetLock is the fleetLock.listen that Files set, if they do.
+	FleetLock string
 }
 
 // File is a file at a host path, owned by root.

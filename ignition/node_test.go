@@ -67,6 +67,7 @@ func TestRefusals(t *testing.T) {
 		"choose one":    {Binary: download, Sysext: download},
 		"run sha256sum": {Binary: Download{URL: download.URL}},
 		"needs a URL":   {Binary: Download{"/tmp/etcdboot", download.SHA256}},
+		"a loopback":    {FleetLock: "0.0.0.0:2373"},
 		"not absolute":  {Files: []File{{Path: "config.yaml"}}},
 	} {
 		if _, err := n.Ignition(DefaultSpec); err == nil || !strings.Contains(err.Error(), want) {
@@ -98,4 +99,28 @@ func TestCloudConfigCarriesAnyBytes(t *testing.T) {
 			t.Fatalf("got %+v from %s", got, data)
 		}
 	})
+}
+
+func TestUpdatersAskByDefault(t *testing.T) {
+	const layer, zincati = "/etc/etcdboot/config.d/00-fleetlock.yaml", "/etc/zincati/config.d/51-etcdboot.toml"
+	const locksmith = "/etc/systemd/system/locksmithd.service.d/50-etcdboot.conf"
+	for _, c := range []struct {
+		node Node
+		want map[string]string
+	}{
+		{Node{}, map[string]string{layer: `"127.0.0.1:2373"`, zincati: `"http://127.0.0.1:2373/"`, locksmith: "env etcdboot locksmith"}},
+		{Node{Binary: download, FleetLock: "[::1]:9000"}, map[string]string{zincati: `"http://[::1]:9000/"`, locksmith: "env /opt/bin/etcdboot locksmith"}},
+		{Node{NoRebootLock: true}, nil},
+	} {
+		got := map[string]string{}
+		for _, f := range parsed(t, c.node, DefaultSpec).Storage.Files {
+			data, _ := base64.StdEncoding.DecodeString(strings.TrimPrefix(*f.Contents.Source, "data:;base64,"))
+			got[f.Path] = string(data)
+		}
+		for _, path := range []string{layer, zincati, locksmith} {
+			if (got[path] == "") != (c.want[path] == "") || !strings.Contains(got[path], c.want[path]) {
+				t.Errorf("%+v: %s holds %q, want %q", c.node, path, got[path], c.want[path])
+			}
+		}
+	}
 }

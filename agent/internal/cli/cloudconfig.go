@@ -3,6 +3,7 @@ package cli
 import (
 	"github.com/spf13/cobra"
 
+	"github.com/etcdboot/etcdboot/agent/internal/config"
 	"github.com/etcdboot/etcdboot/ignition"
 )
 
@@ -18,7 +19,7 @@ Without --binary-url, the image must already hold etcdboot.`,
   etcdboot cloud-config config.yaml --binary-url https://example.com/etcdboot --sha256 HASH`,
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return flags.print(cmd, g, args, ignition.Node.CloudConfig)
+			return flags.print(cmd, g, args, func(n ignition.Node, _ []config.Layer) ([]byte, error) { return n.CloudConfig() })
 		},
 	}
 	flags.register(cmd)

@@ -89,6 +89,9 @@ func TestValidateAndTheGeneratorsRefuseBadInput(t *testing.T) {
 	w.write("other/bad.yaml", "version: 1\nplatfrom: none\n")
 	w.write("other/part.yaml", "platform: none\n")
 	w.write("other/user-data", "Content-Type: multipart/mixed; boundary=b\n\n--b\n\n#etcdboot\nversion: 2\n--b--\n")
+	const small = "version: 1\npki: {caCert: /ca.crt, caKey: /ca.key}\nclusters: [{name: main, members: [{name: a, address: 192.0.2.11}]}]\n"
+	w.write("other/off.yaml", small+"fleetLock: {listen: off}\n")
+	w.write("other/taken.yaml", small+"metrics: {listen: '127.0.0.1:2373'}\n")
 	w.write("bundle/ca.crt", "-----BEGIN CERTIFICATE-----\n-----BEGIN PRIVATE KEY-----\n")
 	for line, want := range map[string]struct {
 		code int
@@ -101,10 +104,13 @@ func TestValidateAndTheGeneratorsRefuseBadInput(t *testing.T) {
 		"validate other/user-data":                         {2, "user-data:2: version"},
 		"validate config.yaml --user-data other/user-data": {2, "user-data:2: version"},
 		"validate config.yaml --user-data other/part.yaml": {2, "the agent would ignore it"},
-		"validate":                          {2, "no such file"},
-		"schema":                            {0, `"ageRecipients"`},
-		"ignition other/bad.yaml":           {2, "platfrom"},
-		"ignition config.yaml --spec 3.6.0": {2, "use one of 3.3.0"},
+		"validate":                {2, "no such file"},
+		"schema":                  {0, `"ageRecipients"`},
+		"ignition other/off.yaml": {2, "or pass --no-reboot-lock"},
+		"ignition other/off.yaml --no-reboot-lock":           {0, "etcdboot.service"},
+		"ignition other/taken.yaml":                          {2, "fleetLock.listen"},
+		"ignition other/bad.yaml":                            {2, "platfrom"},
+		"ignition config.yaml --spec 3.6.0":                  {2, "use one of 3.3.0"},
 		"ignition config.yaml --sysext-url https://x.test/y": {2, "--sha256 go together"},
 		"ignition config.yaml --embed-ca-key":                {2, "needs --ca-dir"},
 		"cloud-config config.yaml --ca-dir bundle":           {2, "and no key"},
