@@ -78,12 +78,8 @@ func (r Requester) submit(ctx context.Context, m *member.Member, v member.View, 
 	if node.IsRunning(r.Root) {
 		v.WakeAgent(ctx)
 	} else {
-		standIn := &node.Agent{Options: r.Options}
-		if standIn.Cluster, afterwards = v.Cluster.Name, "; the agent goes on once it is started"; r.Quiet {
-			standIn.Log = slog.New(slog.DiscardHandler)
-		}
-		defer r.Log.Warn("no agent is running on this node; start it, for example with 'systemctl start etcdboot'")
-		defer Background(ctx, standIn, func(err error) { r.Log.Error("no agent runs, and this command cannot do its work", "error", err) })()
+		r.Cluster, afterwards = v.Cluster.Name, "; the agent goes on once it is started"
+		defer r.standIn(ctx)()
 	}
 	steps := progress{log: r.Log}
 	err = awaitAnswer(ctx, v, request, func() {
@@ -105,6 +101,19 @@ func (r Requester) submit(ctx context.Context, m *member.Member, v member.View, 
 		}
 		return errors.New(strings.TrimPrefix(steps.tell(ctx, now), "waiting: ") + afterwards)
 	})
+}
+
+// standIn does the agent's work in this process, until done is called.
+func (r Requester) standIn(ctx context.Context) (done func()) {
+	agent := &node.Agent{Options: r.Options}
+	if r.Quiet {
+		agent.Log = slog.New(slog.DiscardHandler)
+	}
+	stop := Background(ctx, agent, func(err error) { r.Log.Error("no agent runs, and this command cannot do its work", "error", err) })
+	return func() {
+		stop()
+		r.Log.Warn("no agent is running on this node; start it, for example with 'systemctl start etcdboot'")
+	}
 }
 
 func awaitAnswer(ctx context.Context, v member.View, request record.Request, pending func()) error {

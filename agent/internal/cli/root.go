@@ -129,7 +129,7 @@ func newRootCommand(g *globals) *cobra.Command {
 	// The help is ordered by what an operator has come for.
 	addCommands(cmd, "Run:", runCommand(g), demoCommand(g), waitCommand(g), isNewCommand(g), signalCommand(g), builtInEtcdCommand())
 	addCommands(cmd, "Look:", statusCommand(g), planCommand(g), historyCommand(g), etcdctlCommand(g), bundleCommand(g))
-	addCommands(cmd, "Change and repair:", snapshotCommand(g), recoverCommand(g), recloneCommand(g), leaveCommand(g), quarantineCommand(g), adoptCommand(g))
+	addCommands(cmd, "Change and repair:", maintenanceCommand(g), snapshotCommand(g), recoverCommand(g), recloneCommand(g), leaveCommand(g), quarantineCommand(g), adoptCommand(g))
 	addCommands(cmd, "Set up:", validateCommand(g), schemaCommand(), pkiCommand(g), installCommand(g), actionCommand(g), ignitionCommand(g), cloudConfigCommand(g))
 	addCommands(cmd, "", versionCommand(), manCommand())
 	finishHelp(cmd)

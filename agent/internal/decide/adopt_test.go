@@ -27,7 +27,7 @@ func TestWhenAdoptMayStopAMember(t *testing.T) {
 		"two":                 {2, false, func(*AdoptionFacts) {}, false, Waiting, "--allow-downtime"},
 		"two and a learner":   {3, false, func(f *AdoptionFacts) { f.Known[2].Learner = true }, false, Waiting, "--allow-downtime"},
 		"two, with downtime":  {2, true, func(*AdoptionFacts) {}, false, "", ""},
-		"an agent rolls":      {3, false, func(f *AdoptionFacts) { f.Turns = busy }, false, Queued, "b has its turn"},
+		"an agent rolls":      {3, false, func(f *AdoptionFacts) { f.Turns = busy }, false, Queued, "b is restarting, and goes first"},
 		"its own agent rolls": {3, false, func(f *AdoptionFacts) { f.Claim, f.Holder = Restarting, 1 }, false, Queued, "agent is restarting a"},
 		"and has stopped it":  {3, false, func(f *AdoptionFacts) { f.Claim, f.Running = Restarting, false }, false, Queued, "agent is restarting a"},
 		"a killed run's lock": {3, false, func(f *AdoptionFacts) { f.Holder = 1 }, true, "", ""},

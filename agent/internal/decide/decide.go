@@ -17,6 +17,9 @@ func Decide(v *View) Plan {
 	case v.Now.Before(v.startAt):
 		plan.Steps = nil
 	}
+	if len(plan.Steps) == 0 {
+		plan.Steps = v.Maintenance.steps
+	}
 	plan.Tasks = v.Tasks
 	return plan.after(v.Preparation...)
 }

@@ -82,6 +82,10 @@ func (f Facts) nameOf(m record.Member) string {
 
 func removeFormer(f Facts, q Quorum, former Member, action Action, rule Rule, why string) Plan {
 	why = fmt.Sprintf("%s; cluster %s has quorum and still lists %s as member %s", why, q.ClusterID, former.Label(), former.ID)
+	if q.Resting == former.ID {
+		return wait(rule, why+", which is stopped for maintenance",
+			fmt.Sprintf("if that machine and its data will not return, run 'etcdboot maintenance end %s' to have it replaced", former.Label()))
+	}
 	if former.PeerURL != f.Self.PeerURL && !f.seenDead(q, former.ID) {
 		return wait(rule, fmt.Sprintf("%s at %s, which most voters have not yet seen down for long enough", why, former.PeerURL),
 			"none needed: it is replaced once 'replaceAfter' has passed")

@@ -89,6 +89,8 @@ type Quorum struct {
 	Members   []Member  `json:"members"`
 	// Left are the names with a tombstone in etcd.
 	Left []string `json:"left,omitempty"`
+	// Resting is a member that the lock says is stopped for maintenance. Like Left, it is read only for a node that may have to enter.
+	Resting record.ID `json:"resting,omitempty"`
 	// Alarmed is true under an alarm, when etcd takes no tombstone.
 	Alarmed bool `json:"alarmed,omitempty"`
 }
@@ -142,6 +144,8 @@ type Facts struct {
 	// Request is the operator's open command; Overdue once it has been held up for too long.
 	Request record.Request `json:"request,omitzero"`
 	Overdue bool           `json:"overdue,omitempty"`
+	// InMaintenance is true while the operator wants no etcd started here.
+	InMaintenance bool `json:"inMaintenance,omitempty"`
 	// Fresh is a token that has never been used.
 	Fresh record.Token `json:"-"`
 }

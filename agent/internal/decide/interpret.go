@@ -40,7 +40,8 @@ type Memory struct {
 	drill   drillMemory
 	pace    paceMemory
 
-	onVolume volumeSnapshotMemory
+	maintenance maintenanceMemory
+	onVolume    volumeSnapshotMemory
 	// trimmed is when the snapshots on the data volume were last held against its room.
 	trimmed time.Time
 
@@ -118,6 +119,8 @@ type View struct {
 	Change  Change
 	Upgrade Upgrade
 	Turn    PauseTurn
+	// Maintenance is the running agent's, for a command.
+	Maintenance maintenancePlan
 	// Borrowed is true if this member's database may be a copy of another's, and has not been compared since.
 	Borrowed bool
 	// Warning is for a command, which has no status to show it in.
@@ -178,7 +181,7 @@ func Interpret(m Memory, seen *Seen) (View, Memory, Need) {
 	in.Facts = Facts{Fresh: seen.Fresh, Self: Report{Disk: Unavailable}}
 	in.runStages(in.collect, in.findPlace, in.identify)
 	if !in.unnamed {
-		in.runStages(in.prepare, in.askPeers, in.guardPeerPorts, in.followSpec, in.chooseEtcd, in.lookAround, in.judgeHealth, in.readRequest, in.readStore,
+		in.runStages(in.prepare, in.askPeers, in.guardPeerPorts, in.followSpec, in.chooseEtcd, in.lookAround, in.judgeHealth, in.readRequest, in.readMaintenance, in.readStore,
 			in.findObstacles, in.planMembership, in.planUpgrade, in.planUpkeep, in.planStream, in.planBackup, in.planVolumeSnapshots, in.planDrill, in.planManagerState, in.takeTurn)
 	} else if in.DryRun {
 		// An operator still wants to see the other members.
@@ -213,6 +216,7 @@ func (in *interpreter) finish() {
 	if !in.Complete() {
 		return
 	}
+	in.describeMaintenance()
 	in.m.last, in.m.taskTimeout = in.Facts, max(in.m.taskTimeout, in.startTimeout())
 	in.m.warnErr("configuration", in.Config.Invalid)
 	if !in.busy(Defragment) {

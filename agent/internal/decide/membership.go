@@ -22,6 +22,8 @@ func Membership(f Facts) Plan {
 		steps := append(stopIfRunning(f), setAside, activate)
 		f.Staged, f.Self.Running, f.Self.Serving = false, false, false
 		return Membership(f).after(steps...)
+	case f.InMaintenance:
+		return maintained(f)
 	}
 	if f.Request.Command != "" {
 		if plan, ok := requested(f); ok {

@@ -58,7 +58,8 @@ type Status struct {
 	// Fatal says why this machine cannot run what its configuration asks, however long it waits.
 	Fatal string `json:"fatal,omitempty"`
 	// Change is how the running etcd differs from the configuration.
-	Change Change `json:"change,omitzero"`
+	Change      Change      `json:"change,omitzero"`
+	Maintenance Maintenance `json:"maintenance,omitzero"`
 	// Settling is true while the member has yet to check or keep its etcd, or to restart it. Success is not reported before.
 	Settling bool `json:"settling,omitempty"`
 

@@ -23,10 +23,16 @@ const (
 	Removing      PauseReason = "removing"
 	// Stopping is for good, as when the member's data is damaged.
 	Stopping PauseReason = "stopping"
+	// Rebooting and Resting are the operator's maintenance: of a node that may go down at any moment, and with etcd kept stopped.
+	Rebooting PauseReason = "in maintenance"
+	Resting   PauseReason = "stopped for maintenance"
 )
 
 // Lasts reports whether the lock must outlive its holder's etcd and agent. Any other ends by itself.
-func (r PauseReason) Lasts() bool { return r == Restarting || r == Adopting }
+func (r PauseReason) Lasts() bool { return r == Restarting || r == Adopting || r.IsMaintenance() }
+
+// IsMaintenance reports whether the pause is the operator's, and not the agent's own.
+func (r PauseReason) IsMaintenance() bool { return r == Rebooting || r == Resting }
 
 // Pause is a voter that is to go out of service. The zero value is none.
 type Pause struct {
@@ -41,13 +47,18 @@ type PeerTurn struct {
 	Turn
 }
 
+func (t PeerTurn) goesFirst() Verdict {
+	return Verdict{State: Queued, Reason: fmt.Sprintf("%s is %s, and goes first", t.Name, text.Plain(string(t.Busy)))}
+}
+
 // PauseFacts are all that the gate looks at.
 type PauseFacts struct {
 	Quorum Quorum
 	// Turns are those of the other agents that answer.
 	Turns []PeerTurn
-	// Holder is the member that LockKey names, or 0.
-	Holder record.ID
+	// Holder is the member that LockKey names, or 0. HeldFor is known only of a maintenance.
+	Holder  record.ID
+	HeldFor PauseReason
 	// Joining is a member that is on its way into the cluster, or "".
 	Joining string
 }
@@ -88,8 +99,12 @@ func MayPause(f PauseFacts, p Pause) (Lock, Verdict) {
 		return Lock{}, Verdict{Waiting, fmt.Sprintf("the roll has stopped, because %s did not come back: %s", t.Name, t.Halted),
 			"correct the configuration on every node, and on " + t.Name + " last: that lets the roll go on"}
 	}
+	holder, _ := q.Member(f.Holder)
+	if f.HeldFor.IsMaintenance() && counts(f.Holder) {
+		return Lock{}, awayForMaintenance(holder, f.HeldFor)
+	}
 	if t, ok := find(f.Turns, func(t PeerTurn) bool { return t.Busy != "" && counts(t.ID) }); ok {
-		return Lock{}, Verdict{State: Queued, Reason: t.Name + " has its turn"}
+		return Lock{}, t.goesFirst()
 	}
 	if err := q.spares(p); err != nil {
 		return Lock{}, Verdict{Waiting, "stopping this member would cost the quorum: " + err.Error(), "run 'etcdboot status', and repair or replace what is down"}
@@ -98,11 +113,10 @@ func MayPause(f PauseFacts, p Pause) (Lock, Verdict) {
 		// With that one in, the pause may cost no outage.
 		return Lock{}, Verdict{State: Queued, Reason: f.Joining + " is on its way into the cluster, and goes first"}
 	}
-	holder, _ := q.Member(f.Holder)
 	switch t, answers := find(f.Turns, func(t PeerTurn) bool { return t.ID == f.Holder }); {
 	case !counts(f.Holder), t.Halted != "":
 	case answers:
-		return Lock{}, Verdict{State: Queued, Reason: holder.Label() + " has its turn"}
+		return Lock{}, Verdict{State: Queued, Reason: holder.Label() + " is being restarted, and goes first"}
 	default:
 		return Lock{}, Verdict{Waiting, holder.Label() + " holds the lock " + LockKey + ", and its agent does not answer",
 			"start that agent, or remove the member with 'etcdboot leave " + holder.Label() + "'"}

@@ -157,7 +157,7 @@ func (in *interpreter) askPeers() {
 			in.unasked = Obstacle{Reason: "the cluster has quorum, but cannot say whether this member left on purpose: " + err.Error(), Next: "run 'etcdboot status'; the agent keeps asking"}
 		}
 		for i, q := range in.Quorums {
-			in.Quorums[i].Left = in.seen.Tombstones[q.ClusterID]
+			in.Quorums[i].Left, in.Quorums[i].Resting = in.seen.Tombstones[q.ClusterID], in.resting(q)
 		}
 	}
 	if _, ok := in.Quorum(); !ok && in.Self.Running && in.Self.Disk == Intact {
@@ -168,6 +168,19 @@ func (in *interpreter) askPeers() {
 			in.LocalMembers = p.local
 		}
 	}
+}
+
+// resting finds the member that must not be replaced. While the lock cannot be read, none is.
+func (in *interpreter) resting(q Quorum) record.ID {
+	if !slices.ContainsFunc(q.Members, func(m Member) bool { return !m.Answers }) {
+		return 0
+	}
+	if err := in.ask(Need{Reading: ReadLock, Of: q.ClusterID.String()}); err != nil {
+		in.unasked = Obstacle{Reason: "the cluster has quorum, but cannot say whether a member is stopped for maintenance: " + err.Error(), Next: "run 'etcdboot status'; the agent keeps asking"}
+	} else if in.seen.HeldFor == Resting {
+		return in.seen.Holder
+	}
+	return 0
 }
 
 // takeOwn notes whether the local etcd answers. A dry run also learns what only the running agent knows.

@@ -31,6 +31,7 @@ const (
 	RuleIdentity     Rule = "identity"
 	RuleNoDisk       Rule = "no-disk"
 	RuleExternal     Rule = "external"
+	RuleMaintenance  Rule = "maintenance"
 	RuleRequest      Rule = "request"
 	RuleForeignState Rule = "foreign-state"
 	RuleLeft         Rule = "left"

@@ -81,7 +81,9 @@ func (r *Round) After(step Step, o Outcome, now time.Time) []Task {
 	case Activate:
 		m.health.exitsWhenWell = v.Process.Exits
 	case TakeLock:
-		m.upgrade.locked = step.Lock.Reason.Lasts()
+		if m.upgrade.locked = step.Lock.Reason == Restarting; step.Lock.Reason.IsMaintenance() {
+			m.maintenance.locked, m.maintenance.lockedFor = step.Lock.Reason, m.maintenance.request.Asking
+		}
 	case ReleaseLock:
 		m.upgrade.unlocked, m.peers.news = true, true
 	case SaveEtcdState:

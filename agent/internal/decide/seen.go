@@ -139,6 +139,7 @@ type Seen struct {
 	// StrayDataDir is where another tool's manifest keeps etcd's data, if that is not the configured place.
 	StrayDataDir string
 	Holder       record.ID
+	HeldFor      PauseReason
 	Alarms       []Alarm
 }
 
@@ -189,7 +190,10 @@ type Records struct {
 	// Request is nil if there is none, or RequestErr is set.
 	Request    *record.Request
 	RequestErr error
-	Space      Space
+	// Maintenance means nothing if MaintenanceErr is set.
+	Maintenance    MaintenanceRequest
+	MaintenanceErr error
+	Space          Space
 	// Mount is the mount point of the filesystem. Empty is unknown.
 	Mount string
 	// Database is the inode of etcd's database, or 0 if there is none. Without DatabaseKnown it is unknown.

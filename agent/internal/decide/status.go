@@ -40,7 +40,7 @@ func (r *Round) fixStatus() {
 	_, hasQuorum := v.Quorum()
 	s := Status{
 		Member: v.Self.Name, Phase: r.phase(), Action: plan.Action, Rule: plan.Rule, Reason: text.Plain(plan.Reason), Next: text.Plain(plan.Next),
-		Observed: v.Began, Since: v.Now, Quorum: hasQuorum, Space: v.Space, Change: v.Change, Settling: v.Upgrade.queued || v.Upgrade.settling,
+		Observed: v.Began, Since: v.Now, Quorum: hasQuorum, Space: v.Space, Change: v.Change, Maintenance: v.Maintenance.Maintenance, Settling: v.Upgrade.queued || v.Upgrade.settling,
 		CertExpiry: m.certs.LeafEnd, CAExpiry: m.certs.CAEnd, LastSnapshot: cmp.Or(m.backup.last, m.onVolume.last), Stream: m.stream.status, Drill: m.drill.status,
 	}
 	switch {
@@ -71,7 +71,7 @@ func (r *Round) Message(last Message) Message {
 		m.peers.offered = v.Report()
 		last = Message{
 			Protocol: Protocol, Cluster: v.Config.Name, Key: v.Choice.key, Report: m.peers.offered, Acknowledged: m.health.acknowledged, Status: m.status, Hashes: m.hashes.last[0],
-			Turn: Turn{Busy: m.claim.Reason, Queued: v.Upgrade.queued, DefragDue: !m.upkeep.due.IsZero(), Wants: v.Upgrade.wants},
+			Turn: Turn{Busy: m.claim.Reason, Queued: v.Upgrade.queued || v.Maintenance.State == MaintenanceQueued, DefragDue: !m.upkeep.due.IsZero(), Wants: v.Upgrade.wants},
 		}
 		if last.Hashes.Borrowed = m.hashes.borrowed; v.failure() != nil {
 			last.Turn.Halted = text.Plain(v.failure().Reason)

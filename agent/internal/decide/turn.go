@@ -33,7 +33,7 @@ func (v *View) turns() []PeerTurn {
 // unlessPausing turns a wait for a member that is away on purpose into a place in the queue.
 func (v *View) unlessPausing(verdict Verdict) Verdict {
 	if peer, busy := find(v.turns(), func(t PeerTurn) bool { return t.Busy != "" }); busy && verdict.State == Waiting {
-		return Verdict{State: Queued, Reason: peer.Name + " has its turn"}
+		return peer.goesFirst()
 	}
 	return verdict
 }
@@ -59,13 +59,18 @@ func (in *interpreter) takeTurn() {
 	u := &in.Upgrade
 	step, pauses := find(in.Base.Steps, func(s Step) bool { return in.pauseOf(s).Reason != "" })
 	switch {
+	case in.inMaintenance():
+		in.maintain(q)
 	case in.busy(Defragment), in.onTrial():
-		if in.Turn.Verdict = (Verdict{State: Queued, Reason: "this node's member has its turn"}); in.onTrial() {
+		if in.Turn.Verdict = (Verdict{State: Queued, Reason: "this member is being restarted or defragmented first"}); in.onTrial() {
 			in.Turn.Claim = Pause{Restarting, in.MemberID()}
 		}
+	case in.endsMaintenance(q):
 	case pauses:
 		q, _ = in.QuorumOf(step.ClusterID)
 		in.askGate(q, in.pauseOf(step), true)
+	case in.m.maintenance.request.exists():
+		in.maintain(q)
 	case u.State == InLine:
 		in.askToRestart(q)
 	case in.mayDefragment():
@@ -85,14 +90,21 @@ func (in *interpreter) joining(q Quorum) string {
 	return ""
 }
 
+func (in *interpreter) pauseFacts(q Quorum) (PauseFacts, Verdict) {
+	if err := in.ask(Need{Reading: ReadLock, Of: q.ClusterID.String()}); err != nil {
+		return PauseFacts{}, Verdict{Waiting, "the lock " + LockKey + " cannot be read: " + err.Error(), "run 'etcdboot status'; the agent keeps asking"}
+	}
+	return PauseFacts{Quorum: q, Turns: TurnsOf(q, in.MemberID(), in.Messages), Holder: in.seen.Holder, HeldFor: in.seen.HeldFor, Joining: in.joining(q)}, Verdict{}
+}
+
 // askGate has the gate judge a pause, and claims the turn for it if the member is ready to.
 func (in *interpreter) askGate(q Quorum, p Pause, ready bool) {
-	t, f := &in.Turn, PauseFacts{Quorum: q, Turns: TurnsOf(q, in.MemberID(), in.Messages), Joining: in.joining(q)}
-	if err := in.ask(Need{Reading: ReadLock, Of: q.ClusterID.String()}); err != nil {
-		t.Verdict = Verdict{Waiting, "the lock " + LockKey + " cannot be read: " + err.Error(), "run 'etcdboot status'; the agent keeps asking"}
+	t := &in.Turn
+	f, unread := in.pauseFacts(q)
+	if t.Verdict = unread; unread.Stops() {
 		return
 	}
-	if f.Holder = in.seen.Holder; f.Holder == in.MemberID() && !p.Reason.Lasts() {
+	if f.Holder == in.MemberID() && !p.Reason.Lasts() {
 		// This agent knows that its member is not restarting.
 		f.Holder = 0
 		defer func() { t.Lock.Passed = in.MemberID() }()

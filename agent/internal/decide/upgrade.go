@@ -187,10 +187,11 @@ func (in *interpreter) converge() UpgradeState {
 		return Halted
 	case in.Upgrade.next != nil:
 		return InLine
+	case in.mayHoldLock():
 	case state.Locked:
 		return Unlocking
 	case in.m.upgrade.unlocked || in.DryRun || in.ask(Need{Reading: ReadLock, Of: in.ClusterID().String()}) != nil:
-	case in.seen.Holder == in.MemberID():
+	case in.seen.Holder == in.MemberID() && !in.seen.HeldFor.IsMaintenance():
 		// A command that was killed has left it.
 		return Unlocking
 	default:

@@ -111,6 +111,12 @@ func (b *bare) startAgent(env []string) *Process { return b.spawn(b.etcdboot("ru
 
 func (b *bare) stopAgent() { b.agent.Signal(syscall.SIGTERM) }
 
+func (b *bare) shutDown() {
+	if b.Running() {
+		b.Stop()
+	}
+}
+
 func (b *bare) killAgent() { b.agent.kill() }
 
 // isEtcd goes by the data directory. The throwaway ones with which the agent proves a program do not count.

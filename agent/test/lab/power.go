@@ -12,6 +12,8 @@ import (
 type boot struct {
 	init       int
 	namespaces []*os.File
+	// over is true once it has shut down in good order, and so has nothing to lose.
+	over bool
 }
 
 func (b *boot) proc(path ...string) string {
@@ -54,6 +56,18 @@ func (n *Node) PowerCut() {
 	n.cluster.must(n.powerOff())
 }
 
+// Reboot shuts the machine down in good order, boots it, and starts its agent.
+func (n *Node) Reboot() {
+	n.cluster.t.Helper()
+	n.note("reboots")
+	if n.PowerOn(); n.boot != nil {
+		n.boot.over = true
+	}
+	n.system.shutDown()
+	n.PowerCut()
+	n.Start()
+}
+
 func (n *Node) powerOff() error {
 	if n.Running() {
 		n.note("power cut")
@@ -63,7 +77,11 @@ func (n *Node) powerOff() error {
 		return n.system.halt()
 	}
 	unplugged := ip(n.network, "link set eth0 down")
-	filesystems, err := n.openFilesystems()
+	var filesystems []*os.File
+	var err error
+	if !b.over {
+		filesystems, err = n.openFilesystems()
+	}
 	err = errors.Join(err, unplugged, n.system.halt(), dropUnsynced(filesystems))
 	n.boot = nil
 	for _, namespace := range b.namespaces {

@@ -10,6 +10,8 @@ type system interface {
 	wipeRoot()
 	// startInit starts process 1, and returns its ID.
 	startInit() (pid int, err error)
+	// shutDown lets the agent and etcd end in good order, before halt.
+	shutDown()
 	// halt ends every process at once, and drops the mounts.
 	halt() error
 

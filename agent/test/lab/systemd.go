@@ -62,6 +62,8 @@ func (d *debian) halt() error {
 	return nil
 }
 
+func (d *debian) shutDown() { d.machine.PowerOff() }
+
 func (d *debian) useAgent() { d.Install(d.program, units.Binary) }
 
 func (d *debian) command(arguments []string) *exec.Cmd {

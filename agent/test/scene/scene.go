@@ -154,9 +154,15 @@ func (m *Machine) Apply(v *decide.View, step decide.Step) (o decide.Outcome) {
 	case decide.StopEtcd:
 		s.Process.Active = false
 	case decide.TakeLock:
-		s.Holder = step.Lock.Member
+		if s.Holder, s.HeldFor = step.Lock.Member, ""; step.Lock.Reason.IsMaintenance() {
+			s.HeldFor = step.Lock.Reason
+		}
 	case decide.ReleaseLock:
-		s.Holder = 0
+		s.Holder, s.HeldFor = 0, ""
+	case decide.HandOver:
+		if m.Leader == step.Member.Name {
+			m.Leader = "c"
+		}
 	case decide.CloseRequest:
 		s.Records.Request = nil
 	}

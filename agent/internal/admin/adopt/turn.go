@@ -69,7 +69,9 @@ func (a adoptee) look(ctx context.Context, c *client.Client, evenIfStopped bool)
 		if _, listed := q.Member(s.Self.ID); listed {
 			s.Quorum, s.Turns = q, decide.TurnsOf(q, s.Self.ID, byName)
 			s.voters = c.Voters(q.ClusterID, probes)
-			s.Holder, err = s.voters.Holder(ctx)
+			var held decide.Pause
+			held, err = s.voters.Holder(ctx)
+			s.Holder, s.HeldFor = held.Member, held.Reason
 		}
 	}
 	s.unanswered = errors.Join(problems...)

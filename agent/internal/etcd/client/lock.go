@@ -20,13 +20,15 @@ const (
 type lockValue struct {
 	Format int       `json:"format"`
 	Member record.ID `json:"member"`
+	// Maintenance is set if that is what the lock is held for.
+	Maintenance decide.PauseReason `json:"maintenance,omitempty"`
 }
 
 // Unlock releases the lock if the member has it. etcd allows that under a NOSPACE alarm too.
 func (v Voters) Unlock(ctx context.Context, id record.ID) error {
 	for _, key := range []string{guardKey, decide.LockKey} {
 		holder, _, err := v.readLock(ctx, key)
-		if err == nil && holder == id {
+		if err == nil && holder.Member == id {
 			_, err = pb.NewKVClient(v).DeleteRange(ctx, &pb.DeleteRangeRequest{Key: []byte(key)})
 		}
 		if err != nil {
@@ -37,19 +39,23 @@ func (v Voters) Unlock(ctx context.Context, id record.ID) error {
 }
 
 // readLock takes a value that it cannot read for nobody's.
-func (v Voters) readLock(ctx context.Context, key string) (holder record.ID, revision int64, err error) {
+func (v Voters) readLock(ctx context.Context, key string) (holder decide.Pause, revision int64, err error) {
 	response, err := pb.NewKVClient(v).Range(ctx, &pb.RangeRequest{Key: []byte(key)})
 	if len(response.GetKvs()) == 0 {
-		return 0, 0, err
+		return holder, 0, err
 	}
 	var value lockValue
 	_ = json.Unmarshal(response.Kvs[0].Value, &value)
-	return value.Member, response.Kvs[0].ModRevision, nil
+	return decide.Pause{Reason: value.Maintenance, Member: value.Member}, response.Kvs[0].ModRevision, nil
 }
 
 // putLock writes a lock unless it has changed since it was read at a revision.
-func (v Voters) putLock(ctx context.Context, key string, revision int64, id record.ID, lease int64) (taken bool, err error) {
-	value, err := json.Marshal(lockValue{record.Format, id})
+func (v Voters) putLock(ctx context.Context, key string, revision int64, p decide.Pause, lease int64) (taken bool, err error) {
+	held := lockValue{Format: record.Format, Member: p.Member}
+	if p.Reason.IsMaintenance() {
+		held.Maintenance = p.Reason
+	}
+	value, err := json.Marshal(held)
 	if err != nil {
 		return false, err
 	}

@@ -14,8 +14,8 @@ import (
 	"github.com/etcdboot/etcdboot/agent/internal/record"
 )
 
-// Holder reads which member the lock names, or 0.
-func (v Voters) Holder(ctx context.Context) (record.ID, error) {
+// Holder reads which member the lock names, if any. It knows the reason only of a maintenance.
+func (v Voters) Holder(ctx context.Context) (decide.Pause, error) {
 	holder, _, err := v.readLock(ctx, decide.LockKey)
 	return holder, unless(err, takesNoKey...)
 }
@@ -53,8 +53,9 @@ func (v Voters) take(ctx context.Context, lock decide.Lock, owner record.ID, lea
 	ctx, cancel := context.WithTimeout(ctx, changeTimeout)
 	defer cancel()
 	busy := errors.New("another member is being removed or paused")
-	guard, guardRevision, guardErr := v.readLock(ctx, guardKey)
-	holder, revision, err := v.readLock(ctx, decide.LockKey)
+	guarded, guardRevision, guardErr := v.readLock(ctx, guardKey)
+	held, revision, err := v.readLock(ctx, decide.LockKey)
+	guard, holder := guarded.Member, held.Member
 	if err = cmp.Or(guardErr, err); err != nil {
 		return err
 	}
@@ -76,14 +77,14 @@ func (v Voters) take(ctx context.Context, lock decide.Lock, owner record.ID, lea
 		return err
 	}
 	*lease = granted.ID
-	taken, err := v.putLock(ctx, guardKey, guardRevision, owner, *lease)
+	taken, err := v.putLock(ctx, guardKey, guardRevision, decide.Pause{Member: owner}, *lease)
 	switch {
 	case !taken:
 	case lock.Reason.Lasts():
 		// Written again, a key that a shorter pause has left loses its lease.
-		taken, err = v.putLock(ctx, decide.LockKey, revision, lock.Member, 0)
+		taken, err = v.putLock(ctx, decide.LockKey, revision, lock.Pause, 0)
 	case !stays:
-		taken, err = v.putLock(ctx, decide.LockKey, revision, lock.Member, *lease)
+		taken, err = v.putLock(ctx, decide.LockKey, revision, lock.Pause, *lease)
 	}
 	if err == nil && !taken {
 		return busy

@@ -3,6 +3,7 @@
 //	DATADIR/member                   etcd's
 //	DATADIR/etcdboot/record.json     the volume record
 //	DATADIR/etcdboot/request.json    an operator's command
+//	DATADIR/etcdboot/stopped         exists while etcd is stopped for maintenance
 //	DATADIR/etcdboot/staged/member   a new member that has never run
 //	DATADIR/etcdboot/scratch         copies that a recovery works on
 //	DATADIR/etcdboot/quarantine/*    data that was set aside

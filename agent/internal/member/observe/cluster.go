@@ -63,7 +63,9 @@ func (r Reading) ask(ctx context.Context) (err error) {
 			s.Acknowledged, err = r.Etcd.Acknowledged(ctx, v.Config.Listen.HTTPAddress(v.Probes[i]), v.MemberID())
 		}
 	case decide.ReadLock:
-		s.Holder, err = r.Etcd.Voters(clusterID, v.Probes).Holder(ctx)
+		var held decide.Pause
+		held, err = r.Etcd.Voters(clusterID, v.Probes).Holder(ctx)
+		s.Holder, s.HeldFor = held.Member, held.Reason
 	case decide.ReadAlarms:
 		s.Alarms, err = r.Etcd.Voters(clusterID, v.Probes).Alarms(ctx)
 	default:

@@ -92,6 +92,7 @@ func (r Reading) records() (all decide.Records, err error) {
 	}
 	all.Fingerprint = r.Dir.Fingerprint(identity)
 	all.Request, all.RequestErr = r.Dir.Request()
+	all.Maintenance, all.MaintenanceErr = r.Dir.Maintenance()
 	all.Space, _ = r.Dir.Space()
 	all.Mount, _ = volume.MountPointOf(r.Root, r.Cluster.DataDir)
 	info, err := r.Dir.StatDatabase()

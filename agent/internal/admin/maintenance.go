@@ -1,0 +1,87 @@
+package admin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/etcdboot/etcdboot/agent/internal/decide"
+	"github.com/etcdboot/etcdboot/agent/internal/member"
+	"github.com/etcdboot/etcdboot/agent/internal/member/maintenance"
+	"github.com/etcdboot/etcdboot/agent/internal/node"
+	"github.com/etcdboot/etcdboot/agent/internal/record"
+)
+
+// BeginMaintenance returns once this node may go down, with what each of its members says.
+func (r Requester) BeginMaintenance(ctx context.Context, members []*member.Member, stop bool) ([]maintenance.Answer, error) {
+	ctx, cancel := withTimeout(ctx, r.Timeout)
+	defer cancel()
+	n, done := r.nodeOf(ctx, Observe(ctx, members), members)
+	defer done()
+	return n.Begin(ctx, stop)
+}
+
+// EndMaintenance ends that of the named member, or of this node's. It returns the members whose lock it had to delete for them.
+func (r Requester) EndMaintenance(ctx context.Context, members []*member.Member, name string) (freed []string, err error) {
+	ctx, cancel := withTimeout(ctx, r.Timeout)
+	defer cancel()
+	var own []*member.Member
+	var ownViews []member.View
+	for i, v := range Observe(ctx, members) {
+		if name == "" || name == v.Self.Name {
+			own, ownViews = append(own, members[i]), append(ownViews, v)
+		}
+		if id, err := free(ctx, v, name); err != nil {
+			return freed, fmt.Errorf("cluster %s: %w", v.Cluster.Name, err)
+		} else if id != 0 {
+			freed = append(freed, fmt.Sprintf("member %s of cluster %s", id, v.Cluster.Name))
+		}
+	}
+	n, done := r.nodeOf(ctx, ownViews, own)
+	defer done()
+	return freed, n.End(ctx)
+}
+
+// free deletes the lock of a member that no agent will release it for.
+func free(ctx context.Context, v member.View, name string) (record.ID, error) {
+	q, needed, err := decide.QuorumToFree(v.Facts, name)
+	if !needed || err != nil {
+		return 0, err
+	}
+	voters := v.Etcd.Voters(q.ClusterID, v.Probes)
+	held, err := voters.Holder(ctx)
+	if err != nil {
+		return 0, fmt.Errorf("cannot read the lock %s: %w", decide.LockKey, err)
+	}
+	id, err := decide.LockToFree(v.Facts, q, held, name)
+	if id == 0 || err != nil {
+		return 0, err
+	}
+	return id, voters.Unlock(ctx, id)
+}
+
+// nodeOf leaves out the clusters of which this machine is no member. If no agent runs, this process stands in until done is called.
+func (r Requester) nodeOf(ctx context.Context, views []member.View, members []*member.Member) (n maintenance.Node, done func()) {
+	n.Log = r.Log
+	for i, v := range views {
+		if v.Idle {
+			continue
+		}
+		status := func(ctx context.Context) (decide.Status, error) {
+			asked, cancel := context.WithTimeout(ctx, decide.AskTimeout)
+			defer cancel()
+			message, err := v.Agents.Fetch(asked, v.AgentAt(v.Host.Dial()))
+			if err != nil {
+				// The agent opens its port only once it knows its member and has certificates.
+				v = members[i].Observe(ctx)
+				err = errors.New("waiting for the agent, whose plan is: " + v.Plan.Reason)
+			}
+			return message.Status, err
+		}
+		n.Members = append(n.Members, maintenance.Member{Member: members[i], Status: status, Nudge: func(ctx context.Context) { v.WakeAgent(ctx) }})
+	}
+	if len(n.Members) == 0 || node.IsRunning(r.Root) {
+		return n, func() {}
+	}
+	return n, r.standIn(ctx)
+}
