@@ -15,6 +15,9 @@ FAULTS         ?= 500
 SYSTEMD_FAULTS ?= 100
 # SEED repeats an earlier run's choices. CARDS picks cards by name, and ONLY clusters, such as process/auto.
 SEED ?= $(shell date +%s)
+# LEAN gives each agent and etcd one thread, which saves CPU. After FOR, such as 40m, no further cluster begins.
+LEAN ?= true
+FOR  ?= 0
 
 LINTER_MODULE := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.12.2
 
@@ -49,8 +52,8 @@ lint:
 	@if linter=$$(go run ./agent/test/lab/fetch golangci-lint); then "$$linter" run; else go run $(LINTER_MODULE) run; fi
 
 soak: build test-packages
-	ETCDBOOT_BIN='$(CURDIR)/bin/etcdboot' go test -v -count=1 -timeout 0 -parallel $(PARALLEL) -run '^TestRandomFaults$$/$(ONLY)' ./agent/test/e2e \
-		-args -faults $(FAULTS) -systemd-faults $(SYSTEMD_FAULTS) -seed $(SEED) -cards '$(value CARDS)'
+	LAB_KEEP=1 ETCDBOOT_BIN='$(CURDIR)/bin/etcdboot' go test -v -vet=off -count=1 -timeout 0 -parallel $(PARALLEL) -run '^TestRandomFaults$$/$(ONLY)' ./agent/test/e2e \
+		-args -faults $(FAULTS) -systemd-faults $(SYSTEMD_FAULTS) -seed $(SEED) -lean=$(LEAN) -for $(FOR) -cards '$(value CARDS)'
 
 clean:
 	rm -rf bin dist

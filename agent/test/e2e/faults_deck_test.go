@@ -122,14 +122,18 @@ func (l *faultLab) recoverIfAsked(r *faultRound) {
 		r.victim.MustRun("recover", "--yes")
 	case l.spare != nil:
 		// A drill has left a branch in the store, over which auto may wait.
-		l.Eventually("the cluster recovers", func() error {
-			if _, err := l.Healthy(); err == nil {
-				return nil
-			}
-			if result := r.victim.Run("recover", "--yes"); result.Code != 0 {
-				return fmt.Errorf("recover: %s", result)
-			}
-			return nil
-		})
+		l.recoverUnlessHealthy(r.victim, "recover", "--yes")
 	}
+}
+
+func (l *faultLab) recoverUnlessHealthy(n *lab.Node, command ...string) {
+	l.Eventually("the cluster recovers", func() error {
+		if _, err := l.Healthy(); err == nil {
+			return nil
+		}
+		if result := n.Run(command...); result.Code != 0 {
+			return fmt.Errorf("recover: %s", result)
+		}
+		return nil
+	})
 }

@@ -49,14 +49,26 @@ type faultRound struct {
 	recovered bool
 	// overridden is set if a second recovery may have been ordered while the first was being built.
 	overridden bool
+	// check, if set, runs once the cluster has come to rest.
+	check func()
 }
 
 type faultWrites struct{ keys, operations int }
 
+// faultOptions is optionsLayer, with more of the cluster's keys after a comma.
+func faultOptions(policy config.Recovery, more string) string {
+	return fmt.Sprintf("clusters: [{name: main, replaceAfter: %s, recovery: %s, backup: {store: 'file://%s', stream: %s}%s}]\n",
+		faultGrace, policy, lab.SharedDir+faultStore, faultStream, more)
+}
+
 func newFaultLab(t *testing.T, runtime config.Runtime, policy config.Recovery, random *rand.Rand) *faultLab {
+	var env []string
+	if *leanNodes {
+		env = []string{"GOMAXPROCS=1", "GOGC=400"}
+	}
 	c, membership := upWithKeys(t, lab.Options{
-		Members: 3, Volumes: true, Systemd: runtime == config.RuntimeSystemd,
-		Config: fmt.Sprintf("clusters: [{name: main, replaceAfter: %s, recovery: %s, backup: {store: 'file://%s'}}]\n", faultGrace, policy, lab.SharedDir),
+		Members: 3, Volumes: true, Env: env, Systemd: runtime == config.RuntimeSystemd,
+		Config: faultOptions(policy, ""),
 	})
 	l := &faultLab{
 		Cluster: c, t: t, policy: policy, random: random, members: c.Others(), membership: membership, history: newHistory(),
@@ -76,6 +88,7 @@ func (l *faultLab) play(hand []faultDraw) faultWrites {
 	}
 	l.stopClients()
 	l.CheckKeys()
+	l.waitCaughtUp()
 	l.history.expectLinearizable(l.t)
 	if l.t.Failed() {
 		l.t.FailNow()
@@ -94,7 +107,9 @@ func (l *faultLab) playRound(draw faultDraw) {
 	if overlaps && duringRepair {
 		l.overlap(draw.overlap, "during the repair, ")
 	}
-	l.expect(r)
+	if l.expect(r); r.check != nil {
+		r.check()
+	}
 }
 
 func (l *faultLab) strike(card faultCard, when string) (r *faultRound, mend func()) {

@@ -255,7 +255,7 @@ func (l *faultLab) redateSnapshots(r *faultRound) func() {
 	l.saveSnapshot(r.victim)
 	then := time.Now().Add(l.clockJump()).UTC()
 	stamp, taken := then.Format("20060102T150405Z"), regexp.MustCompile(`"taken": "[^"]*"`)
-	files, _ := filepath.Glob(filepath.Join(l.Shared, "main/snapshots/[0-9]*"))
+	files, _ := filepath.Glob(filepath.Join(l.Shared, faultStore, "main/snapshots/[0-9]*"))
 	for _, file := range files {
 		was := storedSnapshot.FindStringSubmatch(file)[1]
 		data, err := os.ReadFile(file)

@@ -10,15 +10,19 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/etcdboot/etcdboot/agent/internal/config"
+	"github.com/etcdboot/etcdboot/agent/test/lab/need"
 )
 
 var (
-	faultCount    = flag.Int("faults", 27, "how many faults and mistakes TestRandomFaults deals for each recovery policy; 0 tries each card alone")
+	faultCount    = flag.Int("faults", 36, "how many faults and mistakes TestRandomFaults deals for each recovery policy; 0 tries each card alone")
 	systemdFaults = flag.Int("systemd-faults", 6, "the same under systemd")
 	faultSeed     = flag.Uint64("seed", 1, "the seed of its choices")
 	faultCards    = flag.String("cards", "", "a regular expression that picks cards by name")
+	leanNodes     = flag.Bool("lean", false, "run each agent, and each etcd that it starts, on one thread with fewer garbage collections, which saves CPU")
+	faultTime     = flag.Duration("for", 0, "begin no further cluster after this long; 0 sets no limit")
 )
 
 // roundsPerCluster keeps a failure's story short, and lets many clusters run side by side.
@@ -65,7 +69,7 @@ func newFaultDealer(t *testing.T, random *rand.Rand) *faultDealer {
 		t.Fatal(err)
 	}
 	d := &faultDealer{random: random, overlaps: cardPile{cards: passingFaults}}
-	for _, deck := range [][]faultCard{slices.Concat(passingFaults, lastingFaults), wrongSettingCards(), otherMistakes} {
+	for _, deck := range [][]faultCard{slices.Concat(passingFaults, lastingFaults), wrongSettingCards(), otherMistakes, streamCards} {
 		if deck = slices.DeleteFunc(slices.Clone(deck), func(c faultCard) bool { return !picked.MatchString(c.name) }); len(deck) > 0 {
 			d.piles = append(d.piles, &cardPile{cards: deck})
 		}
@@ -99,10 +103,13 @@ func (d *faultDealer) deal(count int) (hands [][]faultDraw) {
 }
 
 // TestRandomFaults deals faults and mistakes from shuffled decks. The short deal meets each fault and each kind of mistake.
+// A cluster that fails holds up no other.
 func TestRandomFaults(t *testing.T) {
 	t.Parallel()
-	t.Logf("repeat with: make soak FAULTS=%d SYSTEMD_FAULTS=%d SEED=%d CARDS='%s', and ONLY=process/auto/001 or the like for one cluster",
-		*faultCount, *systemdFaults, *faultSeed, *faultCards)
+	repeat := fmt.Sprintf("make soak FAULTS=%d SYSTEMD_FAULTS=%d SEED=%d CARDS='%s'", *faultCount, *systemdFaults, *faultSeed, *faultCards)
+	t.Logf("repeat with: %s", repeat)
+	began, total := time.Now(), &faultScore{dealt: map[string]int{}}
+	t.Cleanup(func() { total.report(t, "in all, after "+time.Since(began).Round(time.Second).String(), true) })
 	for stream, runtime := range []config.Runtime{config.RuntimeProcess, config.RuntimeSystemd} {
 		count := *faultCount
 		if runtime == config.RuntimeSystemd {
@@ -111,12 +118,26 @@ func TestRandomFaults(t *testing.T) {
 		dealer := newFaultDealer(t, rand.New(rand.NewPCG(*faultSeed, uint64(stream))))
 		for _, policy := range []config.Recovery{config.RecoveryManual, config.RecoveryAuto} {
 			name, score := fmt.Sprintf("%s/%s", runtime, policy), &faultScore{dealt: map[string]int{}}
-			t.Cleanup(func() { score.report(t, name) })
+			t.Cleanup(func() { score.report(t, name, false) })
 			for i, hand := range dealer.deal(count) {
-				random := rand.New(rand.NewPCG(*faultSeed, dealer.random.Uint64()))
-				t.Run(fmt.Sprintf("%s/%03d", name, i+1), func(t *testing.T) {
+				random, cluster := rand.New(rand.NewPCG(*faultSeed, dealer.random.Uint64())), fmt.Sprintf("%s/%03d", name, i+1)
+				t.Run(cluster, func(t *testing.T) {
 					t.Parallel()
-					score.add(hand, newFaultLab(t, runtime, policy, random).play(hand))
+					if need.CPU(t); *faultTime > 0 && time.Since(began) > *faultTime {
+						t.Skip("the time is up")
+					}
+					var writes faultWrites
+					// This runs after the lab's clean-up, which can fail too.
+					t.Cleanup(func() {
+						if t.Failed() {
+							t.Logf("repeat with: %s ONLY=%s", repeat, cluster)
+							total.fail(repeat + " ONLY=" + cluster)
+						} else if !t.Skipped() {
+							score.add(hand, writes)
+							t.Logf("%d faults and mistakes have passed so far", total.add(hand, writes))
+						}
+					})
+					writes = newFaultLab(t, runtime, policy, random).play(hand)
 				})
 			}
 		}
@@ -129,9 +150,17 @@ type faultScore struct {
 	dealt                     map[string]int
 	clusters, cards, overlaps int
 	writes                    faultWrites
+	// failures are the commands that repeat the other clusters.
+	failures []string
 }
 
-func (s *faultScore) add(hand []faultDraw, writes faultWrites) {
+func (s *faultScore) fail(repeat string) {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	s.failures = append(s.failures, repeat)
+}
+
+func (s *faultScore) add(hand []faultDraw, writes faultWrites) (passed int) {
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
 	s.clusters++
@@ -144,16 +173,22 @@ func (s *faultScore) add(hand []faultDraw, writes faultWrites) {
 			s.overlaps++
 		}
 	}
+	return s.cards + s.overlaps
 }
 
-func (s *faultScore) report(t *testing.T, name string) {
-	if s.clusters == 0 {
-		return
-	}
+func (s *faultScore) report(t *testing.T, name string, byCard bool) {
 	var cards strings.Builder
 	for _, card := range slices.Sorted(maps.Keys(s.dealt)) {
 		fmt.Fprintf(&cards, "\n%4d %s", s.dealt[card], card)
 	}
-	t.Logf("%s, seed %d: %d clusters passed %d faults and mistakes (%d laid over another), kept all %d acknowledged keys, and served %d linearizable operations:%s",
-		name, *faultSeed, s.clusters, s.cards+s.overlaps, s.overlaps, s.writes.keys, s.writes.operations, &cards)
+	if byCard && s.clusters > 0 {
+		t.Logf("the cards that passed:%s", &cards)
+	}
+	if s.clusters > 0 {
+		t.Logf("%s, seed %d: %d clusters passed %d faults and mistakes (%d laid over another), kept all %d acknowledged keys, and served %d linearizable operations",
+			name, *faultSeed, s.clusters, s.cards+s.overlaps, s.overlaps, s.writes.keys, s.writes.operations)
+	}
+	if len(s.failures) > 0 {
+		t.Logf("%d clusters failed; repeat each with:\n%s", len(s.failures), strings.Join(s.failures, "\n"))
+	}
 }
