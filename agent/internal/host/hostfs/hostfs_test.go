@@ -16,7 +16,7 @@ func TestPathsStayUnderTheRoot(t *testing.T) {
 	if err := os.Symlink("/mnt/disk", filepath.Join(dir, "data")); err != nil {
 		t.Fatal(err)
 	}
-	for hostPath, want := range map[string]string{"/data/etcd": "mnt/disk/etcd", "/../../etc": "etc"} {
+	for hostPath, want := range map[string]string{"/data/etcd": "mnt/disk/etcd", "/../../etc": "etc", "/data": "mnt/disk", "/": "", "/no/such/file": "no/such/file"} {
 		if got := Root(dir).Path(hostPath); got != filepath.Join(dir, want) {
 			t.Errorf("%s is opened as %s", hostPath, got)
 		}

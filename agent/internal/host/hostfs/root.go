@@ -10,6 +10,7 @@ import (
 	"syscall"
 
 	securejoin "github.com/cyphar/filepath-securejoin"
+	"golang.org/x/sys/unix"
 )
 
 // Host paths of the agent's own files.
@@ -34,6 +35,9 @@ func (r Root) Path(hostPath ...string) string {
 	if r.IsHost() {
 		return filepath.Join("/", joined)
 	}
+	if plain := filepath.Join(string(r), filepath.Join("/", joined)); linkless(plain) {
+		return plain
+	}
 	resolved, err := securejoin.SecureJoinVFS(filepath.Clean(string(r)), joined, passable{})
 	if err != nil {
 		// The plain path could lead out of the root. No system call takes a NUL, and at the front it outlasts Dir and Join.
@@ -41,6 +45,16 @@ func (r Root) Path(hostPath ...string) string {
 		return filepath.Join(fmt.Sprintf("/\x00(%v)", Cause(err)), string(r), filepath.Join("/", joined))
 	}
 	return resolved
+}
+
+// linkless reports whether a path, as far as it exists, is known to hold no symbolic link.
+// That takes one call, where following links takes one for each directory.
+func linkless(path string) bool {
+	fd, err := unix.Openat2(unix.AT_FDCWD, path, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS})
+	if err == nil {
+		_ = unix.Close(fd)
+	}
+	return err == nil || errors.Is(err, unix.ENOENT)
 }
 
 // Cause is a system call's error without the path that it was for.
