@@ -76,6 +76,8 @@ func (r *Round) After(step Step, o Outcome, now time.Time) []Task {
 		return nil
 	}
 	switch step.Effect {
+	case StartEtcd:
+		return r.hasten()
 	case StopEtcd:
 		v.Self.Running, v.Self.Serving, m.place.running = false, false, false
 	case Activate:

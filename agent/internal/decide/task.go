@@ -50,6 +50,10 @@ const (
 	HashData TaskKind = "hash-data"
 	// Nudge adds an entry to the cluster's log.
 	Nudge TaskKind = "nudge"
+	// Campaign begins a new cluster's first election, once every founder's etcd runs.
+	Campaign TaskKind = "campaign"
+	// Heartbeat has the leader call this member's etcd, once that runs.
+	Heartbeat TaskKind = "heartbeat"
 	// ClearAlarms disarms Task.Alarms, and Recount has etcd count its free pages.
 	ClearAlarms TaskKind = "clear-alarms"
 	Recount     TaskKind = "recount"

@@ -12,6 +12,9 @@ const (
 	ElectionFlag  = "election-timeout"
 )
 
+// FoundingTerm is the raft term of a new cluster's first entries. Its first election is for the next.
+const FoundingTerm uint64 = 1
+
 // milliseconds is a flag's value, or zero if it is no number.
 func (p Program) milliseconds(flag, etcdsDefault string) time.Duration {
 	n, err := strconv.ParseUint(cmp.Or(p.Flags[flag], etcdsDefault), 0, 32)

@@ -70,16 +70,21 @@ func (c *Client) ClusterVersion(ctx context.Context, peerURL string, config *tls
 	return agreed, err
 }
 
-func getJSON[T []*pb.Member | version.Versions | debugVars](ctx context.Context, c *Client, url string, config *tls.Config) (answer T, err error) {
+// roundTrip makes one request, on a connection of its own.
+func (c *Client) roundTrip(request *http.Request, config *tls.Config) (*http.Response, error) {
 	transport := &http.Transport{
 		TLSClientConfig: config, DisableKeepAlives: true,
 		DialContext: func(ctx context.Context, _, address string) (net.Conn, error) { return c.dial(ctx, address) },
 	}
+	return transport.RoundTrip(request)
+}
+
+func getJSON[T []*pb.Member | version.Versions | debugVars](ctx context.Context, c *Client, url string, config *tls.Config) (answer T, err error) {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
 	if err != nil {
 		return answer, err
 	}
-	response, err := transport.RoundTrip(request)
+	response, err := c.roundTrip(request, config)
 	if err != nil {
 		return answer, err
 	}

@@ -15,6 +15,7 @@ import (
 	"go.uber.org/zap"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/etcdboot/etcdboot/agent/internal/etcd"
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
 	"github.com/etcdboot/etcdboot/agent/internal/record"
 )
@@ -45,7 +46,7 @@ func (d Dir) Stage(id record.Launch, founders []record.Member) error {
 		return err
 	}
 	if len(entries) > 0 {
-		err = w.Save(&raftpb.HardState{Term: new(uint64(1)), Commit: new(uint64(len(entries)))}, entries)
+		err = w.Save(&raftpb.HardState{Term: new(etcd.FoundingTerm), Commit: new(uint64(len(entries)))}, entries)
 	}
 	return errors.Join(err, w.Close())
 }
@@ -63,7 +64,7 @@ func foundingEntries(founders []record.Member) ([]*raftpb.Entry, error) {
 		if err != nil {
 			return nil, err
 		}
-		entries[i] = &raftpb.Entry{Type: raftpb.EntryConfChange.Enum(), Term: new(uint64(1)), Index: new(uint64(i + 1)), Data: change}
+		entries[i] = &raftpb.Entry{Type: raftpb.EntryConfChange.Enum(), Term: new(etcd.FoundingTerm), Index: new(uint64(i + 1)), Data: change}
 	}
 	return entries, nil
 }

@@ -99,6 +99,10 @@ func (w work) do(ctx context.Context) (err error) {
 	case decide.Nudge:
 		// Listing the alarms goes through the log, changes nothing, and works under any alarm.
 		_, err = voters.Alarms(ctx)
+	case decide.Campaign:
+		w.hasten(ctx, w.campaign)
+	case decide.Heartbeat:
+		w.hasten(ctx, w.heartbeat)
 	case decide.ClearAlarms:
 		for _, alarm := range t.Alarms {
 			if err := voters.Disarm(ctx, alarm); err != nil {
