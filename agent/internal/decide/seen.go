@@ -30,7 +30,7 @@ const (
 	ReadUUID           Reading = "the volume's UUID"
 	ReadCertificates   Reading = "the certificates"
 	ReadPeers          Reading = "the members' answers"
-	ReadTombstones     Reading = "the tombstones"
+	ReadTombstones     Reading = "the list of members that have left"
 	ReadLocalMembers   Reading = "etcd's own member list"
 	ReadBadges         Reading = "the peers' certificates"
 	ReadBinaries       Reading = "etcd's binaries"
