@@ -117,3 +117,79 @@ groups:
         annotations:
           summary: "The data disk of {{ $labels.etcd_cluster }} on {{ $labels.instance }} is nearly full"
           next: etcdboot quarantine list
+
+      - alert: EtcdbootDatabaseNearQuota
+        expr: etcdboot_database_size_bytes >= 0.8 * etcdboot_database_quota_bytes
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The database of {{ $labels.etcd_cluster }} on {{ $labels.instance }} is near its quota"
+          next: etcdboot status
+
+      - alert: EtcdbootNoSpace
+        # Writes fail already, so this does not wait.
+        expr: max without (instance) (etcdboot_nospace_alarm) == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.etcd_cluster }} has a NOSPACE alarm, and takes no writes"
+          next: etcdboot status
+
+      - alert: EtcdbootNoTolerance
+        # The best view counts: one node that cannot reach another does not cost the cluster a voter.
+        expr: max without (instance) (etcdboot_failures_tolerated and etcdboot_voters > 1) == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "One more failure loses the quorum of {{ $labels.etcd_cluster }}"
+          next: etcdboot status
+
+      - alert: EtcdbootMachineDead
+        # The agents have waited for replaceAfter already.
+        expr: max without (instance) (etcdboot_dead_machines) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "A machine of {{ $labels.etcd_cluster }} seems dead"
+          next: etcdboot status
+
+      - alert: EtcdbootSlowDisk
+        # This and the next have the limits of etcd's own alerts.
+        expr: etcdboot_wal_fsync_p99_seconds > 0.5 or etcdboot_backend_commit_p99_seconds > 0.25
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The disk of {{ $labels.etcd_cluster }} on {{ $labels.instance }} is slow"
+          next: etcdboot status
+
+      - alert: EtcdbootSlowPeer
+        expr: etcdboot_peer_round_trip_p99_seconds > 0.15
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has slow round trips to a peer in {{ $labels.etcd_cluster }}"
+          next: etcdboot status
+
+      - alert: EtcdbootSettingsDiffer
+        # An hour lets a change reach every node.
+        expr: max without (instance) (etcdboot_settings_differing) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "Settings of {{ $labels.etcd_cluster }} differ between nodes"
+          next: etcdboot status
+
+      - alert: EtcdbootLockedOut
+        expr: etcdboot_locked_out == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "The authentication of {{ $labels.etcd_cluster }} locks out the agent on {{ $labels.instance }}"
+          next: etcdboot auth setup
+
+      - alert: EtcdbootQuarantineLarge
+        expr: etcdboot_quarantine_bytes > etcdboot_disk_free_bytes or etcdboot_quarantine_bytes >= clamp_min(etcdboot_disk_size_bytes / 10, 2^30)
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "Old data of {{ $labels.etcd_cluster }} takes much of the volume on {{ $labels.instance }}"
+          next: etcdboot quarantine list

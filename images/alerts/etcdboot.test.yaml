@@ -252,3 +252,194 @@ tests:
             exp_annotations: {summary: No restore drill of stopped has passed for three intervals, next: etcdboot snapshot drill}
           - exp_labels: {etcd_cluster: never, severity: warning}
             exp_annotations: {summary: No restore drill of never has passed for three intervals, next: etcdboot snapshot drill}
+
+  - name: a database that is defragmented in time pages nobody
+    interval: 1m
+    input_series:
+      - series: 'etcdboot_database_size_bytes{instance="a",etcd_cluster="main"}'
+        values: 85x30
+      - series: 'etcdboot_database_quota_bytes{instance="a",etcd_cluster="main"}'
+        values: 100x30
+      - series: 'etcdboot_database_size_bytes{instance="b",etcd_cluster="main"}'
+        values: 85x5 40x25
+      - series: 'etcdboot_database_quota_bytes{instance="b",etcd_cluster="main"}'
+        values: 100x30
+      - series: 'etcdboot_database_size_bytes{instance="c",etcd_cluster="main"}'
+        values: 85x30
+    alert_rule_test:
+      - alertname: EtcdbootDatabaseNearQuota
+        eval_time: 9m
+        exp_alerts: []
+      - alertname: EtcdbootDatabaseNearQuota
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {instance: a, etcd_cluster: main, severity: warning}
+            exp_annotations: {summary: "The database of main on a is near its quota", next: etcdboot status}
+
+  - name: NOSPACE fires at once, and once
+    interval: 1m
+    input_series:
+      - series: 'etcdboot_nospace_alarm{instance="a",etcd_cluster="main"}'
+        values: 0 0 1
+      - series: 'etcdboot_nospace_alarm{instance="b",etcd_cluster="main"}'
+        values: 0 0 1
+    alert_rule_test:
+      - alertname: EtcdbootNoSpace
+        eval_time: 1m
+        exp_alerts: []
+      - alertname: EtcdbootNoSpace
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {etcd_cluster: main, severity: critical}
+            exp_annotations: {summary: "main has a NOSPACE alarm, and takes no writes", next: etcdboot status}
+
+  - name: a reboot and a lone voter are no lack of tolerance
+    interval: 1m
+    input_series:
+      - series: 'etcdboot_failures_tolerated{instance="a",etcd_cluster="main"}'
+        values: 0x9 1 0x20
+      - series: 'etcdboot_voters{instance="a",etcd_cluster="main"}'
+        values: 3x31
+      - series: 'etcdboot_failures_tolerated{instance="b",etcd_cluster="main"}'
+        values: 0x31
+      - series: 'etcdboot_voters{instance="b",etcd_cluster="main"}'
+        values: 3x31
+      - series: 'etcdboot_failures_tolerated{instance="z",etcd_cluster="lone"}'
+        values: 0x31
+      - series: 'etcdboot_voters{instance="z",etcd_cluster="lone"}'
+        values: 1x31
+    alert_rule_test:
+      - alertname: EtcdbootNoTolerance
+        eval_time: 20m
+        exp_alerts: []
+      - alertname: EtcdbootNoTolerance
+        eval_time: 27m
+        exp_alerts:
+          - exp_labels: {etcd_cluster: main, severity: warning}
+            exp_annotations: {summary: "One more failure loses the quorum of main", next: etcdboot status}
+
+  - name: a dead machine is told of once
+    interval: 1m
+    input_series:
+      - series: 'etcdboot_dead_machines{instance="a",etcd_cluster="main"}'
+        values: 0 1x15
+      - series: 'etcdboot_dead_machines{instance="b",etcd_cluster="main"}'
+        values: 0 1x15
+    alert_rule_test:
+      - alertname: EtcdbootMachineDead
+        eval_time: 10m
+        exp_alerts: []
+      - alertname: EtcdbootMachineDead
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {etcd_cluster: main, severity: warning}
+            exp_annotations: {summary: "A machine of main seems dead", next: etcdboot status}
+
+  - name: one stall is no slow disk
+    interval: 1m
+    input_series:
+      - series: 'etcdboot_wal_fsync_p99_seconds{instance="a",etcd_cluster="main"}'
+        values: 0.6x15
+      - series: 'etcdboot_backend_commit_p99_seconds{instance="b",etcd_cluster="main"}'
+        values: 0.3x15
+      - series: 'etcdboot_wal_fsync_p99_seconds{instance="c",etcd_cluster="main"}'
+        values: 4x5 0.4x10
+    alert_rule_test:
+      - alertname: EtcdbootSlowDisk
+        eval_time: 9m
+        exp_alerts: []
+      - alertname: EtcdbootSlowDisk
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {instance: a, etcd_cluster: main, severity: warning}
+            exp_annotations: {summary: "The disk of main on a is slow", next: etcdboot status}
+          - exp_labels: {instance: b, etcd_cluster: main, severity: warning}
+            exp_annotations: {summary: "The disk of main on b is slow", next: etcdboot status}
+
+  - name: a slow peer
+    interval: 1m
+    input_series:
+      - series: 'etcdboot_peer_round_trip_p99_seconds{instance="a",etcd_cluster="main"}'
+        values: 0.2x15
+      - series: 'etcdboot_peer_round_trip_p99_seconds{instance="b",etcd_cluster="main"}'
+        values: 0.1x15
+    alert_rule_test:
+      - alertname: EtcdbootSlowPeer
+        eval_time: 9m
+        exp_alerts: []
+      - alertname: EtcdbootSlowPeer
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {instance: a, etcd_cluster: main, severity: warning}
+            exp_annotations: {summary: "a has slow round trips to a peer in main", next: etcdboot status}
+
+  - name: settings may differ while a change goes round
+    interval: 1m
+    input_series:
+      - series: 'etcdboot_settings_differing{instance="a",etcd_cluster="main"}'
+        values: 1x40 0 2x70
+    alert_rule_test:
+      - alertname: EtcdbootSettingsDiffer
+        eval_time: 90m
+        exp_alerts: []
+      - alertname: EtcdbootSettingsDiffer
+        eval_time: 105m
+        exp_alerts:
+          - exp_labels: {etcd_cluster: main, severity: warning}
+            exp_annotations: {summary: "Settings of main differ between nodes", next: etcdboot status}
+
+  - name: an agent that is locked out
+    interval: 1m
+    input_series:
+      - series: 'etcdboot_locked_out{instance="a",etcd_cluster="main"}'
+        values: 1x10
+      - series: 'etcdboot_locked_out{instance="b",etcd_cluster="main"}'
+        values: 1x2 0x8
+    alert_rule_test:
+      - alertname: EtcdbootLockedOut
+        eval_time: 4m
+        exp_alerts: []
+      - alertname: EtcdbootLockedOut
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {instance: a, etcd_cluster: main, severity: critical}
+            exp_annotations: {summary: "The authentication of main locks out the agent on a", next: etcdboot auth setup}
+
+  - name: a quarantine is large by its share, or by what is left
+    interval: 1m
+    input_series:
+      - series: 'etcdboot_quarantine_bytes{instance="a",etcd_cluster="main"}'
+        values: 3e9x35
+      - series: 'etcdboot_disk_free_bytes{instance="a",etcd_cluster="main"}'
+        values: 10e9x35
+      - series: 'etcdboot_disk_size_bytes{instance="a",etcd_cluster="main"}'
+        values: 20e9x35
+      - series: 'etcdboot_quarantine_bytes{instance="b",etcd_cluster="main"}'
+        values: 3e8x35
+      - series: 'etcdboot_disk_free_bytes{instance="b",etcd_cluster="main"}'
+        values: 2e8x35
+      - series: 'etcdboot_disk_size_bytes{instance="b",etcd_cluster="main"}'
+        values: 1e9x35
+      - series: 'etcdboot_quarantine_bytes{instance="c",etcd_cluster="main"}'
+        values: 3e8x35
+      - series: 'etcdboot_disk_free_bytes{instance="c",etcd_cluster="main"}'
+        values: 6e8x35
+      - series: 'etcdboot_disk_size_bytes{instance="c",etcd_cluster="main"}'
+        values: 1e9x35
+      - series: 'etcdboot_quarantine_bytes{instance="d",etcd_cluster="main"}'
+        values: 3e9x35
+      - series: 'etcdboot_disk_free_bytes{instance="d",etcd_cluster="main"}'
+        values: 90e9x35
+      - series: 'etcdboot_disk_size_bytes{instance="d",etcd_cluster="main"}'
+        values: 100e9x35
+    alert_rule_test:
+      - alertname: EtcdbootQuarantineLarge
+        eval_time: 29m
+        exp_alerts: []
+      - alertname: EtcdbootQuarantineLarge
+        eval_time: 31m
+        exp_alerts:
+          - exp_labels: {instance: a, etcd_cluster: main, severity: warning}
+            exp_annotations: {summary: "Old data of main takes much of the volume on a", next: etcdboot quarantine list}
+          - exp_labels: {instance: b, etcd_cluster: main, severity: warning}
+            exp_annotations: {summary: "Old data of main takes much of the volume on b", next: etcdboot quarantine list}

@@ -16,6 +16,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/etcdboot/etcdboot/agent/internal/admin"
+	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/etcd/runtime"
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
 	"github.com/etcdboot/etcdboot/agent/internal/node"
@@ -86,7 +87,7 @@ func exitCode(err error) int {
 
 // explain words an error for the user with this ID.
 func explain(err error, user int) string {
-	said := text.Lines(err.Error())
+	said := decide.ExplainDenial(text.Lines(err.Error()))
 	if user != 0 && errors.Is(err, os.ErrPermission) && !strings.Contains(said, "as root") {
 		said += "; run it as root"
 	}
@@ -130,7 +131,7 @@ func newRootCommand(g *globals) *cobra.Command {
 	addCommands(cmd, "Run:", runCommand(g), demoCommand(g), waitCommand(g), isNewCommand(g), signalCommand(g), builtInEtcdCommand())
 	addCommands(cmd, "Look:", statusCommand(g), planCommand(g), historyCommand(g), etcdctlCommand(g), bundleCommand(g))
 	addCommands(cmd, "Change and repair:", maintenanceCommand(g), snapshotCommand(g), recoverCommand(g), recloneCommand(g), leaveCommand(g), quarantineCommand(g), adoptCommand(g))
-	addCommands(cmd, "Set up:", validateCommand(g), schemaCommand(), pkiCommand(g), installCommand(g), actionCommand(g), ignitionCommand(g), cloudConfigCommand(g))
+	addCommands(cmd, "Set up:", validateCommand(g), schemaCommand(), pkiCommand(g), authCommand(g), installCommand(g), actionCommand(g), ignitionCommand(g), cloudConfigCommand(g))
 	addCommands(cmd, "", versionCommand(), manCommand())
 	finishHelp(cmd)
 	return cmd

@@ -83,7 +83,7 @@ func renderCluster(c status.Cluster, now time.Time, paint painter) string {
 }
 
 // maxWarnings is above the number of topics that a real agent has.
-const maxWarnings = 20
+const maxWarnings = 30
 
 // memberHeading opens a member's notes, and is empty if it has none.
 func memberHeading(c status.Cluster, m status.Member, now time.Time) (heading string, withReason bool) {
@@ -102,6 +102,8 @@ func memberHeading(c status.Cluster, m status.Member, now time.Time) (heading st
 		return fmt.Sprintf("%s: waiting for its peers for %s (%s, rule %s)", m.Label(), age(now.Sub(a.Since)), a.Action, a.Rule), true
 	case a.Phase != record.Voting || a.Next != "" || a.Change.Exists():
 		return fmt.Sprintf("%s: %s for %s (%s, rule %s)", m.Label(), a.Phase, age(now.Sub(a.Since)), a.Action, a.Rule), true
+	case !a.Maintenance.Since.IsZero():
+		return fmt.Sprintf("%s: voting, and in maintenance for %s", m.Label(), age(now.Sub(a.Maintenance.Since))), false
 	case a.Failure != "" || len(a.Warnings) > 0:
 		return m.Label() + ": voting", false
 	}

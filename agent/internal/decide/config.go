@@ -41,6 +41,7 @@ type Config struct {
 	Kops *Kops
 	// Neighbours are the node's other clusters.
 	Neighbours []string
+	Compared   Compared
 	// Invalid is set while this is the last good configuration, and not the current one.
 	Invalid error
 }

@@ -39,6 +39,7 @@ type Memory struct {
 	stream  streamMemory
 	drill   drillMemory
 	pace    paceMemory
+	vitals  vitalsMemory
 
 	maintenance maintenanceMemory
 	onVolume    volumeSnapshotMemory
@@ -219,6 +220,7 @@ func (in *interpreter) finish() {
 	in.describeMaintenance()
 	in.m.last, in.m.taskTimeout = in.Facts, max(in.m.taskTimeout, in.startTimeout())
 	in.m.warnErr("configuration", in.Config.Invalid)
+	in.watchVitals()
 	if !in.busy(Defragment) {
 		in.m.claim = in.Turn.Claim
 	}

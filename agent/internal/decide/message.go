@@ -21,6 +21,8 @@ type Message struct {
 	Hashes Comparison `json:"hashes,omitzero"`
 	// Key is the digest of what etcd is configured to be started with.
 	Key string `json:"key,omitempty"`
+	// Settings are absent from an agent of release 98545ec.
+	Settings Settings `json:"settings,omitempty"`
 	// FailedProof lets `plan`, which starts no etcd, know of a new member's trial run that has failed.
 	FailedProof FailedProof `json:"failedProof,omitzero"`
 }
@@ -71,4 +73,5 @@ type Status struct {
 	// Stream is zero on a member that does not ship the changes.
 	Stream Stream `json:"stream,omitzero"`
 	Drill  Drill  `json:"drill,omitzero"`
+	Vitals Vitals `json:"vitals,omitzero"`
 }

@@ -243,8 +243,8 @@ func (r *Round) End(now time.Time) time.Duration {
 		return 0
 	}
 	if pace.failure = v.Upgrade.failure; r.err != nil {
-		pace.failure = fmt.Sprintf("cannot %s: %v", r.failed.Text, r.err)
-		if r.failed.Effect == AddLearner && r.Plan.Next != "" {
+		pace.failure = ExplainDenial(fmt.Sprintf("cannot %s: %v", r.failed.Text, r.err))
+		if _, denied := Denial(pace.failure); r.failed.Effect == AddLearner && r.Plan.Next != "" && !denied {
 			pace.failure += "; " + r.Plan.Next
 		}
 	}

@@ -42,6 +42,7 @@ func (r *Round) fixStatus() {
 		Member: v.Self.Name, Phase: r.phase(), Action: plan.Action, Rule: plan.Rule, Reason: text.Plain(plan.Reason), Next: text.Plain(plan.Next),
 		Observed: v.Began, Since: v.Now, Quorum: hasQuorum, Space: v.Space, Change: v.Change, Maintenance: v.Maintenance.Maintenance, Settling: v.Upgrade.queued || v.Upgrade.settling,
 		CertExpiry: m.certs.LeafEnd, CAExpiry: m.certs.CAEnd, LastSnapshot: cmp.Or(m.backup.last, m.onVolume.last), Stream: m.stream.status, Drill: m.drill.status,
+		Vitals: m.vitals.figures,
 	}
 	switch {
 	case m.claim.Reason == Defragmenting && s.Phase != record.Voting && v.Self.Running:
@@ -73,6 +74,7 @@ func (r *Round) Message(last Message) Message {
 			Protocol: Protocol, Cluster: v.Config.Name, Key: v.Choice.key, Report: m.peers.offered, Acknowledged: m.health.acknowledged, Status: m.status, Hashes: m.hashes.last[0],
 			Turn: Turn{Busy: m.claim.Reason, Queued: v.Upgrade.queued || v.Maintenance.State == MaintenanceQueued, DefragDue: !m.upkeep.due.IsZero(), Wants: v.Upgrade.wants},
 		}
+		last.Settings = m.vitals.settings
 		if last.Hashes.Borrowed = m.hashes.borrowed; v.failure() != nil {
 			last.Turn.Halted = text.Plain(v.failure().Reason)
 		}
@@ -128,6 +130,7 @@ func (s Status) Aged(a Activity, now time.Time) Status {
 	if s.Stuck {
 		s.Warnings = append(slices.Clip(s.Warnings), a.Stuck())
 	}
+	s.Vitals = Vitals{}
 	if s.Quorum = false; s.Phase == record.Voting || s.Phase == record.Learning {
 		s.Phase, s.Action, s.Since = record.Waiting, Wait, s.Observed.Add(StatusLife)
 		s.Reason, s.Next = "the member has not been looked at lately, because the agent is busy: "+a.What, "see 'dmesg' for a disk that hangs, and run 'etcdboot plan'"

@@ -47,6 +47,11 @@ const (
 	UnshareEtcd          TaskKind = "unshare-etcd"
 	SnapshotBeforeChange TaskKind = "snapshot-before-change"
 
+	// These are the readings behind the early warnings. Each fills its part of Result.Checkup.
+	AskAccess         TaskKind = "ask-access"
+	MeasureQuarantine TaskKind = "measure-quarantine"
+	SampleMetrics     TaskKind = "sample-metrics"
+
 	HashData TaskKind = "hash-data"
 	// Nudge adds an entry to the cluster's log.
 	Nudge TaskKind = "nudge"
@@ -124,6 +129,7 @@ type Result struct {
 	Revision int64
 	Shipped  Shipped
 	Drill    Drill
+	Checkup  Checkup
 }
 
 // A job that fails is run again after firstRetry, and then ever later.

@@ -70,7 +70,8 @@ func TestStatusPlanHistoryAndEtcdctlOnALiveCluster(t *testing.T) {
 	watch := a.Spawn(need.Agent(t), "--root", a.Root, "--member", "a", "status", "--watch")
 	a.WaitLog("main: healthy")
 	b.PowerCut()
-	a.WaitLog("the etcd of b does not answer; one more failure loses quorum")
+	a.WaitLog("the etcd of b does not answer")
+	a.WaitLog("2 of 3 voters answer, so one more failure loses quorum")
 	if watch.Signal(syscall.SIGINT); watch.Wait() != 1 {
 		t.Error("an interrupted watch of a sick cluster must exit 1")
 	}

@@ -29,7 +29,7 @@ func keep[T any](p pool, value T) *T {
 
 // forPeople are the fields of decide.Memory that only explain or pace, and tell no states apart.
 // Of the last look, only the disk's state and record are used again, and the world has those.
-var forPeople = map[string]bool{"pace": true, "status": true, "warnings": true, "news": true, "last": true}
+var forPeople = map[string]bool{"pace": true, "status": true, "warnings": true, "news": true, "last": true, "vitals": true}
 
 var (
 	memoryType = reflect.TypeFor[decide.Memory]()

@@ -47,6 +47,7 @@ func (c *roller) goOn(t *turn, now time.Duration) *turn {
 		message := r.Message(decide.Message{})
 		// The rest of a status is for people.
 		message.Status = decide.Status{Member: message.Status.Member, Phase: message.Status.Phase}
+		message.Settings = nil
 		t.message = keep(c.pool, message)
 	}
 	if t.step, more = r.Next(); !more {
@@ -199,6 +200,8 @@ func (c *roller) beginTask(w *rollWorld, i int, t *turn, task decide.Task) {
 	switch {
 	case task.Kind == decide.FlushHistory, task.Kind == decide.Nudge, task.Kind == decide.Heartbeat, task.Kind == decide.RenewCertificates, task.Kind == decide.TrimVolume, task.Kind == decide.SaveOnVolume:
 		// No decision depends on these.
+	case task.Kind == decide.AskAccess, task.Kind == decide.MeasureQuarantine, task.Kind == decide.SampleMetrics:
+		// Only warnings depend on these.
 	case slices.ContainsFunc(valueOf(m.tasks), same):
 	case slices.ContainsFunc(valueOf(m.results), func(r decide.Result) bool { return r.Kind == task.Kind && r.Key == task.Key }):
 	case task.Kind == decide.Defragment:

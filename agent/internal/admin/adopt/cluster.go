@@ -104,7 +104,7 @@ func (a adoptee) view(ctx context.Context) (view, error) {
 		if err == nil {
 			return v, nil
 		}
-		if access, is := denial(err); is {
+		if access, is := decide.Denial(err.Error()); is {
 			return view{}, a.explain(access)
 		}
 		// An etcd that is stopping closes its ports before its database.

@@ -90,7 +90,7 @@ func (l Look) addEtcd(m *Member) {
 func (l Look) addAgent(m *Member) {
 	message, answered := l.Messages[m.Name]
 	if s := message.Status; answered {
-		m.Agent = &Agent{s.Phase, s.Since, s.Action, s.Rule, s.Reason, s.Next, s.Failure, s.Warnings, s.Change}
+		m.Agent = &Agent{s.Phase, s.Since, s.Action, s.Rule, s.Reason, s.Next, s.Failure, s.Warnings, s.Change, s.Vitals, s.Maintenance}
 		m.CertExpiry, m.LastSnapshot = s.CertExpiry, s.LastSnapshot
 		return
 	}

@@ -87,6 +87,8 @@ func (l Look) memberProblem(m Member) Problem {
 	name := m.Label()
 	next := "see what its agent says, below"
 	switch {
+	case m.Agent == nil && m.ID == l.Holder.Member && l.Holder.Reason.IsMaintenance():
+		next = "it is " + string(l.Holder.Reason) + ", so wait for it; if it is not coming back, run 'etcdboot maintenance end " + name + "'"
 	case m.Agent == nil && l.Cluster.Kops != nil:
 		next = "finish the rolling update if it still runs etcd-manager; else read its pod's log, or delete its instance, whose successor takes the volume"
 	case m.Agent == nil:
@@ -102,31 +104,19 @@ func (l Look) memberProblem(m Member) Problem {
 		return Problem{}
 	case m.Role == Absent:
 		return Problem{name + " is configured, and the cluster does not list it", next}
-	case !m.Healthy && l.Messages[m.Name].Turn.Busy != "":
-		return Problem{fmt.Sprintf("%s is %s%s", name, l.Messages[m.Name].Turn.Busy, tolerance(q)), "wait: its agent does this on purpose, and brings it back"}
+	case !listed.Answers && l.Messages[m.Name].Turn.Busy.IsMaintenance():
+		return Problem{fmt.Sprintf("%s is %s", name, l.Messages[m.Name].Turn.Busy), "when the work is done, run 'etcdboot maintenance end' on " + name}
+	case !m.Healthy && l.Messages[m.Name].Turn.Busy != "" && !l.Messages[m.Name].Turn.Busy.IsMaintenance():
+		return Problem{fmt.Sprintf("%s is %s", name, l.Messages[m.Name].Turn.Busy), "wait: its agent does this on purpose, and brings it back"}
 	case !m.Reachable:
-		return Problem{fmt.Sprintf("the etcd of %s does not answer%s", name, tolerance(q)), next}
+		return Problem{fmt.Sprintf("the etcd of %s does not answer", name), next}
 	case m.Role == Learner:
 		return Problem{name + " is a learner, and does not vote yet", "wait: it is promoted once its lag is gone"}
 	case !listed.Answers:
-		return Problem{fmt.Sprintf("the etcd of %s runs, and cannot serve a linearizable read%s", name, tolerance(q)),
+		return Problem{fmt.Sprintf("the etcd of %s runs, and cannot serve a linearizable read", name),
 			"check that it reaches the other members' peer port, and that its disk is not stalled"}
 	}
 	return Problem{}
-}
-
-// tolerance says how urgent a silent member is.
-func tolerance(q decide.Quorum) string {
-	voters, answering := q.Voters(), 0
-	for _, m := range voters {
-		if m.Answers {
-			answering++
-		}
-	}
-	if answering == len(voters)/2+1 && answering < len(voters) {
-		return "; one more failure loses quorum"
-	}
-	return ""
 }
 
 func alarmProblem(alarm string) Problem {

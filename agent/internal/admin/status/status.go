@@ -112,7 +112,9 @@ type Agent struct {
 	Failure  string        `json:"failure,omitempty"`
 	Warnings []string      `json:"warnings,omitempty"`
 	// Change is how the running etcd differs from the configuration.
-	Change decide.Change `json:"change,omitzero"`
+	Change      decide.Change      `json:"change,omitzero"`
+	Vitals      decide.Vitals      `json:"vitals,omitzero"`
+	Maintenance decide.Maintenance `json:"maintenance,omitzero"`
 }
 
 // Look is a view, with what only `status` wants to know.
@@ -126,6 +128,10 @@ type Look struct {
 	NoCertificate error
 	// Left are the names with a tombstone.
 	Left []string
+	// Holder is who holds the lock, if anyone does.
+	Holder decide.Pause
+	// LockOut is the warning if etcd's authentication has just turned this node's certificate down.
+	LockOut string
 	// CertExpiry and LastSnapshot stand in for the word of agents that do not answer.
 	CertExpiry, LastSnapshot time.Time
 	// Stored is what the backup store holds of the cluster. It is zero if that is unknown.
@@ -169,7 +175,9 @@ func complete(ctx context.Context, v member.View, otherRole, agentRuns bool) Loo
 	if q, ok := look.quorum(); ok {
 		clusterID = q.ClusterID
 		look.Left, _ = v.Etcd.Voters(q.ClusterID, v.Probes).Tombstones(ctx)
+		look.Holder, _ = v.Etcd.Voters(q.ClusterID, v.Probes).Holder(ctx)
 	}
+	look.LockOut = lockOut(ctx, v)
 	for _, m := range v.Messages {
 		if m.Status.LastSnapshot.After(look.LastSnapshot) {
 			look.LastSnapshot = m.Status.LastSnapshot
@@ -186,6 +194,19 @@ func complete(ctx context.Context, v member.View, otherRole, agentRuns bool) Loo
 		}
 	}
 	return look
+}
+
+// lockOut asks for itself, so that the answer is fresh, and needs no agent.
+func lockOut(ctx context.Context, v member.View) string {
+	ctx, cancel := context.WithTimeout(ctx, askTimeout/3)
+	defer cancel()
+	address := v.ClientAddresses()[0]
+	if i := slices.IndexFunc(v.Probes, func(p decide.Probe) bool { return !p.Learner }); i >= 0 {
+		address = v.Probes[i].Address
+	}
+	user, _ := v.Etcd.User()
+	access, _ := v.Etcd.Access(ctx, address)
+	return decide.LockOutWarning(access, user)
 }
 
 // quorum is that of this member's cluster, or else any.
@@ -225,6 +246,12 @@ func Of(l Look) Cluster {
 		c.Problems = append(c.Problems, Problem{trouble.Reason, trouble.Next})
 	}
 	c.Healthy, c.Warnings = len(c.Problems) == 0, l.StoreWarnings()
+	if hasQuorum {
+		c.Warnings = append(c.Warnings, l.ClusterWarnings(q, l.Holder)...)
+	}
+	if l.LockOut != "" && !slices.Contains(l.Messages[c.Self].Status.Warnings, l.LockOut) {
+		c.Warnings = append(c.Warnings, l.LockOut)
+	}
 	if lack := l.Stored.Lack(c.Stream); lack != "" {
 		c.Warnings = append(c.Warnings, "in the backup store, "+lack+"; 'etcdboot snapshot save' makes the present safe")
 	}

@@ -24,7 +24,7 @@ func (d *Set) Config() decide.Config {
 		ExtraSANs: c.PKI.ExtraSANs,
 	}
 	if c.Discovery != nil {
-		out.Founders = c.Discovery.Size
+		out.Founders, out.Compared.Discovered = c.Discovery.Size, true
 	}
 	if k := c.Kops; k != nil {
 		out.Kops = &decide.Kops{Etcds: k.Etcds, Size: k.Size}
@@ -41,6 +41,7 @@ func (d *Set) Config() decide.Config {
 	if out.InDirectory = d.SharedBackups() != nil; c.Backup != nil {
 		out.BackupEvery, out.StreamEvery = c.Backup.Every, c.Backup.Stream.Or(config.DefaultStream)
 		out.DrillEvery = c.Backup.Drill.Or(config.DefaultDrill)
+		out.Compared.Store, out.Compared.Keep, out.Compared.AgeRecipients = c.Backup.Store, fmt.Sprint(c.Backup.Keep), c.Backup.AgeRecipients
 	}
 	return out
 }

@@ -167,7 +167,7 @@ func (d *Set) CanManage(s backup.Snapshot) error {
 	}
 	if user := config.Certificates[0].Leaf.Subject.CommonName; !s.Access.Admits(user) {
 		return fmt.Errorf("%s has etcd's authentication on, and no user %q with the root role, so the agent could add no member; "+
-			"add that user to a copy and restore the copy, as docs/operate/runbooks.md shows", s.Name, user)
+			"'etcdboot auth setup --snapshot FILE --out COPY' adds that user to a copy, which can be restored", s.Name, user)
 	}
 	return nil
 }

@@ -2,7 +2,6 @@ package drill
 
 import (
 	"cmp"
-	"errors"
 	"os"
 
 	"go.etcd.io/bbolt"
@@ -28,15 +27,8 @@ func (d *drill) openUp(s backup.Snapshot, file string) error {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(boltfile.AddEmptyFreelist(f), f.Close()); err != nil {
-		return err
-	}
-	db, err := bbolt.Open(file, 0o600, &bbolt.Options{NoFreelistSync: true, FreelistType: bbolt.FreelistMapType, NoSync: true})
-	if err != nil {
-		return err
-	}
-	err = db.Update(func(tx *bbolt.Tx) error {
+	err = boltfile.Update(f, func(tx *bbolt.Tx) error {
 		return tx.Bucket(schema.Auth.Name()).Put(schema.AuthEnabledKeyName, []byte{0})
 	})
-	return cmp.Or(err, db.Close())
+	return cmp.Or(err, f.Close())
 }

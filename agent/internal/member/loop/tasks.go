@@ -89,7 +89,7 @@ func (t *tasks) sync(ctx context.Context, view *decide.View, task decide.Task) {
 
 // alike compares errors by their words.
 func alike(a, b decide.Result) bool {
-	return fmt.Sprint(a.Err, a.Warning, a.Renewal, a.Badges, a.Shipped.From) == fmt.Sprint(b.Err, b.Warning, b.Renewal, b.Badges, b.Shipped.From)
+	return fmt.Sprint(a.Err, a.Warning, a.Renewal, a.Badges, a.Shipped.From, a.Checkup.Access) == fmt.Sprint(b.Err, b.Warning, b.Renewal, b.Badges, b.Shipped.From, b.Checkup.Access)
 }
 
 // collect returns the results of the given kinds, or else of all, and which kinds are still to be collected.

@@ -96,6 +96,8 @@ func (w work) do(ctx context.Context) (err error) {
 		return w.Binaries().Unshare(t.Etcd)
 	case decide.HashData:
 		r.Hashes = observe.Hashes(ctx, w.Set, v, t.ClusterID)
+	case decide.AskAccess, decide.MeasureQuarantine, decide.SampleMetrics:
+		r.Checkup, err = observe.Checkup(ctx, w.Set, v, t.Kind)
 	case decide.Nudge:
 		// Listing the alarms goes through the log, changes nothing, and works under any alarm.
 		_, err = voters.Alarms(ctx)

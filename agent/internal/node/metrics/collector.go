@@ -40,6 +40,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 		s.decision(m.Status)
 		if m.Status.Phase != record.Idle {
 			s.health(m.Status, state.SnapshotEvery[m.Cluster])
+			s.vitals(m.Status.Vitals)
 			s.hashes(m.Hashes)
 			s.stream(m.Status)
 			s.drill(m.Status.Drill)
@@ -78,6 +79,35 @@ func (s series) health(status decide.Status, snapshotEvery time.Duration) {
 	if snapshotEvery > 0 {
 		s.gauge("snapshot_interval_seconds", "The configured backup.every.", snapshotEvery.Seconds())
 		s.gauge("last_snapshot_timestamp_seconds", "When the newest snapshot in the store was taken, or 0 if none is known.", seconds(status.LastSnapshot))
+	}
+}
+
+// vitals sends nothing of what is unknown.
+func (s series) vitals(v decide.Vitals) {
+	if v.Size > 0 {
+		s.gauge("database_size_bytes", "Size of the member's database file.", float64(v.Size))
+		s.gauge("database_in_use_bytes", "What a defragmentation would leave of it.", float64(v.InUse))
+		s.gauge("nospace_alarm", "1 while etcd has a NOSPACE alarm.", truth(v.NoSpace))
+	}
+	if v.Quota > 0 {
+		s.gauge("database_quota_bytes", "The size at which etcd raises NOSPACE.", float64(v.Quota))
+	}
+	if v.Voters > 0 {
+		s.gauge("voters", "How many voters the cluster lists.", float64(v.Voters))
+		s.gauge("failures_tolerated", "How many more voters may fail before quorum is lost.", float64(v.Tolerance))
+		s.gauge("dead_machines", "Voters whose etcd has been silent for replaceAfter, and whose agent is silent too.", float64(v.DeadMachines))
+		s.gauge("settings_differing", "How many settings that should be equal differ between nodes.", float64(v.Differing))
+	}
+	for name, took := range map[string]time.Duration{"wal_fsync": v.Latency.Fsync, "backend_commit": v.Latency.Commit, "peer_round_trip": v.Latency.RoundTrip} {
+		if took > 0 {
+			s.gauge(name+"_p99_seconds", "The 99th percentile of etcd's histogram over the last five minutes.", took.Seconds())
+		}
+	}
+	if v.LockedOut != decide.Unknown {
+		s.gauge("locked_out", "1 while etcd's authentication denies the agent the root role.", truth(v.LockedOut == decide.Yes))
+	}
+	if v.QuarantineKnown {
+		s.gauge("quarantine_bytes", "Size of the data that was set aside.", float64(v.Quarantined))
 	}
 }
 
