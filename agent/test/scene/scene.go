@@ -36,6 +36,8 @@ type Machine struct {
 	Removed string
 	// Agent is what the agent on this machine tells a command.
 	Agent decide.Message
+	// Checkup is what the readings behind the early warnings find.
+	Checkup decide.Checkup
 	// Own changes what the local etcd says of itself.
 	Own func(*decide.Probe)
 
@@ -185,6 +187,8 @@ func (m *Machine) Work(t decide.Task) decide.Result {
 		for _, member := range Bootstrap.Members() {
 			r.Hashes = append(r.Hashes, decide.Hash{Member: member, Reached: true, Digest: decide.Digest{Revision: 1, Sum: 1}})
 		}
+	case decide.AskAccess, decide.MeasureQuarantine, decide.SampleMetrics:
+		r.Checkup = m.Checkup
 	case decide.Defragment:
 		m.Own = func(*decide.Probe) {}
 	}
