@@ -193,3 +193,11 @@ groups:
         annotations:
           summary: "Old data of {{ $labels.etcd_cluster }} takes much of the volume on {{ $labels.instance }}"
           next: etcdboot quarantine list
+
+      - alert: EtcdbootMaintenanceTooLong
+        # A machine that stays down says nothing; EtcdbootMachineDead tells of that.
+        expr: time() - etcdboot_maintenance_start_timestamp_seconds > 3600
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has been in maintenance for over an hour, and holds the lock of {{ $labels.etcd_cluster }}"
+          next: etcdboot maintenance end

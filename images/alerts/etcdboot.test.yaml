@@ -443,3 +443,20 @@ tests:
             exp_annotations: {summary: "Old data of main takes much of the volume on a", next: etcdboot quarantine list}
           - exp_labels: {instance: b, etcd_cluster: main, severity: warning}
             exp_annotations: {summary: "Old data of main takes much of the volume on b", next: etcdboot quarantine list}
+
+  - name: a maintenance that was forgotten
+    interval: 1m
+    input_series:
+      - series: 'etcdboot_maintenance_start_timestamp_seconds{instance="a",etcd_cluster="main"}'
+        values: 60x70
+      - series: 'etcdboot_maintenance_start_timestamp_seconds{instance="b",etcd_cluster="main"}'
+        values: 60x10 stale
+    alert_rule_test:
+      - alertname: EtcdbootMaintenanceTooLong
+        eval_time: 60m
+        exp_alerts: []
+      - alertname: EtcdbootMaintenanceTooLong
+        eval_time: 62m
+        exp_alerts:
+          - exp_labels: {instance: a, etcd_cluster: main, severity: warning}
+            exp_annotations: {summary: "a has been in maintenance for over an hour, and holds the lock of main", next: etcdboot maintenance end}

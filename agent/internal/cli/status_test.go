@@ -94,6 +94,14 @@ func TestHealth(t *testing.T) {
 		"paused": {func(l *status.Look) {
 			l.Quorums[0].Members[2].Answers, l.Messages["c"] = false, decide.Message{Turn: decide.Turn{Busy: decide.Defragmenting}}
 		}, false, "c is defragmenting"},
+		"stopped for maintenance": {func(l *status.Look) {
+			l.Quorums[0].Members[2].Answers, l.Messages["c"] = false, decide.Message{Turn: decide.Turn{Busy: decide.Resting}}
+		}, false, "'etcdboot maintenance end' on c"},
+		"rebooting": {func(l *status.Look) {
+			l.Quorums[0].Members[2].Answers, l.Probes = false, l.Probes[:2]
+			l.Holder = decide.Pause{Reason: decide.Rebooting, Member: l.Quorums[0].Members[2].ID}
+			delete(l.Messages, "c")
+		}, false, "it is in maintenance, so wait"},
 		"learner":             {func(l *status.Look) { l.Quorums[0].Members[2].Learner = true }, false, "is a learner"},
 		"alarm":               {func(l *status.Look) { l.Probes[1].Errors = []string{"memberID:1  alarm:NOSPACE "} }, false, "alarm NOSPACE: the database"},
 		"no quorum":           {func(l *status.Look) { l.Quorums = nil }, false, "'etcdboot recover'"},

@@ -3,6 +3,7 @@ package decide
 import (
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/etcdboot/etcdboot/agent/internal/record"
 )
@@ -30,37 +31,47 @@ func TestWarningsOfTheWholeCluster(t *testing.T) {
 	etcdDown := func(v *View) { v.Quorums[0].Members[2].Answers, v.Probes = false, v.Probes[:2] }
 	machineDown := func(v *View) { etcdDown(v); delete(v.Messages, "c"); v.Peers[1].Agent = nil }
 	dead := func(v *View) { machineDown(v); v.Self.Dead = []record.ID{idOfC} }
+	maintainedFor := func(d time.Duration) func(*View) {
+		return func(v *View) {
+			v.Now = time.Unix(1e9, 0)
+			tell(v, "b", func(m *Message) { m.Status.Maintenance.Since = v.Now.Add(-d) })
+		}
+	}
 	odd := func(v *View) { tell(v, "c", func(m *Message) { m.Settings = Settings{"recovery": 2, "new": 1} }) }
 	for name, c := range map[string]struct {
 		change func(*View)
-		holder record.ID
-		count  int
-		says   string
+		// held is why c holds the lock.
+		held  PauseReason
+		count int
+		says  string
 	}{
 		"all well":                 {change: func(*View) {}},
 		"under the quota's mark":   {change: fill(79, 79, 100)},
-		"near the quota":           {fill(80, 70, 100), 0, 1, "the database of b is at 80% of its quota (80 MiB of 100 MiB, 70 MiB in use), and at 100% etcd takes no writes; delete keys"},
-		"near it, with free pages": {fill(90, 10, 100), 0, 1, "its agent defragments it"},
+		"near the quota":           {fill(80, 70, 100), "", 1, "the database of b is at 80% of its quota (80 MiB of 100 MiB, 70 MiB in use), and at 100% etcd takes no writes; delete keys"},
+		"near it, with free pages": {fill(90, 10, 100), "", 1, "its agent defragments it"},
 		"with no quota":            {change: fill(9000, 9000, -1)},
 		"with an unknown quota":    {change: fill(9000, 9000, 0)},
 		"with its agent's word for the quota": {func(v *View) {
 			fill(90, 90, 0)(v)
 			tell(v, "b", func(m *Message) { m.Status.Vitals.Quota = 100 << 20 })
-		}, 0, 1, "at 90%"},
+		}, "", 1, "at 90%"},
 		"over the quota":    {change: func(v *View) { fill(100, 100, 100)(v); v.Probes[1].Errors = []string{"alarm:NOSPACE"} }},
 		"one voter":         {change: func(v *View) { v.Quorums[0].Members = v.Quorums[0].Members[:1] }},
-		"two and a learner": {func(v *View) { v.Quorums[0].Members[2].Learner = true }, 0, 1, "two voters"},
+		"two and a learner": {func(v *View) { v.Quorums[0].Members[2].Learner = true }, "", 1, "two voters"},
 		"one of five down": {change: func(v *View) {
 			etcdDown(v)
 			v.Quorums[0].Members = append(v.Quorums[0].Members, Member{Answers: true}, Member{Answers: true})
 		}},
-		"a reboot":                 {machineDown, idOfC, 1, "2 of 3 voters answer, so one more failure loses quorum; bring back c "},
-		"a dead etcd":              {func(v *View) { etcdDown(v); v.Self.Dead = []record.ID{idOfC} }, 0, 1, "2 of 3"},
-		"a dead machine":           {dead, 0, 2, "run 'etcdboot leave c'"},
-		"one with the lock":        {dead, idOfC, 2, "run 'etcdboot maintenance end c'"},
-		"one that a peer has seen": {func(v *View) { machineDown(v); v.Peers[0].Agent.Dead = []record.ID{idOfC} }, 0, 2, "the machine of c seems dead"},
-		"one with an odd name":     {func(v *View) { dead(v); v.Quorums[0].Members[2].Name = "c; halt" }, 0, 2, "leave 'c; halt'"},
-		"an odd setting":           {odd, 0, 1, "between nodes: recovery (a, b | c);"},
+		"a reboot":                 {machineDown, Rebooting, 1, "2 of 3 voters answer, so one more failure loses quorum; bring back c "},
+		"a dead etcd":              {func(v *View) { etcdDown(v); v.Self.Dead = []record.ID{idOfC} }, "", 1, "2 of 3"},
+		"a dead machine":           {dead, "", 2, "run 'etcdboot leave c'"},
+		"one with the lock":        {dead, Rebooting, 2, "run 'etcdboot maintenance end c'"},
+		"one that was restarting":  {dead, Restarting, 2, "run 'etcdboot leave c'"},
+		"one that a peer has seen": {func(v *View) { machineDown(v); v.Peers[0].Agent.Dead = []record.ID{idOfC} }, "", 2, "the machine of c seems dead"},
+		"one with an odd name":     {func(v *View) { dead(v); v.Quorums[0].Members[2].Name = "c; halt" }, "", 2, "leave 'c; halt'"},
+		"a short maintenance":      {change: maintainedFor(59 * time.Minute)},
+		"a long one":               {maintainedFor(61 * time.Minute), "", 1, "run 'etcdboot maintenance end' on b"},
+		"an odd setting":           {odd, "", 1, "between nodes: recovery (a, b | c);"},
 		"during a roll":            {change: func(v *View) { odd(v); tell(v, "b", func(m *Message) { m.Turn.Queued = true }) }},
 		"an agent that tells none": {change: func(v *View) { tell(v, "c", func(m *Message) { m.Settings = nil }) }},
 		"an agent of no member":    {change: func(v *View) { v.Messages["d"] = Message{Settings: Settings{"recovery": 2}} }},
@@ -70,7 +81,7 @@ func TestWarningsOfTheWholeCluster(t *testing.T) {
 			v.Probes, v.Messages[m.Name] = append(v.Probes, Probe{MemberID: m.ID}), Message{Settings: Settings{"recovery": 1}}
 		}
 		c.change(&v)
-		if got := v.ClusterWarnings(v.Quorums[0], c.holder); len(got) != c.count || !strings.Contains(strings.Join(got, "\n"), c.says) {
+		if got := v.ClusterWarnings(v.Quorums[0], Pause{c.held, idOfC}); len(got) != c.count || !strings.Contains(strings.Join(got, "\n"), c.says) {
 			t.Errorf("%s: got %q, want %d with %q", name, got, c.count, c.says)
 		}
 	}

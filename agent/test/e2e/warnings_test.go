@@ -53,7 +53,7 @@ func waitNoWarningInStatus(c *lab.Cluster, n *lab.Node) {
 // etcd 3.5 does not say its quota, and words its refusals differently.
 func TestEarlyWarningsComeAndGo(t *testing.T) {
 	t.Parallel()
-	c, before := upWithKeys(t, lab.Options{Members: 3, Volumes: true, Etcd: "3.5.36",
+	c, _ := upWithKeys(t, lab.Options{Members: 3, Volumes: true, Etcd: "3.5.36",
 		Config: serveMetrics + "clusters: [{name: main, replaceAfter: 3s, etcd: {flags: {quota-backend-bytes: 16777216}}}]"})
 	a, b, last := c.Node("a"), c.Node("b"), c.Node("c")
 	aside := filepath.Join(c.DataDir(), "etcdboot/quarantine/20300101T000000.000Z")
@@ -77,14 +77,14 @@ func TestEarlyWarningsComeAndGo(t *testing.T) {
 	waitMetrics(c, a, "wal_fsync_p99_seconds ", "backend_commit_p99_seconds ", "peer_round_trip_p99_seconds ")
 	waitMetrics(c, a, "settings_differing 0", "failures_tolerated 1", "dead_machines 0", "locked_out 0", "nospace_alarm 0", "database_quota_bytes 1.6777216e+07")
 
+	last.MustRun("maintenance", "begin")
+	waitStatus(c, a, 0, "c: voting, and in maintenance for")
+	waitMetrics(c, last, "maintenance_start_timestamp_seconds 1.")
 	last.PowerCut()
-	waitStatus(c, a, 1, "2 of 3 voters answer", "the machine of c seems dead", "'etcdboot leave c'")
+	waitStatus(c, a, 1, "2 of 3 voters answer", "the machine of c seems dead", "run 'etcdboot maintenance end c', then replace the machine")
 	waitMetrics(c, a, "failures_tolerated 0", "dead_machines 1")
-	c.Try("c holds the lock", func(ctx context.Context) error {
-		_, err := c.Client(a).Put(ctx, decide.LockKey, fmt.Sprintf(`{"format":1,"member":"%x"}`, before.IDs["c"]))
-		return err
-	})
-	waitStatus(c, a, 1, "run 'etcdboot maintenance end c', then replace the machine")
+	a.MustRun("maintenance", "end", "c")
+	waitStatus(c, a, 1, "under its name, or run 'etcdboot leave c'")
 	a.MustRun("leave", "c", "--yes")
 	c.SetMembers(a, b)
 	waitStatus(c, a, 0, "the cluster has two voters and needs both")

@@ -67,6 +67,9 @@ func (s series) health(status decide.Status, snapshotEvery time.Duration) {
 	s.gauge("quorum", "1 if the member's cluster has just answered a linearizable read.", truth(status.Quorum))
 	s.gauge("step_failing", "1 while a step of the plan keeps failing.", truth(status.Failure != ""))
 	s.gauge("warnings", "How many warnings 'etcdboot status' shows for the member.", float64(len(status.Warnings)))
+	if since := status.Maintenance.Since; !since.IsZero() {
+		s.gauge("maintenance_start_timestamp_seconds", "When the member's maintenance began.", seconds(since))
+	}
 	if status.Space.Total > 0 {
 		s.gauge("disk_free_bytes", "Free space on the data directory's filesystem.", float64(status.Space.Free))
 		s.gauge("disk_size_bytes", "Size of the data directory's filesystem.", float64(status.Space.Total))

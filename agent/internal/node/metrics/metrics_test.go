@@ -43,6 +43,7 @@ func scrape() string {
 	main.Hashes = decide.Comparison{Outcome: decide.Disputed, At: time.Unix(300, 0), Odd: []record.Member{{ID: 1}, {ID: 2}}}
 	main.Status.Observed, main.Status.Stream = time.Unix(407, 0), decide.Stream{Revision: 5, Behind: 3, Current: time.Unix(400, 0)}
 	main.Status.Drill = decide.Drill{EverySeconds: 86400, Last: record.Drill{Outcome: record.DrillNotTried, At: time.Unix(390, 0), Passed: time.Unix(350, 0), RestoreMillis: 2000}}
+	main.Status.Maintenance.Since = time.Unix(380, 0)
 	main.Status.Vitals = decide.Vitals{
 		Size: 9, InUse: 8, Quota: 10, NoSpace: true, Voters: 3, DeadMachines: 1, Differing: 2, LockedOut: decide.No, QuarantineKnown: true,
 		Latency: decide.Latency{Fsync: time.Second / 2, Commit: time.Second, RoundTrip: time.Second},
@@ -84,6 +85,8 @@ func TestSeriesExistOnlyWhereTheyMeanSomething(t *testing.T) {
 		`etcdboot_locked_out{etcd_cluster="main"} 0`:                                       true,
 		`etcdboot_locked_out{etcd_cluster="events"}`:                                       false,
 		`etcdboot_nospace_alarm{etcd_cluster="events"}`:                                    false,
+		`etcdboot_maintenance_start_timestamp_seconds{etcd_cluster="main"} 380`:            true,
+		`etcdboot_maintenance_start_timestamp_seconds{etcd_cluster="events"}`:              false,
 		`etcdboot_quorum{etcd_cluster="spare"}`:                                            false,
 	} {
 		if strings.Contains(exposed, series) != want {
