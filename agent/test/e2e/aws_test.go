@@ -257,3 +257,56 @@ func TestTheAgentHoldsOnlyTheEC2OperationsThatItCalls(t *testing.T) {
 		}
 	}
 }
+
+func TestTheGroupsTerminateOnlyWhatEtcdCanSpareUnlessTheStackGoes(t *testing.T) {
+	t.Parallel()
+	s := newStack(t)
+	before := s.create()
+	hook := s.template.Resources["GroupA"].Properties.LifecycleHookSpecificationList[0].LifecycleHookName
+	letGo := func(i *instance) func() error {
+		return func() error {
+			if result := i.ec2.HookResult(); result != "CONTINUE" {
+				return fmt.Errorf("%s's hook has the result %q", i.Name, result)
+			}
+			return nil
+		}
+	}
+	expectHeld := func(i *instance) {
+		t.Helper()
+		i.ec2.BeginTermination(hook)
+		i.WaitLog("holding it back")
+		s.Consistently(quietPeriod, i.Name+" is held", func() error {
+			if letGo(i)() == nil {
+				return errors.New("it was let go")
+			}
+			return nil
+		})
+	}
+	a, b, c := s.instances["a"], s.instances["b"], s.instances["c"]
+	a.ec2.BeginTermination(hook)
+	s.Eventually("a is let go", letGo(a))
+	expectHeld(b)
+
+	t.Log("an instance with no member goes at once, as in a rollback while its predecessor is held")
+	spare := s.launch("b", updating)
+	spare.Start()
+	spare.WaitLog("held by " + b.ec2.ID)
+	spare.ec2.BeginTermination(hook)
+	s.Eventually("the spare is let go", letGo(spare))
+	s.terminate(spare)
+	s.instances["b"] = b
+
+	t.Log("the successor gives back its predecessor's lock")
+	s.terminate(a)
+	s.WriteKeys(5, b.Node, c.Node)
+	next := s.launch("a", updating)
+	next.Start()
+	s.Eventually("b is let go", letGo(b))
+	s.expectCaughtUp(next)
+	s.expectSame(before)
+
+	s.terminate(b)
+	expectHeld(c)
+	s.cloud.SetStack(stackName, "DELETE_IN_PROGRESS")
+	s.Eventually("c is let go", letGo(c))
+}

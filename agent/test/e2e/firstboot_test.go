@@ -183,6 +183,8 @@ func TestRealIgnitionMakesAMember(t *testing.T) {
 		systemctl preset etcdboot.service`)
 	m.Boot()
 	expectProvisionedMember(t, m)
+	base := m.Run("sed", "-n", `s/^base_url = "\(.*\)"$/\1/p`, "/etc/zincati/config.d/51-etcdboot.toml")
+	m.Await("200", "curl", "-sw", "%{http_code}", "-H", "fleet-lock-protocol: true", "-d", `{"client_params": {"id": "a", "group": "default"}}`, base+"v1/pre-reboot")
 }
 
 func TestRealCloudInitMakesAMemberBesideAnotherCloudConfig(t *testing.T) {
