@@ -21,6 +21,23 @@ func (r Requester) BeginMaintenance(ctx context.Context, members []*member.Membe
 	return n.Begin(ctx, stop)
 }
 
+// BeginForUpdater is BeginMaintenance for a program that nobody watches. It gives way to an operator, also to one who has stopped the agent.
+func (r Requester) BeginForUpdater(ctx context.Context, members []*member.Member) error {
+	if !node.IsRunning(r.Root) {
+		return errors.New("the agent is not running; run 'systemctl start etcdboot'")
+	}
+	n, done := r.nodeOf(ctx, Observe(ctx, members), members)
+	defer done()
+	n.Updater = true
+	answers, err := n.Begin(ctx, false)
+	for _, a := range answers {
+		if a.Outage {
+			r.Log.Warn(decide.OutageWarning(a.Cluster))
+		}
+	}
+	return err
+}
+
 // EndMaintenance ends that of the named member, or of this node's. It returns the members whose lock it had to delete for them.
 func (r Requester) EndMaintenance(ctx context.Context, members []*member.Member, name string) (freed []string, err error) {
 	ctx, cancel := withTimeout(ctx, r.Timeout)

@@ -128,7 +128,7 @@ func newRootCommand(g *globals) *cobra.Command {
 	flags.BoolVarP(&g.verbose, "verbose", "v", false, "print the detailed log in place of the steps")
 
 	// The help is ordered by what an operator has come for.
-	addCommands(cmd, "Run:", runCommand(g), demoCommand(g), waitCommand(g), isNewCommand(g), signalCommand(g), builtInEtcdCommand())
+	addCommands(cmd, "Run:", runCommand(g), demoCommand(g), waitCommand(g), isNewCommand(g), signalCommand(g), locksmithCommand(g), builtInEtcdCommand())
 	addCommands(cmd, "Look:", statusCommand(g), planCommand(g), historyCommand(g), etcdctlCommand(g), bundleCommand(g))
 	addCommands(cmd, "Change and repair:", maintenanceCommand(g), snapshotCommand(g), recoverCommand(g), recloneCommand(g), leaveCommand(g), quarantineCommand(g), adoptCommand(g))
 	addCommands(cmd, "Set up:", validateCommand(g), schemaCommand(), pkiCommand(g), authCommand(g), installCommand(g), actionCommand(g), ignitionCommand(g), cloudConfigCommand(g))

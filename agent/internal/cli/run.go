@@ -41,6 +41,7 @@ func runAgent(ctx context.Context, g *globals, once bool) error {
 	switch {
 	case errors.Is(err, node.ErrOtherRole):
 		g.log.Info("nothing to do: " + err.Error())
+		defer agent.AnswerUpdaters(ctx)()
 		node.Rest(ctx, err.Error())
 		return nil
 	case errors.As(err, &node.BadConfig{}):

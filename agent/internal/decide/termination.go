@@ -18,3 +18,7 @@ func (t Termination) MayProceed() bool {
 	// A stack that is deleted, or whose creation is rolled back, takes every member with it. The second would wait for the first in vain.
 	return t.Asked() && (t.Spared || t.Stack == "DELETE_IN_PROGRESS" || t.Stack == "ROLLBACK_IN_PROGRESS")
 }
+
+// NobodyCountsOn reports whether a machine may end without the gate, which it cannot ask before it has a volume.
+// Such is the successor that a rollback terminates, and whose claim on the volume the next one may be waiting out.
+func NobodyCountsOn(mayHaveRun, hasVolume bool) bool { return !mayHaveRun && !hasVolume }

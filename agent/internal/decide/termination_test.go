@@ -21,3 +21,11 @@ func TestAMachineEndsOnlyWhenItCanBeSparedOrItsWholeStackGoes(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyAMachineThatNeverHadAMemberEndsWithoutTheGate(t *testing.T) {
+	for seen, want := range map[[2]bool]bool{{false, false}: true, {true, false}: false, {false, true}: false, {true, true}: false} {
+		if got := NobodyCountsOn(seen[0], seen[1]); got != want {
+			t.Errorf("may have run, has a volume: %v: got %v", seen, got)
+		}
+	}
+}

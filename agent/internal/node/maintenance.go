@@ -17,11 +17,14 @@ const steadyWait = time.Minute
 type Updater struct{ Agent *Agent }
 
 // Begin returns once the node may go down. If ctx ends first, it holds nothing.
-func (u Updater) Begin(ctx context.Context) error {
+func (u Updater) Begin(ctx context.Context) error { return u.begin(ctx, true) }
+
+func (u Updater) begin(ctx context.Context, asUpdater bool) error {
 	n, err := u.node()
 	if err != nil {
 		return err
 	}
+	n.Updater = asUpdater
 	answers, err := n.Begin(ctx, false)
 	for _, a := range answers {
 		if a.Outage {

@@ -110,7 +110,9 @@ func (a *Agent) Run(ctx context.Context) (err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	remember := a.rememberer()
 	serveMetrics, closeMetrics := a.metricsServer(ctx)
+	serveFleetLock, closeFleetLock := a.fleetLockServer(ctx)
 	defer a.finish(func() {
+		closeFleetLock()
 		closeMetrics()
 		a.withSettings(remember) // A short run may end before the job has had its turn.
 	})
@@ -123,7 +125,7 @@ func (a *Agent) Run(ctx context.Context) (err error) {
 	var once once
 	jobs := []bell{a.job(ctx, cloud.asker(ctx, a, a.claim)), a.job(ctx, remember), a.job(ctx, a.nodeKeeper(ctx))}
 	if !a.Once {
-		jobs = append(jobs, a.job(ctx, serveMetrics))
+		jobs = append(jobs, a.job(ctx, serveMetrics), a.job(ctx, serveFleetLock), a.job(ctx, a.terminationHolder(ctx)))
 	}
 	events, ticks := network.Watch(ctx), time.Tick(tick)
 	notify := newNotifier()

@@ -3,6 +3,7 @@ package node
 import (
 	"context"
 	"fmt"
+	"net/http"
 	"reflect"
 	"time"
 
@@ -14,18 +15,23 @@ import (
 
 // metricsServer returns the job that has the metrics endpoint follow the configuration.
 func (a *Agent) metricsServer(ctx context.Context) (step func(*settings.Settings), end func()) {
-	server, logged := &metrics.Server{Handler: metrics.Handler(a.metricsState)}, ""
+	return a.endpoint(ctx, "metrics", "metrics are not served", metrics.Handler(a.metricsState), func(c *config.Config) string { return c.Metrics.Listen })
+}
+
+// endpoint returns the job that serves a handler at the address that key.listen gives. A taken port is only a warning.
+func (a *Agent) endpoint(ctx context.Context, key, loss string, h http.Handler, address func(*config.Config) string) (step func(*settings.Settings), end func()) {
+	server, logged := &metrics.Server{Handler: h}, ""
 	return func(s *settings.Settings) {
 		warning := ""
-		if err := server.Listen(ctx, s.Config.Metrics.Listen); err != nil && ctx.Err() == nil {
-			warning = fmt.Sprintf("metrics are not served: %v; free the port, or set metrics.listen", err)
+		if err := server.Listen(ctx, address(s.Config)); err != nil && ctx.Err() == nil {
+			warning = fmt.Sprintf("%s: %v; free the port, or set %s.listen", loss, err, key)
 		}
 		if warning != logged && warning != "" {
 			a.Log.Warn(warning)
 		}
 		logged = warning
 		for _, m := range a.loops.list() {
-			m.Relay("metrics", warning)
+			m.Relay(key, warning)
 		}
 	}, server.Close
 }

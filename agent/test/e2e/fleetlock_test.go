@@ -69,6 +69,7 @@ func TestThreeFleetLockClientsAskAtOnceAndRebootInTurn(t *testing.T) {
 			t.Errorf("%s may go down, but leads", going.Name)
 		}
 		c.Consistently(quietPeriod, "the others wait and serve before the reboot", othersWaitAndServe)
+		going.Stop()
 		going.PowerCut()
 		c.Consistently(quietPeriod, "the others wait and serve during the reboot", othersWaitAndServe)
 		going.Start()
@@ -86,5 +87,6 @@ func TestThreeFleetLockClientsAskAtOnceAndRebootInTurn(t *testing.T) {
 	askFleetLock(t, a, "a", "steady-state")
 	b.MustRun("maintenance", "begin")
 	askFleetLock(t, b, "b", "steady-state")
+	expectExit(t, b.Exec(exec.Command("curl", append(fleetLockCall("b", "pre-reboot"), "--retry", "0")...)), 22, `"kind":"failed_lock"`, "maintenance end")
 	expectExit(t, a.Run("maintenance", "begin", "--timeout", "2s"), 1)
 }

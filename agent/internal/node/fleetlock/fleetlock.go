@@ -12,11 +12,8 @@ import (
 	"net/http"
 	"net/netip"
 	"net/url"
-	"os"
 	"regexp"
 	"time"
-
-	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
 )
 
 const (
@@ -24,72 +21,29 @@ const (
 	// So this outlasts two other nodes' reboots, and still gets the reason for a long wait into Zincati's log.
 	patience = 10 * time.Minute
 	maxBody  = 4 << 10
-	// holderPath outlives the agent but not the boot. After a reboot the agent gives the lock back by itself.
-	holderPath   = hostfs.RunDir + "/fleetlock.json"
-	holderFormat = 1
 )
 
 // Lock is the node's maintenance lock.
 type Lock interface {
 	// Begin blocks until the node may go down. When ctx ends it withdraws, and says what it waited for.
 	Begin(ctx context.Context) error
-	// Steady gives the lock back if it is held, or says why not yet.
+	// Steady gives the lock back if an updater holds it, or says why not yet.
+	// Zincati calls it at every start, so it must leave an operator's lock alone.
 	Steady(ctx context.Context) error
 }
 
-// holder is the client that last took the lock in this boot.
-type holder struct {
-	Format int    `json:"format"`
-	ID     string `json:"id"`
-}
-
-type server struct {
-	lock Lock
-	// file holds the holder.
-	file string
-	log  *slog.Logger
-	// turn lets in one request at a time, so that one that withdraws cannot undo another that has succeeded.
-	turn chan struct{}
-}
-
-// Handler serves /v1/pre-reboot and /v1/steady-state to programs on this machine.
-func Handler(lock Lock, root hostfs.Root, log *slog.Logger) http.Handler {
-	s := &server{lock, root.Path(holderPath), log, make(chan struct{}, 1)}
+// Handler serves /v1/pre-reboot and /v1/steady-state to programs on this machine. The lock is the machine's, whichever of them asks.
+func Handler(lock Lock, log *slog.Logger) http.Handler {
 	mux := http.NewServeMux()
-	mux.Handle("POST /v1/pre-reboot", s.endpoint("failed_lock", s.take))
-	mux.Handle("POST /v1/steady-state", s.endpoint("failed_unlock", s.giveBack))
+	mux.Handle("POST /v1/pre-reboot", endpoint("failed_lock", lock.Begin, log))
+	mux.Handle("POST /v1/steady-state", endpoint("failed_unlock", lock.Steady, log))
 	mux.HandleFunc("/", func(w http.ResponseWriter, _ *http.Request) {
 		refuse(w, http.StatusNotFound, "unknown_request", errors.New("expected POST /v1/pre-reboot or /v1/steady-state; give the client a base URL with no path"))
 	})
 	return mux
 }
 
-func (s *server) take(ctx context.Context, id string) error {
-	s.log.Info("an updater asks to reboot this node", "client", id)
-	_, repeated, _ := hostfs.ReadJSON[holder](s.file, holderFormat)
-	// Written first, so that an agent that is killed leaves no lock that its owner cannot give back.
-	if _, err := hostfs.WriteJSON(s.file, holder{holderFormat, id}, 0o644); err != nil {
-		return err
-	}
-	err := s.lock.Begin(ctx)
-	if err != nil && !repeated {
-		return errors.Join(err, os.Remove(s.file))
-	}
-	return err
-}
-
-// giveBack leaves alone a lock that is not the caller's: Zincati calls it at every start, also during an operator's maintenance.
-func (s *server) giveBack(ctx context.Context, id string) error {
-	if h, _, err := hostfs.ReadJSON[holder](s.file, holderFormat); err != nil || h.ID != id {
-		return err
-	}
-	if err := s.lock.Steady(ctx); err != nil {
-		return err
-	}
-	return os.Remove(s.file)
-}
-
-func (s *server) endpoint(failure string, act func(ctx context.Context, id string) error) http.HandlerFunc {
+func endpoint(failure string, act func(context.Context) error, log *slog.Logger) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		if !fromThisMachine(r) {
 			refuse(w, http.StatusForbidden, "not_local", errors.New("only this machine's updater may ask, at a loopback address and not through a proxy or a browser"))
@@ -104,15 +58,9 @@ func (s *server) endpoint(failure string, act func(ctx context.Context, id strin
 		_ = http.NewResponseController(w).SetWriteDeadline(time.Time{})
 		ctx, cancel := context.WithTimeout(r.Context(), patience)
 		defer cancel()
-		select {
-		case s.turn <- struct{}{}:
-			defer func() { <-s.turn }()
-			err = act(ctx, id)
-		case <-ctx.Done():
-			err = errors.New("an earlier request is still waiting; run 'etcdboot status'")
-		}
-		if err != nil {
-			s.log.Info("told the updater to ask again", "request", r.URL.Path, "reason", err)
+		log.Info("an updater asks", "request", r.URL.Path, "client", id)
+		if err := act(ctx); err != nil {
+			log.Info("told the updater to ask again", "request", r.URL.Path, "reason", err)
 			refuse(w, http.StatusServiceUnavailable, failure, err)
 		}
 	}

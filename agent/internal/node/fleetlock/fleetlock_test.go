@@ -11,8 +11,6 @@ import (
 	"strings"
 	"testing"
 	"time"
-
-	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
 )
 
 type fakeLock struct {
@@ -47,35 +45,29 @@ func request(url, body string) *http.Request {
 	return r
 }
 
-// ask starts a new agent for each request, and sums up its answer.
-func ask(lock Lock, root hostfs.Root, r *http.Request) string {
+// ask sums up the answer to a request.
+func ask(lock Lock, r *http.Request) string {
 	w := httptest.NewRecorder()
-	Handler(lock, root, quiet).ServeHTTP(w, r)
+	Handler(lock, quiet).ServeHTTP(w, r)
 	var problem map[string]string
 	_ = json.Unmarshal(w.Body.Bytes(), &problem)
 	return strings.TrimSpace(fmt.Sprint(w.Code, " ", problem["kind"], " ", problem["value"]))
 }
 
-func TestOnlyTheClientThatTookTheLockGivesItBack(t *testing.T) {
-	root, late := hostfs.Root(t.TempDir()), errors.New("b is behind")
+func TestEachEndpointCallsTheLockAndPassesOnItsReason(t *testing.T) {
+	late := errors.New("b is behind")
 	for i, step := range []struct {
-		path, id     string
+		path         string
 		err          error
 		answer, call string
 	}{
-		{"steady-state", "z", nil, "200", ""},
-		{"pre-reboot", "z", late, "503 failed_lock b is behind", "begin "},
-		{"steady-state", "z", nil, "200", ""},
-		{"pre-reboot", "z", nil, "200", "begin "},
-		{"pre-reboot", "z", nil, "200", "begin "},
-		{"pre-reboot", "z", late, "503 failed_lock b is behind", "begin "},
-		{"steady-state", "Z", nil, "200", ""},
-		{"steady-state", "z", late, "503 failed_unlock b is behind", "steady "},
-		{"steady-state", "z", nil, "200", "steady "},
-		{"steady-state", "z", nil, "200", ""},
+		{"pre-reboot", nil, "200", "begin "},
+		{"pre-reboot", late, "503 failed_lock b is behind", "begin "},
+		{"steady-state", nil, "200", "steady "},
+		{"steady-state", late, "503 failed_unlock b is behind", "steady "},
 	} {
 		lock := &fakeLock{err: step.err}
-		if got := ask(lock, root, request("http://127.0.0.1:2373/v1/"+step.path, body(step.id))); got != step.answer || lock.calls != step.call {
+		if got := ask(lock, request("http://127.0.0.1:2373/v1/"+step.path, body("z"))); got != step.answer || lock.calls != step.call {
 			t.Errorf("step %d, %+v: got %q after %q", i, step, got, lock.calls)
 		}
 	}
@@ -113,7 +105,7 @@ func TestWhoMayAskAndHow(t *testing.T) {
 	} {
 		for i, r := range requests {
 			lock := &fakeLock{}
-			if got := ask(lock, hostfs.Root(t.TempDir()), r); !strings.HasPrefix(got, want) || (lock.calls != "") != (want == "200") {
+			if got := ask(lock, r); !strings.HasPrefix(got, want) || (lock.calls != "") != (want == "200") {
 				t.Errorf("request %d of %q: got %q after %q", i, want, got, lock.calls)
 			}
 		}
@@ -132,7 +124,7 @@ func TestAWaitOutlastsTheServersLimitAndEndsWithItsCaller(t *testing.T) {
 			return ctx.Err()
 		}
 	}}
-	server := httptest.NewUnstartedServer(Handler(lock, hostfs.Root(t.TempDir()), quiet))
+	server := httptest.NewUnstartedServer(Handler(lock, quiet))
 	server.Config.WriteTimeout = time.Nanosecond
 	server.Start()
 	defer server.Close()
@@ -146,10 +138,10 @@ func TestAWaitOutlastsTheServersLimitAndEndsWithItsCaller(t *testing.T) {
 	ctx, giveUp := context.WithCancel(t.Context())
 	go func() { _ = send(ctx) }()
 	<-entered
-	second := make(chan error)
-	go func() { second <- send(t.Context()) }()
 	giveUp()
 	<-withdrawn
+	second := make(chan error)
+	go func() { second <- send(t.Context()) }()
 	<-entered
 	close(open)
 	if err := <-second; err != nil {
