@@ -25,7 +25,7 @@ var condaPrograms = map[string]condaEnvironment{
 }
 
 // debianPrograms are only unpacked from their packages, because installing one may start a service.
-var debianPrograms = map[string]string{"promtool": "prometheus", "etcdctl": "etcd-client"}
+var debianPrograms = map[string]string{"promtool": "prometheus", "prometheus": "prometheus", "etcdctl": "etcd-client"}
 
 func unpackDebian(dir, pkg string) error {
 	if err := run(dir, "sh", "-c", `apt-get download "$0" && dpkg -x "$0"_*.deb .`, pkg); err != nil {
