@@ -97,7 +97,7 @@ func (m module) legalFiles() (files []string, err error) {
 		switch {
 		case err != nil:
 			return err
-		case entry.IsDir() && entry.Name() == "testdata":
+		case entry.IsDir() && (entry.Name() == "testdata" || entry.Name() == ".github"):
 			return fs.SkipDir
 		case !entry.IsDir() && path.Ext(file) != ".go" && (licenceFile.MatchString(entry.Name()) || noticeFile.MatchString(entry.Name())):
 			files = append(files, file)

@@ -44,7 +44,8 @@ func TestAClientAndTheAPIServerConnectByTheBook(t *testing.T) {
 		}
 	}
 	a.Spawn("/usr/bin/kube-apiserver", append(flags, "--bind-address=127.0.0.1", "--advertise-address="+a.Address, "--cert-dir=/root", "--service-cluster-ip-range=10.96.0.0/24",
-		"--service-account-issuer=test", "--service-account-key-file=/root/app.key", "--service-account-signing-key-file=/root/app.key")...)
+		// The serving key, which it makes first, will do for service accounts.
+		"--service-account-issuer=test", "--service-account-key-file=/root/apiserver.key", "--service-account-signing-key-file=/root/apiserver.key")...)
 	c.Eventually("the API server stores its namespaces", func() error {
 		return a.TryShell("etcdboot etcdctl get --keys-only /registry/namespaces/default | grep -q default")
 	})
