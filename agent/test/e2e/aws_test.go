@@ -108,6 +108,11 @@ func TestARollToABrokenImageFailsAndItsRollbackSucceeds(t *testing.T) {
 		s.expectSignal(broken, "FAILURE")
 		s.expectBundle(broken, fault.evidence)
 		s.WriteKeys(5, s.nodes()[1:]...)
+		// An agent that cannot read its configuration leaves the hook to its time-out.
+		if fault.evidence != "vv3.7.4" {
+			broken.ec2.BeginTermination(s.hook())
+			s.Eventually("the rollback may terminate it", letGo(broken))
+		}
 	}
 	s.terminate(s.instances["a"])
 	restored := s.launch("a", rollingBack)
@@ -258,19 +263,24 @@ func TestTheAgentHoldsOnlyTheEC2OperationsThatItCalls(t *testing.T) {
 	}
 }
 
+func (s *stack) hook() string {
+	return s.template.Resources["GroupA"].Properties.LifecycleHookSpecificationList[0].LifecycleHookName
+}
+
+func letGo(i *instance) func() error {
+	return func() error {
+		if result := i.ec2.HookResult(); result != "CONTINUE" {
+			return fmt.Errorf("%s's hook has the result %q", i.Name, result)
+		}
+		return nil
+	}
+}
+
 func TestTheGroupsTerminateOnlyWhatEtcdCanSpareUnlessTheStackGoes(t *testing.T) {
 	t.Parallel()
 	s := newStack(t)
 	before := s.create()
-	hook := s.template.Resources["GroupA"].Properties.LifecycleHookSpecificationList[0].LifecycleHookName
-	letGo := func(i *instance) func() error {
-		return func() error {
-			if result := i.ec2.HookResult(); result != "CONTINUE" {
-				return fmt.Errorf("%s's hook has the result %q", i.Name, result)
-			}
-			return nil
-		}
-	}
+	hook := s.hook()
 	expectHeld := func(i *instance) {
 		t.Helper()
 		i.ec2.BeginTermination(hook)

@@ -90,3 +90,15 @@ func TestThreeFleetLockClientsAskAtOnceAndRebootInTurn(t *testing.T) {
 	expectExit(t, b.Exec(exec.Command("curl", append(fleetLockCall("b", "pre-reboot"), "--retry", "0")...)), 22, `"kind":"failed_lock"`, "maintenance end")
 	expectExit(t, a.Run("maintenance", "begin", "--timeout", "2s"), 1)
 }
+
+func TestAMachineOfAnotherRoleMayAlwaysReboot(t *testing.T) {
+	t.Parallel()
+	n := lab.New(t, lab.Options{Members: 1, Systemd: true, Config: fleetLockOn + "\nplatform: cloud-init"}).Node("a")
+	n.WriteFile("/var/lib/cloud/instance/user-data.txt", "")
+	n.Shell(`mkdir -p /run/cloud-init; echo "$1" >/run/cloud-init/instance-data.json`,
+		`{"v1": {"instance_id": "w"}, "ds": {"meta_data": {"tags": {"etcdboot:role": "worker"}}}}`)
+	n.Start()
+	n.WaitLog("nothing to do")
+	askFleetLock(t, n, "w", "steady-state")
+	askFleetLock(t, n, "w", "pre-reboot")
+}
