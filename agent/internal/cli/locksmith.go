@@ -17,7 +17,7 @@ func locksmithCommand(g *globals) *cobra.Command {
 		Long: `Run in place of locksmithd: wait until update_engine has installed an update, take the maintenance
 lock, and reboot. It heeds locksmithd's variables for the strategy and the reboot window.
 'etcdboot ignition' has locksmithd.service run it.`,
-		Example: `  journalctl -u locksmithd    # what it waits for`,
+		Example: `  etcdboot locksmith    # as ExecStart of locksmithd.service`,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			policy, err := locksmith.Policy()
 			if err != nil {
