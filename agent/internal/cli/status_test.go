@@ -105,6 +105,8 @@ func TestHealth(t *testing.T) {
 		"learner":             {func(l *status.Look) { l.Quorums[0].Members[2].Learner = true }, false, "is a learner"},
 		"alarm":               {func(l *status.Look) { l.Probes[1].Errors = []string{"memberID:1  alarm:NOSPACE "} }, false, "alarm NOSPACE: the database"},
 		"no quorum":           {func(l *status.Look) { l.Quorums = nil }, false, "'etcdboot recover'"},
+		"locked out":          {func(l *status.Look) { l.LockOut = decide.LockOutWarning(decide.NotRoot, "x") }, true, "locks the agent out"},
+		"even of the status":  {func(l *status.Look) { l.Quorums, l.Probes, l.LockOut = nil, nil, "locked out" }, false, "and do not recover"},
 		"two quorums":         {func(l *status.Look) { l.Quorums = append(l.Quorums, decide.Quorum{ClusterID: 7}) }, false, "several clusters"},
 		"name held elsewhere": {func(l *status.Look) { l.Self.Disk, l.Self.Record = decide.Blank, record.Volume{} }, false, "does not hold a member"},
 	} {

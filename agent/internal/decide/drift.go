@@ -2,8 +2,8 @@ package decide
 
 import (
 	"cmp"
+	"crypto/sha256"
 	"fmt"
-	"hash/crc32"
 	"maps"
 	"slices"
 	"strconv"
@@ -32,7 +32,10 @@ type Compared struct {
 
 func (v *View) settings() Settings {
 	c, s := v.Config, Settings{}
-	put := func(key, value string) { s[key] = uint16(crc32.ChecksumIEEE([]byte(value))) }
+	put := func(key, value string) {
+		sum := sha256.Sum256([]byte(value))
+		s[key] = uint16(sum[0])<<8 | uint16(sum[1])
+	}
 	number := func(key string, value int64) { put(key, strconv.FormatInt(value, 10)) }
 	put("recovery", strconv.FormatBool(c.AutoRecover))
 	number("replaceAfter", int64(c.ReplaceAfter))

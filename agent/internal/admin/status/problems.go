@@ -65,6 +65,9 @@ func (l Look) quorumProblem(c Cluster) Problem {
 		}
 	case len(quorums) == 1:
 		return Problem{}
+	case len(l.Probes) == 0 && l.LockOut != "":
+		// Some releases of etcd 3.6 tell their status only to the root role.
+		return Problem{"etcd runs, but its authentication turns this node down, so it is unknown whether there is quorum", "run 'etcdboot auth setup', and do not recover"}
 	case len(l.Probes) == 0 && len(l.Messages) == 0:
 		return Problem{
 			"no etcd and no agent answers this node, so it sees no quorum",

@@ -203,6 +203,8 @@ func lockOut(ctx context.Context, v member.View) string {
 	address := v.ClientAddresses()[0]
 	if i := slices.IndexFunc(v.Probes, func(p decide.Probe) bool { return !p.Learner }); i >= 0 {
 		address = v.Probes[i].Address
+	} else if v.Self.Name == "" {
+		return ""
 	}
 	user, _ := v.Etcd.User()
 	access, _ := v.Etcd.Access(ctx, address)
