@@ -60,10 +60,7 @@ var lastingFaults = []faultCard{
 	}},
 	{"replace the machine while another is partitioned", func(l *faultLab, r *faultRound) func() {
 		l.Partition(r.other)
-		r.victim.ReplaceRootDisk()
-		l.wipe(r.victim)
-		r.renewed = r.victim
-		r.victim.Start()
+		l.replaceMachine(r)
 		return l.lingerAndHeal
 	}},
 	{"wipe the volume, then cut all power during the repair", func(l *faultLab, r *faultRound) func() {

@@ -69,7 +69,7 @@ func newFaultDealer(t *testing.T, random *rand.Rand) *faultDealer {
 		t.Fatal(err)
 	}
 	d := &faultDealer{random: random, overlaps: cardPile{cards: passingFaults}}
-	for _, deck := range [][]faultCard{slices.Concat(passingFaults, lastingFaults), wrongSettingCards(), otherMistakes, streamCards} {
+	for _, deck := range [][]faultCard{slices.Concat(passingFaults, lastingFaults), wrongSettingCards(), otherMistakes, slices.Concat(streamCards, rebootCards)} {
 		if deck = slices.DeleteFunc(slices.Clone(deck), func(c faultCard) bool { return !picked.MatchString(c.name) }); len(deck) > 0 {
 			d.piles = append(d.piles, &cardPile{cards: deck})
 		}
