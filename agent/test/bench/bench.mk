@@ -1,4 +1,4 @@
-# BENCH picks among Lifecycle, Large, Survivor, Idle, Streaming, Replay, Loss and Drill, as in: make bench BENCH=Lifecycle/3
+# BENCH picks among Lifecycle, Large, Survivor, Idle, Streaming, Replay, Loss, Drill and Reboot, as in: make bench BENCH=Lifecycle/3
 BENCH ?= .
 # ROUNDS is how often Lifecycle times each task.
 ROUNDS ?= 21

@@ -59,13 +59,19 @@ func (n *Node) PowerCut() {
 // Reboot shuts the machine down in good order, boots it, and starts its agent.
 func (n *Node) Reboot() {
 	n.cluster.t.Helper()
-	n.note("reboots")
+	n.ShutDown()
+	n.Start()
+}
+
+// ShutDown powers the machine off in good order.
+func (n *Node) ShutDown() {
+	n.cluster.t.Helper()
+	n.note("shuts down")
 	if n.PowerOn(); n.boot != nil {
 		n.boot.over = true
 	}
 	n.system.shutDown()
 	n.PowerCut()
-	n.Start()
 }
 
 func (n *Node) powerOff() error {
