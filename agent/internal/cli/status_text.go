@@ -88,7 +88,7 @@ const maxWarnings = 30
 // memberHeading opens a member's notes, and is empty if it has none.
 func memberHeading(c status.Cluster, m status.Member, now time.Time) (heading string, withReason bool) {
 	switch a, self := m.Agent, m.Name == c.Self; {
-	case a == nil && m.Role == status.Left:
+	case m.Role == status.Left && (a == nil || a.Rule == decide.RuleLeft):
 		return m.Label() + " has left; take it out of 'members'", false
 	case a == nil && self && c.AgentRuns:
 		return m.Label() + ": its agent runs here, and does not answer on its port; see 'journalctl -u etcdboot'", false

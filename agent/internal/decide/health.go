@@ -83,7 +83,7 @@ func (in *interpreter) judgeHealth() {
 func (in *interpreter) exitWarning(silent bool) string {
 	q, _ := in.Quorum()
 	me, _ := q.Member(in.MemberID())
-	exited := fmt.Sprintf("etcd has exited %d times since it last answered; it said: %s", in.exits(), in.Process.LastOutput)
+	exited := fmt.Sprintf("etcd has exited since it last answered (exits: %d); it said: %s", in.exits(), in.Process.LastOutput)
 	switch h := in.m.health; {
 	case in.seen.Read[Need{Reading: ReadWritable}] != nil:
 		return "etcd does not answer, and its volume neither takes nor turns down a write; see 'dmesg' for a disk that hangs"
@@ -92,7 +92,7 @@ func (in *interpreter) exitWarning(silent bool) string {
 	case in.exits() <= 0 && me.Learner:
 		return "the new member does not answer until the leader has sent it the whole database; if its data directory is not growing, read etcd's log and check that the peer port is open both ways"
 	case in.exits() <= 0:
-		return "etcd is meant to run here and does not answer, although the others have quorum; read its log, and if its data is at fault run 'etcdboot reclone'"
+		return "etcd should be running here and does not answer, although the others have quorum; read its log, and check that the peer port is open both ways and that all members trust the same CA"
 	case in.exits() < lastingExits || in.CannotStart.Exists():
 		return exited
 	case h.database.Damage != "":
@@ -102,7 +102,7 @@ func (in *interpreter) exitWarning(silent bool) string {
 	case h.inspected.IsZero():
 		return exited + "; mend what it names"
 	}
-	return exited + "; no damage was found in its files, so mend what it names; only if that is its data, run 'etcdboot reclone'"
+	return exited + "; no damage was found in its files, so mend what it names"
 }
 
 func (in *interpreter) watchSilence() {

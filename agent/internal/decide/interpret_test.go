@@ -185,7 +185,7 @@ func TestTheStatesOfAnUpgrade(t *testing.T) {
 		"it works":                {func(*agent) {}, states{decide.InLine, decide.Switching, decide.OnTrial, decide.Passed, decide.Unlocking}, ""},
 		"its trial run fails":     {func(a *agent) { a.Broken[decide.ProveProgram] = errIO }, nil, "is refused"},
 		"a member is down":        {func(a *agent) { a.Down = []string{"c"} }, states{decide.InLine}, "would cost the quorum"},
-		"another has failed":      {func(a *agent) { a.Turns["b"] = decide.Turn{Halted: "it crashed"} }, states{decide.InLine}, "the roll has stopped"},
+		"another has failed":      {func(a *agent) { a.Turns["b"] = decide.Turn{Halted: "it crashed"} }, states{decide.InLine}, "the rolling restart has stopped"},
 		"it leads, and goes last": {func(a *agent) { a.Leader, a.Turns["b"] = "a", decide.Turn{Queued: true} }, states{decide.InLine}, "the leader goes last"},
 		"it keeps exiting":        {crashOnTrial, states{decide.InLine, decide.Switching, decide.OnTrial, decide.Reverting, decide.Halted}, "keeps exiting"},
 		"and is put right": {

@@ -96,8 +96,8 @@ func MayPause(f PauseFacts, p Pause) (Lock, Verdict) {
 		return listed && id != p.Member && (m.Answers || p.Reason.Lasts() || p.Reason == Defragmenting && id != f.Holder)
 	}
 	if t, ok := find(f.Turns, func(t PeerTurn) bool { return t.Halted != "" }); ok && p.Reason.Lasts() {
-		return Lock{}, Verdict{Waiting, fmt.Sprintf("the roll has stopped, because %s did not come back: %s", t.Name, t.Halted),
-			"correct the configuration on every node, and on " + t.Name + " last: that lets the roll go on"}
+		return Lock{}, Verdict{Waiting, fmt.Sprintf("the rolling restart has stopped, because %s did not come back: %s", t.Name, t.Halted),
+			"correct the configuration on every node, and on " + t.Name + " last: that lets it go on"}
 	}
 	holder, _ := q.Member(f.Holder)
 	if f.HeldFor.IsMaintenance() && counts(f.Holder) {

@@ -233,7 +233,7 @@ func TestAMemberThatDoesNotComeBackIsRevertedAndTheRollStops(t *testing.T) {
 	untouched := expectUntouched(t, c.Others(victim)...)
 	expectChange(t, c, victim, decide.Failed, true, "not on this data")
 	for _, n := range c.Others(victim) {
-		expectChange(t, c, n, decide.Waiting, false, "the roll has stopped, because "+victim.Name)
+		expectChange(t, c, n, decide.Waiting, false, "the rolling restart has stopped, because "+victim.Name)
 	}
 	// Neither its silence nor its return lets the roll go on.
 	victim.Kill()

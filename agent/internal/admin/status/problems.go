@@ -76,7 +76,7 @@ func (l Look) quorumProblem(c Cluster) Problem {
 	case l.Self.Disk == decide.Unavailable && !l.Outsider:
 		return Problem{"no cluster shows quorum to this node, which cannot read its own disk", "see what its agent says, below, and run 'etcdboot status' on another member"}
 	case c.ID == 0:
-		return Problem{"no cluster shows quorum, and this node has not been in one", "see what each agent waits for, below; a founding needs every member"}
+		return Problem{"no cluster shows quorum, and this node has not been in one", "see what each agent waits for, below; a new cluster starts only with every member"}
 	}
 	return Problem{
 		"no quorum: no member answers a linearizable read",

@@ -255,7 +255,7 @@ func Of(l Look) Cluster {
 		c.Warnings = append(c.Warnings, l.LockOut)
 	}
 	if lack := l.Stored.Lack(c.Stream); lack != "" {
-		c.Warnings = append(c.Warnings, "in the backup store, "+lack+"; 'etcdboot snapshot save' makes the present safe")
+		c.Warnings = append(c.Warnings, "in the backup store, "+lack+"; 'etcdboot snapshot save' backs up the current data")
 	}
 	return c
 }
