@@ -29,12 +29,7 @@ func (r Requester) BeginForUpdater(ctx context.Context, members []*member.Member
 	n, done := r.nodeOf(ctx, Observe(ctx, members), members)
 	defer done()
 	n.Updater = true
-	answers, err := n.Begin(ctx, false)
-	for _, a := range answers {
-		if a.Outage {
-			r.Log.Warn(decide.OutageWarning(a.Cluster))
-		}
-	}
+	_, err := n.Begin(ctx, false)
 	return err
 }
 

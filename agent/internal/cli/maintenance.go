@@ -36,11 +36,6 @@ If the command fails or is interrupted, it holds nothing.`,
 			if err != nil {
 				return err
 			}
-			for _, a := range answers {
-				if a.Outage {
-					g.log.Warn(decide.OutageWarning(a.Cluster))
-				}
-			}
 			switch {
 			case len(answers) == 0:
 				return printf(cmd, "This node may go down: it is no member of any cluster.\n")

@@ -21,8 +21,8 @@ func MayRequest(cluster string, f Facts, plan Plan) error {
 		return fmt.Errorf("cluster %s has 'membership: external': its members belong to kubeadm or Cluster API", cluster)
 	case f.Self.Disk == Unavailable:
 		return fmt.Errorf("%s; %s", plan.Reason, plan.Next)
-	case f.InMaintenance:
-		return fmt.Errorf("%s; run 'etcdboot maintenance end' first", plan.Reason)
+	case f.KeptDown:
+		return errInMaintenance
 	case f.Request.Command != "" && !f.Overdue:
 		return fmt.Errorf("an earlier %s is still being carried out; run 'etcdboot status'", f.Request.Command)
 	}

@@ -144,8 +144,9 @@ type Facts struct {
 	// Request is the operator's open command; Overdue once it has been held up for too long.
 	Request record.Request `json:"request,omitzero"`
 	Overdue bool           `json:"overdue,omitempty"`
-	// InMaintenance is true while the operator wants no etcd started here.
+	// InMaintenance is true while the node may go down at any moment, and KeptDown while no etcd may be started on it for that reason.
 	InMaintenance bool `json:"inMaintenance,omitempty"`
+	KeptDown      bool `json:"keptDown,omitempty"`
 	// Fresh is a token that has never been used.
 	Fresh record.Token `json:"-"`
 }

@@ -2,6 +2,7 @@ package decide
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"time"
 
@@ -64,8 +65,8 @@ type maintenanceMemory struct {
 	// request is the last one that could be read, and asked since when there has been one.
 	request MaintenanceRequest
 	asked   time.Time
-	// locked is why this agent has taken the lock, and lockedFor the command that waited then.
-	locked    PauseReason
+	// locked is the pause that this agent has taken the lock for, and lockedFor the command that waited then.
+	locked    Pause
 	lockedFor record.Token
 	// vacant is true once a node that runs no member has been let go.
 	vacant bool
@@ -96,7 +97,8 @@ func (in *interpreter) readMaintenance() {
 	m.over, m.asked = false, cmp.Or(m.asked, in.Now)
 	// Nobody counts on a member that does not run, and so none may appear on a node that is about to go down.
 	noMember := in.Self.Disk == Blank || in.Self.Disk == Lost
-	in.InMaintenance = !in.Self.Running && !in.External && (!m.request.Stopped.IsZero() || noMember && (m.vacant || m.request.promised()))
+	in.InMaintenance = in.inMaintenance()
+	in.KeptDown = !in.Self.Running && !in.External && (!m.request.Stopped.IsZero() || noMember && (m.vacant || m.request.promised()))
 }
 
 // mayHoldLock is true from the request for a maintenance to its end, and while that is unknown.
@@ -107,8 +109,10 @@ func (in *interpreter) mayHoldLock() bool {
 // inMaintenance reports whether the node may be gone at any moment, so that the turn is its own whatever the gate says now.
 func (in *interpreter) inMaintenance() bool {
 	m := in.m.maintenance
-	return m.request.promised() || m.locked != "" || m.vacant
+	return m.request.promised() || m.locked.Reason != "" && m.locked.Member == in.MemberID() || m.vacant
 }
+
+var errInMaintenance = errors.New("this node is in maintenance; run 'etcdboot maintenance end' first")
 
 func maintained(f Facts) Plan {
 	reason := "this node is in maintenance, so it does not become a member"
@@ -144,8 +148,11 @@ func (in *interpreter) maintain(q Quorum) {
 	switch {
 	case in.isVacant():
 		m.vacant = true
-	case in.Base.Action != Restart && in.Base.Action != Wait:
-		verdict = Verdict{State: Queued, Reason: "the agent is at work: " + in.Base.Reason}
+	case in.Base.Action != Restart && in.Base.Action != Wait && pause.Reason != Resting:
+		if verdict = (Verdict{State: Queued, Reason: "the agent is at work: " + in.Base.Reason}); in.inMaintenance() {
+			// That work may need the lock.
+			verdict.State, verdict.Next = Waiting, "run 'etcdboot maintenance end', and ask again when 'etcdboot status' is healthy"
+		}
 	case !listed:
 		verdict = Verdict{Waiting, "this member's cluster shows no quorum, so it is unknown whether it can do without the member; " + in.Base.Reason,
 			"run 'etcdboot status', and bring back what is down"}
@@ -203,7 +210,7 @@ func (in *interpreter) lockForMaintenance(q Quorum, me Member, pause Pause) Verd
 		}
 	}
 	leads := in.leads() && len(q.Voters()) > 1
-	fresh := m.locked == pause.Reason && (m.request.Asking == "" || m.request.Asking == m.lockedFor)
+	fresh := m.locked == pause && (m.request.Asking == "" || m.request.Asking == m.lockedFor)
 	if verdict.Stops() || fresh && !leads && pause.Reason != Resting {
 		return verdict
 	}
@@ -219,22 +226,21 @@ func (in *interpreter) lockForMaintenance(q Quorum, me Member, pause Pause) Verd
 	return Verdict{State: Queued, Reason: "checking that the cluster can do without this member"}
 }
 
-// gateAgain asks the gate for a member that has the turn. Peers that wait for a restart of their own cannot have got it since.
+// gateAgain asks the gate for a member that has the turn. A peer that claims one too either waits for this
+// member, or has counted the quorum without it.
 func (in *interpreter) gateAgain(q Quorum, pause Pause) (Lock, Verdict) {
 	f, verdict := in.pauseFacts(q)
 	if verdict.Stops() {
 		return Lock{}, verdict
 	}
-	for i, t := range f.Turns {
-		if t.Busy.Lasts() {
-			f.Turns[i].Busy = ""
-		}
+	for i := range f.Turns {
+		f.Turns[i].Busy = ""
 	}
 	return MayPause(f, pause)
 }
 
 func (in *interpreter) relock(q Quorum, pause Pause) []Step {
-	if in.m.maintenance.locked == pause.Reason {
+	if in.m.maintenance.locked == pause {
 		return nil
 	}
 	if lock, verdict := in.gateAgain(q, pause); !verdict.Stops() {
@@ -292,14 +298,8 @@ func (in *interpreter) describeMaintenance() {
 	}
 }
 
-// OutageWarning is what one or two voters are told.
-func OutageWarning(cluster string) string {
-	return fmt.Sprintf("there will be an outage: cluster %s has fewer than three voters, so it takes no reads or writes while this member is down", cluster)
-}
-
 // awayForMaintenance is the gate's answer while another member's maintenance holds the lock.
-func awayForMaintenance(holder Member, why PauseReason) Verdict {
-	name := holder.Label()
+func awayForMaintenance(name string, why PauseReason) Verdict {
 	if why == Resting {
 		return Verdict{Waiting, name + " is stopped for maintenance",
 			fmt.Sprintf("run 'etcdboot maintenance end' on %s; if that machine will not return, run 'etcdboot maintenance end %[1]s' here", name)}

@@ -75,10 +75,10 @@ func TestMaintenance(t *testing.T) {
 		"it is asked again":         {begin, func(a *agent) { a.Seen.Records.Maintenance.Asking = "again" }, decide.MaintenanceReady, "holds the lock", lock, decide.Rebooting},
 		"a member fails meanwhile":  {begin, func(a *agent) { a.Down = []string{"c"} }, decide.MaintenanceUnsafe, "would cost the quorum", nil, decide.Rebooting},
 		"it is elected meanwhile":   {begin, func(a *agent) { a.Leader = "a" }, decide.MaintenanceReady, "holds the lock", lock, decide.Rebooting},
-		"a peer claims meanwhile":   {begin, func(a *agent) { a.Turns["b"] = decide.Turn{Busy: decide.Rebooting} }, decide.MaintenanceReady, "holds the lock", nil, decide.Rebooting},
+		"a peer claims meanwhile":   {begin, func(a *agent) { a.Turns["b"] = decide.Turn{Busy: decide.Removing} }, decide.MaintenanceReady, "holds the lock", nil, decide.Rebooting},
 		"a restart falls due":       {begin, (*agent).setFlag, decide.MaintenanceReady, "holds the lock", nil, decide.Rebooting},
 		"a defragmentation is due":  {begin, (*agent).bloat, decide.MaintenanceReady, "holds the lock", nil, decide.Rebooting},
-		"another is asked to leave": {begin, func(a *agent) { a.request(record.Request{Command: record.Leave, Target: "c"}) }, decide.MaintenanceReady, "holds the lock", nil, decide.Rebooting},
+		"another is asked to leave": {begin, func(a *agent) { a.request(record.Request{Command: record.Leave, Target: "c"}) }, decide.MaintenanceReady, "holds the lock", steps{decide.CloseRequest}, decide.Rebooting},
 		"the agent is restarted":    {begin, (*agent).restartAgent, decide.MaintenanceReady, "holds the lock", lock, decide.Rebooting},
 		"a new agent cannot read the request": {begin, func(a *agent) { a.restartAgent(); a.Seen.Records.MaintenanceErr = errIO },
 			"", "", nil, ""},
@@ -257,5 +257,14 @@ func TestWhoseLockMayBeDeleted(t *testing.T) {
 		if (id != 0) != c.freed || (err == nil) != (c.refusal == "") || err != nil && !strings.Contains(err.Error(), c.refusal) {
 			t.Errorf("%s: frees %s, with %v", name, id, err)
 		}
+	}
+}
+
+func TestALockCountsOnlyForTheMemberThatTookIt(t *testing.T) {
+	a := voting()
+	a.askForMaintenance()
+	a.run(5 * time.Second).Removed = "a"
+	if got := a.turn().message.Status.Maintenance; got.State != decide.MaintenanceUnsafe {
+		t.Errorf("a member that was removed under its lock is told %+v", got)
 	}
 }

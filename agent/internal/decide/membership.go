@@ -22,7 +22,7 @@ func Membership(f Facts) Plan {
 		steps := append(stopIfRunning(f), setAside, activate)
 		f.Staged, f.Self.Running, f.Self.Serving = false, false, false
 		return Membership(f).after(steps...)
-	case f.InMaintenance:
+	case f.KeptDown:
 		return maintained(f)
 	}
 	if f.Request.Command != "" {

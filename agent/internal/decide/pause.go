@@ -101,9 +101,12 @@ func MayPause(f PauseFacts, p Pause) (Lock, Verdict) {
 	}
 	holder, _ := q.Member(f.Holder)
 	if f.HeldFor.IsMaintenance() && counts(f.Holder) {
-		return Lock{}, awayForMaintenance(holder, f.HeldFor)
+		return Lock{}, awayForMaintenance(holder.Label(), f.HeldFor)
 	}
 	if t, ok := find(f.Turns, func(t PeerTurn) bool { return t.Busy != "" && counts(t.ID) }); ok {
+		if t.Busy.IsMaintenance() {
+			return Lock{}, awayForMaintenance(t.Name, t.Busy)
+		}
 		return Lock{}, t.goesFirst()
 	}
 	if err := q.spares(p); err != nil {

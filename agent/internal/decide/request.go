@@ -14,12 +14,15 @@ type passingError struct{ error }
 var errNoQuorum = passingError{errors.New("no cluster shows quorum; run 'etcdboot status'")}
 
 func planRequest(f Facts) (Plan, error) {
-	switch f.Request.Command {
-	case record.Leave:
+	switch command := f.Request.Command; {
+	case f.InMaintenance && command != record.Recover:
+		// Both take a member out, and the node may be gone before they are done.
+		return Plan{}, errInMaintenance
+	case command == record.Leave:
 		return leave(f)
-	case record.Reclone:
+	case command == record.Reclone:
 		return reclone(f)
-	case record.Recover:
+	case command == record.Recover:
 		return recoverOnRequest(f)
 	}
 	return Plan{}, fmt.Errorf("this etcdboot does not know the command %q", f.Request.Command)

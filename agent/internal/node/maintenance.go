@@ -25,12 +25,7 @@ func (u Updater) begin(ctx context.Context, asUpdater bool) error {
 		return err
 	}
 	n.Updater = asUpdater
-	answers, err := n.Begin(ctx, false)
-	for _, a := range answers {
-		if a.Outage {
-			n.Log.Warn(decide.OutageWarning(a.Cluster))
-		}
-	}
+	_, err = n.Begin(ctx, false)
 	return err
 }
 

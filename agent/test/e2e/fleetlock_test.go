@@ -1,10 +1,7 @@
 package e2e
 
 import (
-	"context"
-	"errors"
 	"fmt"
-	"maps"
 	"os/exec"
 	"testing"
 
@@ -24,62 +21,12 @@ func askFleetLock(t *testing.T, n *lab.Node, id, endpoint string) {
 	expectExit(t, n.Exec(exec.Command("curl", fleetLockCall(id, endpoint)...)), 0)
 }
 
-func TestThreeFleetLockClientsAskAtOnceAndRebootInTurn(t *testing.T) {
+func TestThreeFleetLockClientsThatAskDuringAnUpgradeGoOneAtATime(t *testing.T) {
 	t.Parallel()
-	c := lab.Up(t, lab.Options{Members: 3, Config: fleetLockOn})
-	before, load := c.WaitHealthy(), c.StartLoad()
-	asking := map[*lab.Node]*lab.Process{}
-	for _, n := range c.Others() {
-		asking[n] = n.Spawn("curl", fleetLockCall(n.Name, "pre-reboot")...)
+	c := expectTurnsDuringAnUpgrade(t, fleetLockOn, func(n *lab.Node) *lab.Process { return n.Spawn("curl", fleetLockCall(n.Name, "pre-reboot")...) })
+	for _, n := range c.Nodes {
+		askFleetLock(t, n, n.Name, "steady-state")
 	}
-	for len(asking) > 0 {
-		var next *lab.Node
-		someoneMayGo := func() error {
-			for n, p := range asking {
-				if p.Exited() {
-					next = n
-					return nil
-				}
-			}
-			return errors.New("all still wait")
-		}
-		c.Eventually("a node may go down", someoneMayGo)
-		going := next
-		if code := asking[going].Wait(); code != 0 {
-			t.Fatalf("%s's client exited %d", going.Name, code)
-		}
-		delete(asking, going)
-		writes := 0
-		// Each write has one try, through each member that stays.
-		othersWaitAndServe := func() error {
-			if someoneMayGo() == nil {
-				return fmt.Errorf("%s was answered too", next.Name)
-			}
-			for _, n := range c.Others(going) {
-				writes++
-				ctx, cancel := context.WithTimeout(t.Context(), lab.Patience)
-				_, err := c.Client(n).Put(ctx, "/probe", fmt.Sprint(writes))
-				if cancel(); err != nil {
-					return fmt.Errorf("a write through %s: %w", n.Name, err)
-				}
-			}
-			return nil
-		}
-		if c.Leader() == going {
-			t.Errorf("%s may go down, but leads", going.Name)
-		}
-		c.Consistently(quietPeriod, "the others wait and serve before the reboot", othersWaitAndServe)
-		going.Stop()
-		going.PowerCut()
-		c.Consistently(quietPeriod, "the others wait and serve during the reboot", othersWaitAndServe)
-		going.Start()
-		askFleetLock(t, going, going.Name, "steady-state")
-	}
-	load.Stop()
-	if after := c.WaitHealthy(); !maps.Equal(after.IDs, before.IDs) {
-		t.Errorf("the members are %v, were %v", after.IDs, before.IDs)
-	}
-	c.CheckKeys()
 
 	t.Log("a client that restarts before its reboot gives back its own lock, and not an operator's")
 	a, b := c.Node("a"), c.Node("b")

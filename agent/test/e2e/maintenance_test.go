@@ -98,7 +98,7 @@ func waitUnlocked(c *lab.Cluster) {
 }
 
 // expectTurnsDuringAnUpgrade has three systemd machines ask at once, when the first has begun to upgrade.
-func expectTurnsDuringAnUpgrade(t *testing.T, config string, ask func(*lab.Node) *lab.Process) {
+func expectTurnsDuringAnUpgrade(t *testing.T, config string, ask func(*lab.Node) *lab.Process) *lab.Cluster {
 	c, before := upWithKeys(t, lab.Options{Members: 3, Systemd: true, Etcd: "3.6.17", Config: config + "\nclusters: [{name: main, etcd: {flags: {" + noChanceElections + "}}}]"})
 	writer := c.StartWriter(50 * time.Millisecond)
 	setEtcd(installEtcd(t, "3.7.4", c.Nodes...), c.Nodes...)
@@ -125,6 +125,7 @@ func expectTurnsDuringAnUpgrade(t *testing.T, config string, ask func(*lab.Node)
 		}
 	}
 	expectHealed(t, c, before)
+	return c
 }
 
 func TestThreeMachinesThatAskToRebootDuringAnUpgradeGoOneAtATime(t *testing.T) {
@@ -194,14 +195,11 @@ func TestALoneVoterIsToldOfTheOutage(t *testing.T) {
 func TestNodesOfTwoClustersDoNotWaitForEachOther(t *testing.T) {
 	t.Parallel()
 	c := lab.New(t, lab.Options{Members: 3})
-	var members []string
-	for _, n := range c.Nodes {
-		members = append(members, fmt.Sprintf("{name: %s, address: %s}", n.Name, n.Address))
-	}
-	c.Layer("60-events", "clusters: [{name: events, ports: {client: 3379, peer: 3380}, members: ["+strings.Join(members, ", ")+"]}]")
+	c.Layer("60-events", eventsCluster(c, ""))
 	c.Start()
 	c.WriteKeys(5)
-	events := c.Beside(3379, 3380)
+	events := c.Beside(eventsPort, 2382)
+	events.Expect(c.Nodes...)
 	before, eventsBefore := c.WaitHealthy(), events.WaitHealthy()
 	asking := map[*lab.Node]*lab.Process{}
 	for _, n := range c.Nodes {

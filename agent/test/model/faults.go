@@ -60,6 +60,8 @@ const (
 	// Bloat makes a defragmentation due on every member, and Haste has the operator make the next change too early. They are only for rolls.
 	Bloat
 	Haste
+	// Maintain runs 'maintenance begin', with or without --stop, or kills one that waits. It too is only for rolls.
+	Maintain
 )
 
 // withoutPosition is the kind of StaleReport that is new but for the end of the WAL.

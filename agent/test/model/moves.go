@@ -30,6 +30,7 @@ const (
 	defragment
 	runEtcd
 	moveVersion
+	maintain
 	// The rest happen only when nothing else can.
 	passTime
 	takeSnapshot

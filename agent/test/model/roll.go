@@ -19,6 +19,8 @@ type Roll struct {
 	OneByOne bool
 	// With the first change, Bloated makes a defragmentation due on every member, and Leaving runs `leave` on the last.
 	Bloated, Leaving bool
+	// Rebooting has all nodes ask to reboot, with the first change too.
+	Rebooting bool
 	// NoKeys is an etcd that takes no key from the agents, as under an alarm or with its own authentication.
 	NoKeys bool
 	// Up to Budget of the Faults strike, in any mix.

@@ -17,6 +17,7 @@ type rollRun struct {
 var (
 	mishaps   = []Fault{Kill, Kill, PowerCut, Silence, Slowness, Haste}
 	anyPause  = []Fault{Kill, PowerCut, Silence, Slowness, Bloat, Leave, Reclone}
+	reboots   = append([]Fault{Maintain, Maintain, Maintain}, anyPause...)
 	justAKill = []Fault{Kill}
 )
 
@@ -27,6 +28,8 @@ var (
 	oneIsDown   = Roll{Nodes: 3, Changes: []Setting{Old}, Bloated: true, Faults: []Fault{PowerCut}, Budget: 1}
 	haltByWord  = Roll{Nodes: 2, Changes: []Setting{BrokenFlags}, NoKeys: true, Faults: justAKill, Budget: 1}
 	threeRoll   = Roll{Nodes: 3, Changes: []Setting{NewFlags}}
+	twoReboot   = Roll{Nodes: 2, Changes: []Setting{Old}, Rebooting: true, Faults: []Fault{Silence}, Budget: 1}
+	threeReboot = Roll{Nodes: 3, Changes: []Setting{Old}, Rebooting: true, NoKeys: true}
 	downAndUp   = Roll{Nodes: 2, Changes: []Setting{NewMinor, Old}}
 )
 
@@ -39,10 +42,12 @@ var exploredRolls = []rollRun{
 	{"3, defragmenting while one leaves", Roll{Nodes: 3, Changes: []Setting{Old}, Bloated: true, Leaving: true}},
 	{"3, new flags", threeRoll},
 	{"3, defragmenting, no keys", byWordAlone},
+	{"3, all reboot, no keys", threeReboot},
 }
 
 var deepRolls = []rollRun{
 	{"2, new flags and defragmenting, a silent agent", Roll{Nodes: 2, Changes: []Setting{NewFlags}, Bloated: true, Faults: []Fault{Silence}, Budget: 1}},
+	{"2, both reboot, a silent agent", twoReboot},
 	{"3, defragmenting, a power cut", oneIsDown},
 	{"2, a patch, 1 fault", Roll{Nodes: 2, Changes: []Setting{NewPatch}, Faults: []Fault{Kill, PowerCut, Slowness}, Budget: 1}},
 	{"3, a broken patch", Roll{Nodes: 3, Changes: []Setting{BrokenPatch}}},
@@ -78,6 +83,10 @@ var sampledRolls = []rollRun{
 	{"3, all pauses, no keys", Roll{Nodes: 3, Changes: []Setting{NewFlags}, Bloated: true, NoKeys: true, Faults: anyPause, Budget: 4}},
 	{"5, all pauses", Roll{Nodes: 5, Changes: []Setting{NewMinor}, Bloated: true, Faults: anyPause, Budget: 5}},
 	{"5, broken, all pauses, no keys", Roll{Nodes: 5, Changes: []Setting{BrokenPatch, Old}, Bloated: true, NoKeys: true, Faults: anyPause, Budget: 5}},
+	{"2, reboots", Roll{Nodes: 2, Changes: []Setting{NewPatch}, Rebooting: true, Faults: append([]Fault{Maintain, Maintain}, mishaps...), Budget: 5}},
+	{"3, reboots and all pauses", Roll{Nodes: 3, Changes: []Setting{NewMinor}, Bloated: true, Rebooting: true, Faults: reboots, Budget: 6}},
+	{"3, reboots, broken, no keys", Roll{Nodes: 3, Changes: []Setting{BrokenPatch, NewPatch}, Rebooting: true, NoKeys: true, Faults: reboots, Budget: 6}},
+	{"5, reboots and all pauses", Roll{Nodes: 5, Changes: []Setting{NewFlags}, Rebooting: true, Faults: reboots, Budget: 6}},
 }
 
 var (
@@ -85,7 +94,7 @@ var (
 		decide.Current, decide.Caching, decide.Cached, decide.InLine, decide.Snapshotting, decide.Downgrading, decide.Switching, decide.OnTrial,
 		decide.Passed, decide.Reverting, decide.Halted, decide.Resuming, decide.EndingDowngrade, decide.Unlocking, decide.Rescuing, decide.Refreshing,
 	}
-	modelledPauses = []decide.PauseReason{decide.Defragmenting, decide.Removing, decide.Restarting}
+	modelledPauses = []decide.PauseReason{decide.Defragmenting, decide.Removing, decide.Restarting, decide.Rebooting}
 )
 
 func TestRandomRolls(t *testing.T) {
@@ -134,6 +143,8 @@ func TestTheCheckOfRollsCanFail(t *testing.T) {
 		{"the turn is granted without a second look, and the lock not taken", threeRoll, overlookClaims, skip(decide.TakeLock), "one pause"},
 		{"without a key, claims are overlooked", byWordAlone, overlookClaims, nil, "one pause"},
 		{"with a silent agent, the lock is not taken", byLockAlone, nil, skip(decide.TakeLock), "one pause"},
+		{"with a silent agent, a reboot overlooks the lock", twoReboot, overlookTheLock, takeItOver, "one pause"},
+		{"without a key, a reboot overlooks claims", threeReboot, overlookClaims, nil, "one pause"},
 		{"the quorum check is skipped", oneIsDown, imagineAnswers, nil, "law 5"},
 		{"a halted roll is ignored", haltByWord, overlookHalts, nil, "halt"},
 		{"a downgrade is not enabled first", downAndUp, imagineADowngrade, nil, "versions"},
@@ -162,6 +173,19 @@ func skip(effect decide.Effect) func(*decide.Step) {
 func overlookClaims(seen *decide.Seen) {
 	for i := range seen.Answers {
 		seen.Answers[i].Message.Turn.Busy = ""
+	}
+}
+
+func overlookTheLock(seen *decide.Seen) {
+	if seen.Records.Maintenance.Asking != "" {
+		seen.Holder = 0
+	}
+}
+
+// takeItOver has each of two members pass over the other's lock.
+func takeItOver(s *decide.Step) {
+	if s.Effect == decide.TakeLock {
+		s.Lock.Passed = memberID(1-nodeOf(s.Lock.Member), 0)
 	}
 }
 

@@ -39,7 +39,10 @@ func (c *roller) runEtcd(w *rollWorld, i int, how uint8) {
 		return
 	}
 	c.tell("etcd %s comes up on %s", m.program.version, name(i))
-	if m.phase, m.paused = up, ""; listed.Name == "" {
+	if !m.passed {
+		m.paused = ""
+	}
+	if m.phase = up; listed.Name == "" {
 		listed.Name = name(i)
 		c.relist(w, listed.ID, listed)
 	}
@@ -213,11 +216,13 @@ func (c *roller) takeLock(w *rollWorld, i int, t *turn, lock decide.Lock) error 
 	case w.guard.exists && (owner == 0 || w.guard.holder != owner), listed && !stays:
 		return errBusy
 	default:
-		w.guard = key{true, owner, w.now + guardLease, uint8(i)}
+		w.guard = key{exists: true, holder: owner, ends: w.now + guardLease, lessee: uint8(i)}
 		if lock.Reason.Lasts() {
-			w.lock = key{exists: true, holder: lock.Member}
+			if w.lock = (key{exists: true, holder: lock.Member}); lock.Reason.IsMaintenance() {
+				w.lock.maintenance = lock.Reason
+			}
 		} else if !stays {
-			w.lock = key{true, lock.Member, w.guard.ends, uint8(i)}
+			w.lock = key{exists: true, holder: lock.Member, ends: w.guard.ends, lessee: uint8(i)}
 		}
 	}
 	if !w.confirms(t, lock.Quorum, leaving) {

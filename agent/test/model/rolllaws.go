@@ -14,7 +14,7 @@ func (c *roller) checkPause(w *rollWorld, i, j int, why decide.PauseReason, t *t
 	// A known gap: where etcd takes no key, a short pause goes ahead although an agent does not answer.
 	blind := false
 	for other, a := range t.answers[:c.Nodes] {
-		blind = blind || c.NoKeys && why != decide.Restarting && other != i && a.message == nil
+		blind = blind || c.NoKeys && !why.Lasts() && other != i && a.message == nil
 	}
 	for other := range c.Nodes {
 		earlier := w.members[other].paused
@@ -102,6 +102,8 @@ func (c *roller) unfinished(w *rollWorld) string {
 		switch {
 		case m.request != nil:
 			return "the request on " + name(i) + " stays open"
+		case m.letGo() || m.maintenance.Asking != "" && sound:
+			return "the maintenance of " + name(i) + " does not end"
 		case m.record.Left && m.phase == down:
 			continue
 		case stranded:

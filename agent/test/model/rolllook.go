@@ -42,6 +42,7 @@ var sharedReadings = [...]decide.Reading{decide.ReadLock, decide.ReadClusterVers
 type sharedReading struct {
 	made, known bool
 	holder      record.ID
+	heldFor     decide.PauseReason
 	version     int
 	left        nodeSet
 }
@@ -87,7 +88,7 @@ func (c *roller) lookOn(w *rollWorld, i int) {
 		r := sharedReading{made: true, known: w.reaches(&turn{answers: s.answers}, 0)}
 		switch next.need {
 		case decide.ReadLock:
-			r.holder = w.lock.holder
+			r.holder, r.heldFor = w.lock.holder, w.lock.maintenance
 		case decide.ReadClusterVersion:
 			r.version = w.version
 		default:
@@ -162,7 +163,7 @@ func (c *roller) seen(s *sight) *decide.Seen {
 		Config: s.setting.config(c.Nodes), Root: *s.root, EtcdState: *s.state, Mounts: decide.Mounts{Mounted: map[string]bool{"/": true}},
 		Process:      decide.Process{Active: s.phase != down, Exits: s.exits},
 		Certificates: decide.Certificates{Server: files, Peer: files, Client: files, Trust: s.setting.program().trust},
-		Records:      decide.Records{Record: s.record, Request: s.request, Staged: launchOf(s.staged), Mount: "/", Space: decide.Space{Free: 1 << 36, Total: 1 << 37}},
+		Records:      decide.Records{Record: s.record, Request: s.request, Maintenance: s.maintenance, Staged: launchOf(s.staged), Mount: "/", Space: decide.Space{Free: 1 << 36, Total: 1 << 37}},
 		Addresses:    map[string]decide.Locality{address(s.self): {Answer: decide.Yes, Own: []netip.Addr{netip.MustParseAddr(address(s.self))}}},
 	}
 	for _, need := range everyLook {
@@ -220,7 +221,7 @@ func (c *roller) addCluster(s *sight, seen *decide.Seen) {
 		}
 		switch need.Reading {
 		case decide.ReadLock:
-			seen.Holder = r.holder
+			seen.Holder, seen.HeldFor = r.holder, r.heldFor
 		case decide.ReadClusterVersion:
 			seen.ClusterVersions = map[record.ID]etcd.Version{rolledCluster: release(r.version, 0)}
 		default:

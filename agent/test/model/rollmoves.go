@@ -37,6 +37,9 @@ func (c *roller) progress(w *rollWorld, moves []move) (_ []move, converged bool)
 		if m.defrag.of != nil && (m.defrag.stage != releasing || m.phase != defragmenting) {
 			add(defragment, 0)
 		}
+		if m.mayMaintain() && !c.dawdles(m) {
+			add(maintain, 0)
+		}
 		if w.mayRun(i) || m.phase == defragmenting {
 			add(runEtcd, 0)
 		}
@@ -54,7 +57,11 @@ func (c *roller) progress(w *rollWorld, moves []move) (_ []move, converged bool)
 		longest = outage
 	}
 	for i := range c.Nodes {
-		if m := &w.members[i]; (m.off || m.mute) && (quiet || !c.exhaustive) {
+		m := &w.members[i]
+		if m.mayMaintain() && c.dawdles(m) && (quiet || !c.exhaustive) {
+			moves = append(moves, move{kind: maintain, node: uint8(i)})
+		}
+		if (m.off || m.mute) && (quiet || !c.exhaustive) {
 			moves = append(moves, move{kind: heal, node: uint8(i)})
 		} else if m.setting != w.wanted && !m.off {
 			moves = append(moves, move{kind: reload, node: uint8(i)})
@@ -104,6 +111,8 @@ func (c *roller) play(w *rollWorld, m move) bool {
 		}
 		c.tell("the defragmentation of %s ends", name(i))
 		n.phase, n.bloated, n.paused = up, false, ""
+	case maintain:
+		c.maintain(w, i)
 	case moveVersion:
 		c.moveVersion(w, -1)
 	case heal:
@@ -208,6 +217,9 @@ func (c *roller) change(w *rollWorld, which uint8) {
 			c.configure(w, i)
 		}
 		w.members[i].bloated = w.members[i].bloated || c.Bloated && w.made == 1
+		if c.Rebooting && w.made == 1 {
+			c.askForMaintenance(w, i, toReboot)
+		}
 	}
 	if c.Leaving && w.made == 1 {
 		c.command(w, c.Nodes-1, move{fault: Leave})
@@ -229,6 +241,9 @@ func (c *roller) faults(w *rollWorld, moves []move) []move {
 			if i == 0 || fault != Slowness && fault != Bloat && fault != Haste {
 				moves = append(moves, move{fault: fault, node: i})
 			}
+			if fault == Maintain {
+				moves = append(moves, move{fault: fault, node: i, arg: uint8(toStop)}, move{fault: fault, node: i, arg: uint8(toWithdraw)})
+			}
 			if fault == Leave {
 				moves = append(moves, move{fault: fault, node: i, arg: askDismiss + (i+1)%uint8(c.Nodes)})
 			}
@@ -243,10 +258,14 @@ func (c *roller) strike(w *rollWorld, f move) bool {
 	switch f.fault {
 	case Kill:
 		c.tell("FAULT: the agent of %s is killed", name(i))
-		m.agent = agent{}
+		if m.agent = (agent{}); m.maintenance.Asking != "" && m.paused.IsMaintenance() {
+			// The command has not heard that it may go ahead, and the next agent begins afresh.
+			m.paused, m.passed = "", false
+		}
 	case PowerCut:
 		c.tell("FAULT: %s loses power", name(i))
 		m.agent, m.off, m.phase, m.exits, m.paused, w.stalled = agent{}, true, down, 0, "", true
+		m.maintenance, m.passed = decide.MaintenanceRequest{Stopped: m.maintenance.Stopped}, false
 		w.overtake()
 	case Silence:
 		c.tell("FAULT: the agent of %s and the others no longer hear each other", name(i))
@@ -264,6 +283,8 @@ func (c *roller) strike(w *rollWorld, f move) bool {
 			return false
 		}
 		c.change(w, nextChange)
+	case Maintain:
+		return c.askForMaintenance(w, i, errand(f.arg))
 	case Leave, Reclone:
 		return c.command(w, i, f)
 	}

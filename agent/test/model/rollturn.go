@@ -46,7 +46,8 @@ func (c *roller) goOn(t *turn, now time.Duration) *turn {
 	if r.View.Complete() {
 		message := r.Message(decide.Message{})
 		// The rest of a status is for people.
-		message.Status = decide.Status{Member: message.Status.Member, Phase: message.Status.Phase}
+		maintenance := decide.Maintenance{State: message.Status.Maintenance.State, Answers: message.Status.Maintenance.Answers}
+		message.Status = decide.Status{Member: message.Status.Member, Phase: message.Status.Phase, Maintenance: maintenance}
 		message.Settings = nil
 		t.message = keep(c.pool, message)
 	}
@@ -156,7 +157,7 @@ func (c *roller) apply(w *rollWorld, i int, t *turn) error {
 		c.checkStart(w, i, v)
 	case decide.StopEtcd:
 		served := w.serves(i) && t.answers[i].list != nil
-		if m.phase = down; served {
+		if m.phase = down; served && !m.paused.IsMaintenance() {
 			c.checkPause(w, i, i, decide.Restarting, t, m.overtaken)
 		}
 	case decide.PruneBinaries:
@@ -169,7 +170,9 @@ func (c *roller) apply(w *rollWorld, i int, t *turn) error {
 		return w.handOver(t, s.Member.ID)
 	case decide.TakeLock:
 		err := c.takeLock(w, i, t, s.Lock)
-		m.leased = err == nil
+		if m.leased = err == nil; m.leased && s.Lock.Reason.IsMaintenance() {
+			c.lockedForMaintenance(w, i, t)
+		}
 		return err
 	case decide.ReleaseLock:
 		if m.leased {

@@ -37,8 +37,10 @@ type raft struct {
 type key struct {
 	exists bool
 	holder record.ID
-	ends   time.Duration
-	lessee uint8
+	// maintenance is set if that is what it is held for.
+	maintenance decide.PauseReason
+	ends        time.Duration
+	lessee      uint8
 }
 
 // outlook is what an operator who waits would see change.
@@ -60,17 +62,22 @@ type member struct {
 	paused decide.PauseReason
 	// blind is true if that pause rests neither on the lock nor on the word of every agent.
 	blind bool
+	// asks counts its maintenances. errand is that of the last, and passed true once that has taken the lock.
+	passed bool
+	asks   uint8
+	errand errand
 	// tasted is true if it has been restarted on a broken setting, and still has that.
 	tasted bool
 }
 
 // machine is all that an agent reads without the network.
 type machine struct {
-	setting Setting
-	record  *record.Volume
-	state   *record.EtcdState
-	root    *decide.RootDisk
-	request *record.Request
+	setting     Setting
+	record      *record.Volume
+	state       *record.EtcdState
+	root        *decide.RootDisk
+	request     *record.Request
+	maintenance decide.MaintenanceRequest
 	// copies are the etcds that the volume keeps.
 	copies      *[]record.Etcd
 	wal, staged record.ID

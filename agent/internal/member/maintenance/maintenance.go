@@ -91,6 +91,9 @@ func (n Node) Begin(ctx context.Context, stop bool) (answers []Answer, err error
 // keep makes the maintenance outlast this process.
 func (n Node) keep(ctx context.Context, all []*asking, stop bool) error {
 	for _, a := range all {
+		if a.answer.Outage {
+			n.Log.Warn("there will be an outage: cluster " + a.cluster() + " has fewer than three voters, so it takes no reads or writes while this member is down")
+		}
 		err := a.Deps().Dir.BeginMaintenance(n.Updater)
 		if err == nil && stop {
 			err = a.Deps().Dir.StopForMaintenance()
