@@ -88,9 +88,13 @@ func TestHealth(t *testing.T) {
 		"seen from outside": {func(l *status.Look) { l.Outsider, l.Self = true, decide.Report{} }, true, "leader"},
 		"a mute agent":      {func(l *status.Look) { clear(l.Messages); l.AgentRuns = true }, true, "its agent runs here"},
 		"left on purpose":   {func(l *status.Look) { unlistLast(l); l.Left = []string{"c"} }, true, "c has left"},
-		"configured only":   {unlistLast, false, "'etcdboot leave c'"},
-		"silent":            {func(l *status.Look) { l.Quorums[0].Members[2].Answers, l.Probes = false, l.Probes[:2] }, false, "one more failure loses quorum"},
-		"cut off":           {func(l *status.Look) { l.Quorums[0].Members[2].Answers = false }, false, "cannot serve"},
+		"left, with its agent running": {func(l *status.Look) {
+			unlistLast(l)
+			l.Left, l.Messages["c"] = []string{"c"}, decide.Message{Status: decide.Status{Phase: record.Refused, Action: decide.Refuse, Rule: decide.RuleLeft}}
+		}, true, "c has left; take it out"},
+		"configured only": {unlistLast, false, "'etcdboot leave c'"},
+		"silent":          {func(l *status.Look) { l.Quorums[0].Members[2].Answers, l.Probes = false, l.Probes[:2] }, false, "one more failure loses quorum"},
+		"cut off":         {func(l *status.Look) { l.Quorums[0].Members[2].Answers = false }, false, "cannot serve"},
 		"paused": {func(l *status.Look) {
 			l.Quorums[0].Members[2].Answers, l.Messages["c"] = false, decide.Message{Turn: decide.Turn{Busy: decide.Defragmenting}}
 		}, false, "c is defragmenting"},

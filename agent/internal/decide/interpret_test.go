@@ -450,3 +450,23 @@ func TestADryRunShowsAChangeThatTheAgentHasYetToSee(t *testing.T) {
 		t.Errorf("with a new flag: %q", v.Change)
 	}
 }
+
+func TestAFaultOutsideTheDataIsNotMetWithAReclone(t *testing.T) {
+	for name, fault := range map[string]func(*agent){
+		"etcd is cut off": func(a *agent) { a.Down = []string{"a"}; a.run(6 * time.Minute) },
+		"etcd exits once": func(a *agent) { a.Down = []string{"a"}; a.Crash(); a.turn() },
+		"etcd keeps exiting": func(a *agent) {
+			a.Down = []string{"a"}
+			for range 6 {
+				a.Crash()
+				a.run(15 * time.Second)
+			}
+		},
+	} {
+		a := voting()
+		fault(a)
+		if said := a.says(); !strings.Contains(said, "[etcd ") || strings.Contains(said, "reclone") || strings.Contains(said, "1 times") {
+			t.Errorf("%s: the agent says %s", name, said)
+		}
+	}
+}
