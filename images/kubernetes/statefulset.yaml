@@ -113,7 +113,8 @@ spec:
         - {name: config, configMap: {name: etcd}}
         - {name: ca, secret: {secretName: etcd-ca, defaultMode: 0440}}
         - {name: state, emptyDir: {}}
-        - {name: run, emptyDir: {}}
+        # In memory, so that a reboot of the node ends a maintenance.
+        - {name: run, emptyDir: {medium: Memory}}
         - {name: log, emptyDir: {}}
         - {name: tmp, emptyDir: {}}
   volumeClaimTemplates:

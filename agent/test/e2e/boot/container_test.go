@@ -70,6 +70,18 @@ func statefulSetExample(t *testing.T) (set appsv1.StatefulSet, configuration str
 	return set, configMap.Data["config.yaml"]
 }
 
+// A node's reboot empties only an emptyDir in memory. On disk, /run would keep a maintenance and its lock going.
+func TestTheStatefulSetsRunDirectoryEndsWithTheBoot(t *testing.T) {
+	set, _ := statefulSetExample(t)
+	pod := set.Spec.Template.Spec
+	if !slices.ContainsFunc(pod.Volumes, func(v corev1.Volume) bool {
+		return v.EmptyDir != nil && v.EmptyDir.Medium == corev1.StorageMediumMemory &&
+			slices.ContainsFunc(pod.Containers[0].VolumeMounts, func(m corev1.VolumeMount) bool { return m.Name == v.Name && m.MountPath == "/run" })
+	}) {
+		t.Error("/run is no emptyDir in memory")
+	}
+}
+
 // startPod gives podman what the kubelet would take from the pod's template. Only /pod/data outlives a pod.
 func startPod(t *testing.T, m *nspawn.Machine, pod corev1.PodSpec) {
 	t.Helper()
