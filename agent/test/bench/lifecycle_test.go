@@ -12,8 +12,8 @@ var lifecycleRounds = flag.Int("rounds", rounds, "how often Lifecycle times each
 const (
 	// slowFounding is how long a new plain etcd waits for a peer that listens, and does not serve yet.
 	slowFounding = time.Second
-	// foundingTries ends a run on a machine that is too busy for any fast founding.
-	foundingTries = 40
+	// foundingTries is how often in one round the floor may try for a fast founding.
+	foundingTries = 8
 
 	replaceGoal = 1.5
 )
@@ -29,16 +29,7 @@ func BenchmarkLifecycle(b *testing.B) {
 			for round := range *lifecycleRounds {
 				pair := [2]contender{newAgent(b, cluster.size, nil), newFloor(b, cluster.size, nil)}
 				for _, who := range turns(round) {
-					began, took := stopwatch(bootAll(pair[who]))
-					// Only the floor gets another try.
-					for tries := 1; who == 1 && took >= slowFounding; tries++ {
-						if slow++; tries == foundingTries {
-							b.Fatalf("plain etcd took over %s in %d foundings in a row; run this on an idle machine", slowFounding, tries)
-						}
-						pair[who].machines().erase()
-						began, took = stopwatch(bootAll(pair[who]))
-					}
-					r.add("Found", who, pair[who], began, took)
+					slow += r.found(who, pair[who])
 				}
 				time.Sleep(settle)
 				r.race("Replace one", round, pair, replaceOne)
@@ -47,6 +38,9 @@ func BenchmarkLifecycle(b *testing.B) {
 				pair[0].machines().close()
 				pair[1].machines().close()
 			}
+			if len(r.row("Found").done[1]) == 0 {
+				b.Fatalf("plain etcd took over %s in all %d foundings; run more rounds, on an idle machine", slowFounding, slow)
+			}
 			sum, replace := r.print(b), &r.row("Replace one").done
 			r.printProfile()
 			fmt.Printf("Slow foundings of the floor, not counted: %d\n", slow)
@@ -54,6 +48,20 @@ func BenchmarkLifecycle(b *testing.B) {
 			printGoal("Replace one", replace.median(0)/replace.median(1), replaceGoal)
 			b.ReportMetric(replace.median(0)/replace.median(1), "replace/floor")
 		})
+	}
+}
+
+// found counts the agent's founding however long it takes, and the floor's only if it is fast. It leaves the cluster running.
+func (r *results) found(who int, c contender) (slow int) {
+	for {
+		if began, took := stopwatch(bootAll(c)); who == 0 || took < slowFounding {
+			r.add("Found", who, c, began, took)
+			return slow
+		}
+		if slow++; slow == foundingTries {
+			return slow
+		}
+		c.machines().erase()
 	}
 }
 

@@ -38,6 +38,9 @@ const (
 // sites gives every site loopback addresses of its own.
 var sites atomic.Int32
 
+// network keeps two runs on one machine apart, most of the time.
+var network = 20 + rand.N(70)
+
 // site is the machines of one cluster: a directory and a loopback address each.
 type site struct {
 	b         *testing.B
@@ -80,7 +83,7 @@ func (s *site) all() []int {
 func name(i int) string                { return string(rune('a' + i)) }
 func (s *site) root(i int) hostfs.Root { return hostfs.Root(filepath.Join(s.dir, name(i))) }
 func (s *site) log(i int) string       { return filepath.Join(s.dir, name(i)+".log") }
-func (s *site) address(i int) string   { return fmt.Sprintf("127.88.%d.%d", s.subnet, i+1) }
+func (s *site) address(i int) string   { return fmt.Sprintf("127.%d.%d.%d", network, s.subnet, i+1) }
 func (s *site) peerURL(i int) string   { return fmt.Sprintf("https://%s:%d", s.address(i), peerPort) }
 func (s *site) clientURL(i int) string { return fmt.Sprintf("https://%s:%d", s.address(i), clientPort) }
 
