@@ -206,7 +206,7 @@ func (in *interpreter) runStages(stages ...func()) {
 // finish does what every look ends with, however far it has come.
 func (in *interpreter) finish() {
 	if in.Base.Rule == RuleNoDisk && len(in.Preparation) > 0 {
-		in.Base.Next = "none needed while the agent runs; else start it"
+		in.Base.Next = "start the agent, if it is not running"
 	}
 	if in.Base.Rule == RuleNoDisk && in.Volume.Mounted && in.Config.Kops != nil && len(in.Preparation) == 0 {
 		in.Base.Next = "mend what the reason names; the agent then goes on by itself"

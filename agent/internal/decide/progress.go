@@ -21,7 +21,9 @@ func ProgressOf(f Facts, plan Plan, failure string) string {
 		// It passes in a moment, so the advice would only alarm.
 		return plan.Reason
 	case plan.Action == Wait, plan.Action == Refuse:
-		return "waiting: " + strings.TrimSuffix(plan.Reason+"; "+plan.Next, "; ")
+		// Without the label "next", that reads as a riddle.
+		next := strings.TrimLeft(strings.TrimPrefix(plan.Next, "none needed"), ": ")
+		return "waiting: " + strings.TrimSuffix(plan.Reason+"; "+next, "; ")
 	case plan.has(StageSeed):
 		return "building the new cluster's first member on " + name
 	case plan.Action == Found, plan.Action == Recover:
