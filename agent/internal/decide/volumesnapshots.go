@@ -36,7 +36,7 @@ func (in *interpreter) savedOnVolume(r Result) {
 		m.tried = in.Now
 	}
 	if r.Err != nil {
-		in.m.warn("volume snapshots", "no snapshot can be kept on the data volume: "+r.Err.Error())
+		in.m.warn("volume snapshots", "no snapshot can be kept on the data volume: "+r.Err.Error()+"; the agent tries again within 15 minutes")
 	} else if r.Kind == SaveOnVolume {
 		in.m.warn("volume snapshots", "")
 	}

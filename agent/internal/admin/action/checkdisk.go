@@ -38,7 +38,9 @@ func CheckDisk(disk string) error {
 	}
 	for _, device := range append([]string{disk}, partitionsOf(info)...) {
 		found, err := findMember(device, device == disk)
-		if err != nil {
+		if errors.Is(err, unix.EBUSY) {
+			return fmt.Errorf("%s is in use, so it is unknown whether it holds a member's volume; unmount it, or check that DEST_DISK is the right disk", device)
+		} else if err != nil {
 			err = fmt.Errorf("cannot tell whether %s holds a member's volume: %w", device, err)
 		} else if found != "" {
 			err = fmt.Errorf("%s is a member's volume: it holds %q", device, "/"+found)

@@ -1,6 +1,7 @@
 package action_test
 
 import (
+	"os"
 	"os/exec"
 	"strings"
 	"testing"
@@ -33,6 +34,7 @@ func TestOnlyADiskThatIsShownToHoldNoVolumeMayBeOverwritten(t *testing.T) {
 		{"an adopted volume", "put $0 mkfs.xfs a/b/c/member/wal/0.wal", `holds "/a/b/c/member/wal"`},
 		{"a volume beside an OS", "split; put $0p1 mkfs.ext4" + system + "; put $0p2 mkfs.ext4 member/wal/0.wal", "p2 is a member's volume"},
 		{"a damaged filesystem", "put $0 mkfs.ext4; dd if=/dev/zero of=$0 bs=2k seek=1 count=2000 conv=fsync", "cannot tell"},
+		{"a disk that is in use", "put $0 mkfs.ext4", "is in use"},
 		{"an encrypted disk", "printf key | cryptsetup luksFormat -q --type=luks1 --pbkdf-force-iterations=1000 $0 -", "whole disk is LUKS"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
@@ -48,7 +50,13 @@ func TestOnlyADiskThatIsShownToHoldNoVolumeMayBeOverwritten(t *testing.T) {
 			}
 			disk := shell("truncate --size=400M $0; losetup --find --show --partscan $0", "image")
 			t.Cleanup(func() { shell("losetup --detach $0", disk) })
-			shell(c.script, disk)
+			if shell(c.script, disk); c.want == "is in use" {
+				held, err := os.OpenFile(disk, os.O_EXCL, 0)
+				if err != nil {
+					t.Fatal(err)
+				}
+				defer func() { _ = held.Close() }()
+			}
 			if err := action.CheckDisk(disk + "p1"); strings.HasPrefix(c.script, "split") && (err == nil || !strings.Contains(err.Error(), "is a partition")) {
 				t.Errorf("for one partition got %v", err)
 			}
