@@ -1,9 +1,11 @@
 package admin
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/internal/member"
@@ -16,7 +18,11 @@ import (
 func (r Requester) BeginMaintenance(ctx context.Context, members []*member.Member, stop bool) ([]maintenance.Answer, error) {
 	ctx, cancel := withTimeout(ctx, r.Timeout)
 	defer cancel()
-	n, done := r.nodeOf(ctx, Observe(ctx, members), members)
+	views := Observe(ctx, members)
+	if err := denied(views...); err != nil {
+		return nil, err
+	}
+	n, done := r.nodeOf(ctx, views, members)
 	defer done()
 	return n.Begin(ctx, stop)
 }
@@ -49,16 +55,35 @@ func (r Requester) EndMaintenance(ctx context.Context, members []*member.Member,
 			freed = append(freed, fmt.Sprintf("member %s of cluster %s", id, v.Cluster.Name))
 		}
 	}
+	if err := denied(ownViews...); err != nil {
+		return freed, err
+	}
 	n, done := r.nodeOf(ctx, ownViews, own)
 	defer done()
 	return freed, n.End(ctx)
 }
 
+// denied is the error of a user who may not read a member's files. To that user the agent and the quorum seem absent.
+func denied(views ...member.View) error {
+	for _, v := range views {
+		if v.Idle {
+			continue
+		}
+		_, err := v.Dir.Maintenance()
+		if cause, ok := errors.AsType[*fs.PathError](err); ok && errors.Is(cause, fs.ErrPermission) {
+			return cause
+		}
+	}
+	return nil
+}
+
 // free deletes the lock of a member that no agent will release it for.
 func free(ctx context.Context, v member.View, name string) (record.ID, error) {
 	q, needed, err := decide.QuorumToFree(v.Facts, name)
-	if !needed || err != nil {
-		return 0, err
+	if err != nil {
+		return 0, cmp.Or(denied(v), err)
+	} else if !needed {
+		return 0, nil
 	}
 	voters := v.Etcd.Voters(q.ClusterID, v.Probes)
 	held, err := voters.Holder(ctx)

@@ -206,6 +206,13 @@ func TestAnOrdinaryUserIsToldToRunAsRootAndNotToMendTheDisk(t *testing.T) {
 			t.Errorf("%s blames the disk: %s", command, result)
 		}
 	}
+	for _, command := range [][]string{{"begin"}, {"end"}, {"end", "b"}} {
+		result := runWithoutRoot(dir, append([]string{"--root", dir, "--config", "/config.yaml", "maintenance"}, command...)...)
+		expectExit(t, result, 1, "as root")
+		if strings.Contains(result.Stdout, "no agent") || strings.Contains(result.Stdout, "no quorum") {
+			t.Errorf("maintenance %s blames the agent or the cluster: %s", command, result)
+		}
+	}
 }
 
 func TestDemoNeedsNoRootAndCleansUp(t *testing.T) {
