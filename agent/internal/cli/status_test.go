@@ -101,6 +101,9 @@ func TestHealth(t *testing.T) {
 		"stopped for maintenance": {func(l *status.Look) {
 			l.Quorums[0].Members[2].Answers, l.Messages["c"] = false, decide.Message{Turn: decide.Turn{Busy: decide.Resting}}
 		}, false, "'etcdboot maintenance end' on c"},
+		"no quorum, for maintenance": {func(l *status.Look) {
+			l.Quorums, l.Messages["c"] = nil, decide.Message{Status: decide.Status{Phase: record.Waiting, Action: decide.Wait, Rule: decide.RuleMaintenance}}
+		}, false, "'etcdboot maintenance end' on c"},
 		"rebooting": {func(l *status.Look) {
 			l.Quorums[0].Members[2].Answers, l.Probes = false, l.Probes[:2]
 			l.Holder = decide.Pause{Reason: decide.Rebooting, Member: l.Quorums[0].Members[2].ID}

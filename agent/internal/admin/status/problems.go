@@ -78,6 +78,11 @@ func (l Look) quorumProblem(c Cluster) Problem {
 	case c.ID == 0:
 		return Problem{"no cluster shows quorum, and this node has not been in one", "see what each agent waits for, below; a new cluster starts only with every member"}
 	}
+	for _, m := range c.Members {
+		if m.Agent != nil && m.Agent.Rule == decide.RuleMaintenance {
+			return Problem{"no quorum, and " + m.Label() + " is stopped for maintenance", "when the work is done, run 'etcdboot maintenance end' on " + m.Label()}
+		}
+	}
 	return Problem{
 		"no quorum: no member answers a linearizable read",
 		"bring the silent members back; if they are gone for good, 'etcdboot recover' shows what can be saved, and asks first",
