@@ -134,6 +134,13 @@ func TestTheOperatorsRecoveryDefaultsToTheSurvivorAndShowsTheBranch(t *testing.T
 	}
 }
 
+func TestTheOldSideOfASplitBrainIsNotToldToDeleteTheRecoveredClustersBackups(t *testing.T) {
+	f := among(founder("a")).and(storeOf(production, drill))
+	if warnings := strings.Join(f.StoreWarnings(), "\n"); !strings.Contains(warnings, "delete nothing") || !strings.Contains(warnings, "Split brain") {
+		t.Errorf("status would say: %s", warnings)
+	}
+}
+
 func TestASnapshotIsPlacedEvenIfTheStoreCouldNotBeListed(t *testing.T) {
 	f := among(founder("a")).and(storeUnknown)
 	for want, taker := range map[Kinship]StoredCluster{Own: production, Branch: drill, Unrelated: neighbour} {

@@ -136,6 +136,8 @@ func (f Facts) StoreWarnings() (warnings []string) {
 			cost := "so every recovery will wait for 'etcdboot recover'"
 			if own.replaces(c.ClusterID) {
 				cost = "which a recovery has passed over"
+			} else if c.replaces(own.ClusterID) {
+				next = "it was recovered from this cluster, so if clients use it, delete nothing and follow 'Split brain' in docs/operate/runbooks.md; " + next
 			}
 			warnings = append(warnings, fmt.Sprintf("the backup store holds another branch of this cluster's history (%s), %s; %s", c, cost, next))
 		case Unrelated:
