@@ -43,6 +43,8 @@ type etcdMemory struct {
 	started    time.Time
 	newLearner bool
 	startErr   error
+	// booted is where the WAL ended at a start without quorum, until etcd serves.
+	booted LogEnd
 	// proof is the last trial run for a new member.
 	proof  FailedProof
 	proved time.Time

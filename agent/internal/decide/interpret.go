@@ -128,6 +128,8 @@ type View struct {
 	Warning string
 
 	mirror mirror
+	// logEnd is known only while etcd is stopped.
+	logEnd LogEnd
 	// startAt is when an etcd that keeps exiting may be started again, and wakeAt when something else falls due.
 	startAt, wakeAt time.Time
 }
@@ -216,6 +218,9 @@ func (in *interpreter) finish() {
 	}
 	if !in.Complete() {
 		return
+	}
+	if in.logEnd = (LogEnd{in.disk.wal.Term, in.disk.wal.Index}); in.Self.Serving || !in.Self.Running {
+		in.m.etcd.booted = LogEnd{}
 	}
 	in.describeMaintenance()
 	in.m.last, in.m.taskTimeout = in.Facts, max(in.m.taskTimeout, in.startTimeout())

@@ -19,6 +19,8 @@ type Message struct {
 	Status       Status               `json:"status"`
 	// Hashes is this agent's last comparison of the voters' data.
 	Hashes Comparison `json:"hashes,omitzero"`
+	// Booted is where the WAL ended when etcd was started without a quorum, for as long as it has not served.
+	Booted LogEnd `json:"booted,omitzero"`
 	// Key is the digest of what etcd is configured to be started with.
 	Key string `json:"key,omitempty"`
 	// Settings are absent from an agent of release 98545ec.

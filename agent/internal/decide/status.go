@@ -78,6 +78,7 @@ func (r *Round) Message(last Message) Message {
 		if last.Hashes.Borrowed = m.hashes.borrowed; v.failure() != nil {
 			last.Turn.Halted = text.Plain(v.failure().Reason)
 		}
+		last.Booted = m.etcd.booted
 		if m.etcd.proof.Reason != "" {
 			last.FailedProof = m.etcd.proof
 		}

@@ -57,6 +57,8 @@ const (
 	Nudge TaskKind = "nudge"
 	// Campaign begins a new cluster's first election, once every founder's etcd runs.
 	Campaign TaskKind = "campaign"
+	// Reelect begins an election once every voter has been restarted, on the one whose log ends last.
+	Reelect TaskKind = "reelect"
 	// Heartbeat has the leader call this member's etcd, once that runs.
 	Heartbeat TaskKind = "heartbeat"
 	// ClearAlarms disarms Task.Alarms, and Recount has etcd count its free pages.
@@ -97,6 +99,7 @@ type Task struct {
 	Cache           bool
 	ClusterID       record.ID
 	Lock            Lock
+	LogEnd          LogEnd
 	Alarms          []Alarm
 	Mark, PeersOnly bool
 	Machine         record.Machine

@@ -7,6 +7,7 @@ import (
 	"net"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/etcdboot/etcdboot/agent/internal/etcd"
 	"github.com/etcdboot/etcdboot/agent/internal/etcd/client"
@@ -15,7 +16,7 @@ import (
 )
 
 // The message is one of etcd's own, so each release is held against it.
-func TestAFounderBeginsTheFirstElectionAndCannotBeginASecond(t *testing.T) {
+func TestAnAgentBeginsAnElectionOnlyWhileNobodyLeads(t *testing.T) {
 	t.Parallel()
 	// Left to itself, etcd would hold no election for 50 s, and any member could win it.
 	const noElections = "clusters: [{name: main, etcd: {flags: {election-timeout: 50000, initial-election-tick-advance: false}}}]"
@@ -47,11 +48,19 @@ func TestAFounderBeginsTheFirstElectionAndCannotBeginASecond(t *testing.T) {
 			agent := client.NewClient(nil, func(ctx context.Context, address string) (net.Conn, error) { return c.Dial(ctx, "tcp", address) })
 			c.Try("tell a follower to stand", func(ctx context.Context) error {
 				return agent.Campaign(ctx, late.PeerURL(), &tls.Config{RootCAs: c.TLS.RootCAs, Certificates: []tls.Certificate{own}},
-					record.Launch{ClusterID: record.ID(founded.ClusterID), MemberID: record.ID(founded.IDs[late.Name])}, version)
+					record.Launch{ClusterID: record.ID(founded.ClusterID), MemberID: record.ID(founded.IDs[late.Name])}, etcd.FoundingTerm, version)
 			})
 			// raft takes this write after the message.
 			c.WriteKeys(1, late)
 			expectFirstLeader()
+
+			c.PowerCut()
+			const electionTimeout = 50 * time.Second
+			began := time.Now()
+			c.Start()
+			if c.WaitHealthy(); late.Status().RaftTerm != etcd.FoundingTerm+2 || time.Since(began) >= electionTimeout {
+				t.Errorf("after a restart of all the term is %d, and %s have passed", late.Status().RaftTerm, time.Since(began))
+			}
 		})
 	}
 }

@@ -201,7 +201,8 @@ func (c *roller) beginTask(w *rollWorld, i int, t *turn, task decide.Task) {
 	m := &w.members[i]
 	same := func(other decide.Task) bool { return other.Kind == task.Kind && other.Key == task.Key }
 	switch {
-	case task.Kind == decide.FlushHistory, task.Kind == decide.Nudge, task.Kind == decide.Heartbeat, task.Kind == decide.RenewCertificates, task.Kind == decide.TrimVolume, task.Kind == decide.SaveOnVolume:
+	case task.Kind == decide.FlushHistory, task.Kind == decide.Nudge, task.Kind == decide.Heartbeat, task.Kind == decide.Reelect,
+		task.Kind == decide.RenewCertificates, task.Kind == decide.TrimVolume, task.Kind == decide.SaveOnVolume:
 		// No decision depends on these.
 	case task.Kind == decide.AskAccess, task.Kind == decide.MeasureQuarantine, task.Kind == decide.SampleMetrics:
 		// Only warnings depend on these.

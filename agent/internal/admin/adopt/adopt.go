@@ -129,7 +129,7 @@ func takeOver(ctx context.Context, o Options, j *journal) (result Result, err er
 		if err := admin.Await(ctx, o.Timeout, func(ctx context.Context) error { return each(ctx, members, adoptee.checkServes) }); err != nil {
 			return result, fmt.Errorf("%w; see 'etcdboot plan', or go back with 'etcdboot adopt --revert'", err)
 		}
-		result.Next = "This node serves again. Adopt the next one."
+		result.Next = "This node serves again. Adopt the next one, if any is left."
 	}
 	return result, nil
 }

@@ -15,12 +15,12 @@ import (
 	"github.com/etcdboot/etcdboot/agent/internal/record"
 )
 
-// Campaign ends a founder's first election time-out now. etcd's API has no call for that, so the member is sent, in its
-// own name, the raft message that hands over leadership. Raft drops a message of a past term, and this one is of
-// the founding term, in which nobody leads or votes. So it does nothing to a member that has seen any election.
-func (c *Client) Campaign(ctx context.Context, peerURL string, config *tls.Config, founder record.Launch, version etcd.Version) error {
-	id := uint64(founder.MemberID)
-	message, err := proto.Marshal(&raftpb.Message{Type: raftpb.MsgTimeoutNow.Enum(), From: &id, To: &id, Term: new(etcd.FoundingTerm)})
+// Campaign ends a member's election time-out now. etcd's API has no call for that, so the member is sent, in its
+// own name, the raft message that hands over leadership. Raft drops a message of a past term,
+// so it does nothing to a member that has seen an election since that term.
+func (c *Client) Campaign(ctx context.Context, peerURL string, config *tls.Config, member record.Launch, term uint64, version etcd.Version) error {
+	id := uint64(member.MemberID)
+	message, err := proto.Marshal(&raftpb.Message{Type: raftpb.MsgTimeoutNow.Enum(), From: &id, To: &id, Term: &term})
 	if err != nil {
 		return err
 	}
@@ -28,7 +28,7 @@ func (c *Client) Campaign(ctx context.Context, peerURL string, config *tls.Confi
 	if err != nil {
 		return err
 	}
-	request.Header.Set("X-Etcd-Cluster-ID", founder.ClusterID.String())
+	request.Header.Set("X-Etcd-Cluster-ID", member.ClusterID.String())
 	request.Header.Set("X-Server-Version", version.String())
 	response, err := c.roundTrip(request, config)
 	if err != nil {

@@ -103,6 +103,8 @@ func (w work) do(ctx context.Context) (err error) {
 		_, err = voters.Alarms(ctx)
 	case decide.Campaign:
 		w.hasten(ctx, w.campaign)
+	case decide.Reelect:
+		w.hasten(ctx, w.reelect)
 	case decide.Heartbeat:
 		w.hasten(ctx, w.heartbeat)
 	case decide.ClearAlarms:

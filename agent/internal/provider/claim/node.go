@@ -165,7 +165,7 @@ func (n *Node) resume(h Held, cfg *config.Config) (provider.Prepared, error) {
 	if err != nil && !n.hostsFailing {
 		n.log.Warn(fmt.Sprintf("cannot keep the members' names in %s; make it writable, or turn off %s.hostsFile", hostsfile.Path, n.platform.Name), "error", err)
 	} else if err == nil && changed {
-		n.log.Info("updated "+hostsfile.Path, "hosts", h.Hosts)
+		n.log.Info("updated "+hostsfile.Path, "names", len(h.Hosts))
 	}
 	n.hostsFailing = err != nil
 	return p, lack
