@@ -34,7 +34,7 @@ func (r Requester) BeginForUpdater(ctx context.Context, members []*member.Member
 	}
 	n, done := r.nodeOf(ctx, Observe(ctx, members), members)
 	defer done()
-	n.Updater = true
+	n.Asker = decide.Updater
 	_, err := n.Begin(ctx, false)
 	return err
 }
@@ -60,6 +60,9 @@ func (r Requester) EndMaintenance(ctx context.Context, members []*member.Member,
 	}
 	n, done := r.nodeOf(ctx, ownViews, own)
 	defer done()
+	if name != "" {
+		n.Asker = decide.Overrider
+	}
 	return freed, n.End(ctx)
 }
 

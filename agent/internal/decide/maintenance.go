@@ -14,17 +14,18 @@ import (
 type MaintenanceRequest struct {
 	// Asking names the command that waits now. It ends with that command, however that ends.
 	Asking record.Token
-	// Begun is since when the operator has been free to take the node down. It ends with the boot.
-	Begun time.Time
-	// ByUpdater is true if it was a program that reboots by itself, and not the operator.
-	ByUpdater bool
+	// Begun is since when the operator has been free to take the node down, and Updating since when a program
+	// that reboots by itself has. Each ends with the boot, or when its owner says so.
+	Begun, Updating time.Time
 	// Stopped is since when etcd is to stay stopped. It outlives the boot.
 	Stopped time.Time
 }
 
 func (r MaintenanceRequest) exists() bool { return r.Asking != "" || r.promised() }
 
-func (r MaintenanceRequest) promised() bool { return !r.Begun.IsZero() || !r.Stopped.IsZero() }
+func (r MaintenanceRequest) promised() bool { return r.byOperator() || !r.Updating.IsZero() }
+
+func (r MaintenanceRequest) byOperator() bool { return !r.Begun.IsZero() || !r.Stopped.IsZero() }
 
 // MaintenanceState is how far a member's maintenance has come.
 type MaintenanceState string
@@ -68,6 +69,7 @@ type maintenanceMemory struct {
 	// locked is the pause that this agent has taken the lock for, and lockedFor the command that waited then.
 	locked    Pause
 	lockedFor record.Token
+	lockedAt  time.Time
 	// vacant is true once a node that runs no member has been let go.
 	vacant bool
 	over   bool
@@ -211,8 +213,11 @@ func (in *interpreter) lockForMaintenance(q Quorum, me Member, pause Pause) Verd
 	}
 	leads := in.leads() && len(q.Voters()) > 1
 	fresh := m.locked == pause && (m.request.Asking == "" || m.request.Asking == m.lockedFor)
-	if verdict.Stops() || fresh && !leads && pause.Reason != Resting {
+	if verdict.Stops() {
 		return verdict
+	} else if fresh && !leads && pause.Reason != Resting {
+		in.Maintenance.steps = in.relock(q, pause)
+		return Verdict{}
 	}
 	handOver := change(HandOver, q, me.Member, "move leadership away from")
 	handOver.Routine = !leads
@@ -239,11 +244,11 @@ func (in *interpreter) gateAgain(q Quorum, pause Pause) (Lock, Verdict) {
 	return MayPause(f, pause)
 }
 
+// relock writes a key that is missing, as after etcd has refused it under an alarm.
 func (in *interpreter) relock(q Quorum, pause Pause) []Step {
-	if in.m.maintenance.locked == pause {
-		return nil
-	}
-	if lock, verdict := in.gateAgain(q, pause); !verdict.Stops() {
+	m := in.m.maintenance
+	lock, verdict := in.gateAgain(q, pause)
+	if due := in.seen.Holder != pause.Member && in.since(m.lockedAt) >= waitingPause; !verdict.Stops() && (due || m.locked != pause) {
 		return []Step{takeLock(lock)}
 	}
 	return nil
@@ -293,7 +298,7 @@ func (in *interpreter) describeMaintenance() {
 		out.State, out.Reason = MaintenanceQueued, "the agent is restarting, defragmenting or removing a member first"
 	}
 	out.Reason, out.Next = text.Plain(out.Reason), text.Plain(out.Next)
-	if out.Answers, out.Since = m.request.Asking, cmp.Or(m.request.Stopped, m.request.Begun); out.Answers != "" {
+	if out.Answers, out.Since = m.request.Asking, cmp.Or(m.request.Stopped, m.request.Begun, m.request.Updating); out.Answers != "" {
 		in.wake(in.Now.Add(waitingPause))
 	}
 }

@@ -1,7 +1,6 @@
 package decide_test
 
 import (
-	"errors"
 	"slices"
 	"strings"
 	"testing"
@@ -76,6 +75,7 @@ func TestMaintenance(t *testing.T) {
 		"a member fails meanwhile":  {begin, func(a *agent) { a.Down = []string{"c"} }, decide.MaintenanceUnsafe, "would cost the quorum", nil, decide.Rebooting},
 		"it is elected meanwhile":   {begin, func(a *agent) { a.Leader = "a" }, decide.MaintenanceReady, "holds the lock", lock, decide.Rebooting},
 		"a peer claims meanwhile":   {begin, func(a *agent) { a.Turns["b"] = decide.Turn{Busy: decide.Removing} }, decide.MaintenanceReady, "holds the lock", nil, decide.Rebooting},
+		"its key is missing":        {begin, func(a *agent) { a.Seen.Holder = 0 }, decide.MaintenanceReady, "holds the lock", steps{decide.TakeLock}, decide.Rebooting},
 		"a restart falls due":       {begin, (*agent).setFlag, decide.MaintenanceReady, "holds the lock", nil, decide.Rebooting},
 		"a defragmentation is due":  {begin, (*agent).bloat, decide.MaintenanceReady, "holds the lock", nil, decide.Rebooting},
 		"another is asked to leave": {begin, func(a *agent) { a.request(record.Request{Command: record.Leave, Target: "c"}) }, decide.MaintenanceReady, "holds the lock", steps{decide.CloseRequest}, decide.Rebooting},
@@ -199,27 +199,33 @@ func TestOnlyAFreshAnswerToThisCommandLetsANodeGoDown(t *testing.T) {
 	}
 }
 
-func TestAnUpdaterLeavesAnOperatorsMaintenanceAlone(t *testing.T) {
+func TestAnOperatorAndAnUpdaterLeaveEachOthersMaintenanceAlone(t *testing.T) {
+	type request = decide.MaintenanceRequest
 	then := time.Unix(1, 0)
 	for name, c := range map[string]struct {
-		request    decide.MaintenanceRequest
-		asks, ends bool
+		who           decide.Asker
+		before, stays request
+		asks, refused bool
 	}{
-		"none":           {decide.MaintenanceRequest{}, true, true},
-		"its own":        {decide.MaintenanceRequest{Begun: then, ByUpdater: true}, true, true},
-		"an operator's":  {decide.MaintenanceRequest{Begun: then}, false, false},
-		"a stop":         {decide.MaintenanceRequest{Stopped: then}, false, false},
-		"one that waits": {decide.MaintenanceRequest{Asking: "ask"}, true, false},
+		"an updater, with none":          {decide.Updater, request{}, request{}, true, false},
+		"an updater's own":               {decide.Updater, request{Updating: then}, request{}, true, false},
+		"an updater, beside an operator": {decide.Updater, request{Begun: then, Updating: then}, request{Begun: then}, false, false},
+		"an updater, during a stop":      {decide.Updater, request{Stopped: then}, request{Stopped: then}, false, false},
+		"an updater, while one waits":    {decide.Updater, request{Asking: "ask"}, request{Asking: "ask"}, true, false},
+		"an operator's own":              {decide.Operator, request{Begun: then, Stopped: then}, request{}, true, false},
+		"an operator, beside an updater": {decide.Operator, request{Stopped: then, Updating: then}, request{Updating: then}, true, true},
+		"an operator, while one waits":   {decide.Operator, request{Asking: "ask", Begun: then}, request{Asking: "ask", Begun: then}, true, true},
+		"an operator who names it":       {decide.Overrider, request{Begun: then, Updating: then}, request{}, true, false},
 	} {
-		ends, err := decide.MayEndMaintenance(c.request, true)
-		if refusal := decide.MayAskForMaintenance("main", false, c.request, false, true); (refusal == nil) != c.asks || ends != c.ends || err != nil {
-			t.Errorf("%s: asking gives %v, and ending %t and %v", name, refusal, ends, err)
+		got := decide.EndMaintenance(c.before, c.who, "a")
+		if got.Stays != c.stays || got.Releases != (c.stays == request{}) || (got.Refusal != nil) != c.refused {
+			t.Errorf("%s: the end is %+v", name, got)
+		}
+		if err := decide.MayAskForMaintenance("main", false, c.before, false, c.who); (err == nil) != c.asks {
+			t.Errorf("%s: asking gives %v", name, err)
 		}
 	}
-	if _, err := decide.MayEndMaintenance(decide.MaintenanceRequest{Asking: "ask"}, false); !errors.Is(err, decide.ErrAsked) {
-		t.Errorf("ending what another command waits for gives %v", err)
-	}
-	if decide.MayAskForMaintenance("main", true, decide.MaintenanceRequest{}, true, false) == nil {
+	if decide.MayAskForMaintenance("main", true, decide.MaintenanceRequest{}, true, decide.Operator) == nil {
 		t.Error("another tool's etcd may be stopped")
 	}
 }

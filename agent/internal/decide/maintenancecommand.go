@@ -53,31 +53,51 @@ func MaintenanceLeft(s Status) error {
 	return fmt.Errorf("the lock is released when this member votes again; %s", s.Reason)
 }
 
-// byOperator reports whether a person has put the node into maintenance.
-func (r MaintenanceRequest) byOperator() bool {
-	return !r.Stopped.IsZero() || !r.Begun.IsZero() && !r.ByUpdater
-}
+// Asker is who begins or ends a maintenance.
+type Asker int
+
+// The askers.
+const (
+	Operator Asker = iota
+	// Updater is a program that reboots by itself.
+	Updater
+	// Overrider is an operator who has named this node's member, and so ends an updater's maintenance too.
+	Overrider
+)
 
 // MayAskForMaintenance says why a request cannot be made on top of the one that is there, or nil.
-func MayAskForMaintenance(cluster string, external bool, before MaintenanceRequest, stop, updater bool) error {
+func MayAskForMaintenance(cluster string, external bool, before MaintenanceRequest, stop bool, who Asker) error {
 	switch {
 	case external && stop:
 		return fmt.Errorf("cluster %s has 'membership: external', so kubeadm or Cluster API starts and stops its etcd; leave out --stop, and stop etcd yourself afterwards", cluster)
-	case updater && before.byOperator():
+	case who == Updater && before.byOperator():
 		return errors.New("an operator is at work on this node; updates go on after 'etcdboot maintenance end'")
 	}
 	return nil
 }
 
-// MayEndMaintenance reports whether the request is the caller's to end. An updater holds nothing of an operator's.
-func MayEndMaintenance(r MaintenanceRequest, updater bool) (bool, error) {
+// Ending is what becomes of a request that somebody ends.
+type Ending struct {
+	// Stays is the part that is another's.
+	Stays MaintenanceRequest
+	// Releases is true if the lock goes with the rest. Else Refusal may say why the asker must hear of that.
+	Releases bool
+	Refusal  error
+}
+
+// EndMaintenance lets an operator and an updater each end only their own, since the other may be about to take the node down.
+func EndMaintenance(r MaintenanceRequest, who Asker, member string) Ending {
 	switch {
-	case updater && (r.byOperator() || r.Asking != ""):
-		return false, nil
+	case who == Updater:
+		r.Updating = time.Time{}
+		return Ending{Stays: r, Releases: !r.exists()}
 	case r.Asking != "":
-		return false, ErrAsked
+		return Ending{Stays: r, Refusal: ErrAsked}
+	case who == Operator && !r.Updating.IsZero():
+		return Ending{Stays: MaintenanceRequest{Updating: r.Updating}, Refusal: fmt.Errorf(
+			"an updater still holds the lock, and may reboot this node at any moment; if you have stopped it, run 'etcdboot maintenance end %s' here", member)}
 	}
-	return true, nil
+	return Ending{Releases: true}
 }
 
 // ErrAsked means that another process waits for this member's maintenance.

@@ -84,7 +84,7 @@ func (r *Round) After(step Step, o Outcome, now time.Time) []Task {
 		m.health.exitsWhenWell = v.Process.Exits
 	case TakeLock:
 		if m.upgrade.locked = step.Lock.Reason == Restarting; step.Lock.Reason.IsMaintenance() {
-			m.maintenance.locked, m.maintenance.lockedFor = step.Lock.Pause, m.maintenance.request.Asking
+			m.maintenance.locked, m.maintenance.lockedFor, m.maintenance.lockedAt = step.Lock.Pause, m.maintenance.request.Asking, now
 		}
 	case ReleaseLock:
 		m.upgrade.unlocked, m.peers.news = true, true

@@ -17,14 +17,14 @@ const steadyWait = time.Minute
 type Updater struct{ Agent *Agent }
 
 // Begin returns once the node may go down. If ctx ends first, it holds nothing.
-func (u Updater) Begin(ctx context.Context) error { return u.begin(ctx, true) }
+func (u Updater) Begin(ctx context.Context) error { return u.begin(ctx, decide.Updater) }
 
-func (u Updater) begin(ctx context.Context, asUpdater bool) error {
+func (u Updater) begin(ctx context.Context, who decide.Asker) error {
 	n, err := u.node()
 	if err != nil {
 		return err
 	}
-	n.Updater = asUpdater
+	n.Asker = who
 	_, err = n.Begin(ctx, false)
 	return err
 }
@@ -41,7 +41,7 @@ func (u Updater) Steady(ctx context.Context) error {
 }
 
 func (u Updater) node() (maintenance.Node, error) {
-	n := maintenance.Node{Log: u.Agent.Log.With("for", "the updater"), Updater: true}
+	n := maintenance.Node{Log: u.Agent.Log.With("for", "the updater"), Asker: decide.Updater}
 	_, waiting := u.Agent.Messages()
 	for _, m := range u.Agent.Members() {
 		n.Members = append(n.Members, maintenance.Member{

@@ -67,4 +67,6 @@ func (a *Agent) mayEnd(ctx context.Context) error {
 }
 
 // beginAsOperator builds on an operator's maintenance, and no updater can end it.
-func (a *Agent) beginAsOperator(ctx context.Context) error { return Updater{a}.begin(ctx, false) }
+func (a *Agent) beginAsOperator(ctx context.Context) error {
+	return Updater{a}.begin(ctx, decide.Operator)
+}

@@ -31,6 +31,7 @@ func TestThreeFleetLockClientsThatAskDuringAnUpgradeGoOneAtATime(t *testing.T) {
 	t.Log("a client that restarts before its reboot gives back its own lock, and not an operator's")
 	a, b := c.Node("a"), c.Node("b")
 	askFleetLock(t, a, "a", "pre-reboot")
+	expectExit(t, a.Run("maintenance", "end"), 1, "an updater still holds the lock")
 	askFleetLock(t, a, "a", "steady-state")
 	b.MustRun("maintenance", "begin")
 	askFleetLock(t, b, "b", "steady-state")

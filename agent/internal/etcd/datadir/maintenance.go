@@ -15,11 +15,12 @@ import (
 	"github.com/etcdboot/etcdboot/agent/internal/record"
 )
 
-// A request for maintenance is three files, each of which lasts as long as what it says:
-// one while a command holds its lock, one until the next boot, and one on the volume.
-func (d Dir) askingPath() string  { return d.root.Path(hostfs.RunDir, d.cluster+".asking") }
-func (d Dir) begunPath() string   { return d.root.Path(hostfs.RunDir, d.cluster+".maintenance") }
-func (d Dir) stoppedPath() string { return d.root.Path(d.state, "stopped") }
+// A request for maintenance is files, each of which lasts as long as what it says:
+// one while a command holds its lock, two until the next boot, and one on the volume.
+func (d Dir) askingPath() string   { return d.root.Path(hostfs.RunDir, d.cluster+".asking") }
+func (d Dir) begunPath() string    { return d.root.Path(hostfs.RunDir, d.cluster+".maintenance") }
+func (d Dir) updatingPath() string { return d.root.Path(hostfs.RunDir, d.cluster+".updating") }
+func (d Dir) stoppedPath() string  { return d.root.Path(d.state, "stopped") }
 
 // Maintenance reads the operator's request.
 func (d Dir) Maintenance() (r decide.MaintenanceRequest, err error) {
@@ -30,24 +31,24 @@ func (d Dir) Maintenance() (r decide.MaintenanceRequest, err error) {
 		token, err = hostfs.ReadAtMost(d.askingPath(), 64)
 		r.Asking = record.Token(token)
 	}
-	var begunErr, stoppedErr error
-	r.Begun, r.ByUpdater, begunErr = marked(d.begunPath())
-	r.Stopped, _, stoppedErr = marked(d.stoppedPath())
-	if err = errors.Join(err, begunErr, stoppedErr); err != nil {
+	var begunErr, updatingErr, stoppedErr error
+	r.Begun, begunErr = madeAt(d.begunPath())
+	r.Updating, updatingErr = madeAt(d.updatingPath())
+	r.Stopped, stoppedErr = madeAt(d.stoppedPath())
+	if err = errors.Join(err, begunErr, updatingErr, stoppedErr); err != nil {
 		return r, fmt.Errorf("it is unknown whether this node is in maintenance: %w", err)
 	}
 	return r, nil
 }
 
-// marked says when a file was made, and whether it has any content.
-func marked(file string) (time.Time, bool, error) {
+func madeAt(file string) (time.Time, error) {
 	info, err := os.Stat(file)
 	if errors.Is(err, fs.ErrNotExist) {
-		return time.Time{}, false, nil
+		return time.Time{}, nil
 	} else if err != nil {
-		return time.Time{}, false, err
+		return time.Time{}, err
 	}
-	return info.ModTime(), info.Size() > 0, nil
+	return info.ModTime(), nil
 }
 
 // AskForMaintenance makes the request until withdraw is called, or this process ends.
@@ -66,12 +67,12 @@ func (d Dir) AskForMaintenance(ctx context.Context, token record.Token) (withdra
 }
 
 // BeginMaintenance keeps the request until the next boot.
-func (d Dir) BeginMaintenance(byUpdater bool) error {
-	var who []byte
-	if byUpdater {
-		who = []byte("updater\n")
+func (d Dir) BeginMaintenance(who decide.Asker) error {
+	file := d.begunPath()
+	if who == decide.Updater {
+		file = d.updatingPath()
 	}
-	_, err := hostfs.WriteFile(d.begunPath(), who, 0o644)
+	_, err := hostfs.WriteFile(file, nil, 0o644)
 	return err
 }
 
@@ -84,13 +85,16 @@ func (d Dir) StopForMaintenance() error {
 	return err
 }
 
-// EndMaintenance takes the request back, but for what it held before.
-func (d Dir) EndMaintenance(before decide.MaintenanceRequest) (err error) {
-	if before.Stopped.IsZero() {
+// EndMaintenance takes the request back, but for the part that stays.
+func (d Dir) EndMaintenance(stays decide.MaintenanceRequest) (err error) {
+	if stays.Stopped.IsZero() {
 		err = hostfs.Remove(d.stoppedPath())
 	}
-	if before.Begun.IsZero() && err == nil {
+	if stays.Begun.IsZero() && err == nil {
 		err = hostfs.Remove(d.begunPath())
+	}
+	if stays.Updating.IsZero() && err == nil {
+		err = hostfs.Remove(d.updatingPath())
 	}
 	return err
 }

@@ -31,9 +31,8 @@ func (m Member) cluster() string { return m.Deps().Cluster.Name }
 type Node struct {
 	Members []Member
 	// Log is told what is waited for.
-	Log *slog.Logger
-	// Updater is true for a program that reboots by itself, which must not end or disturb an operator's maintenance.
-	Updater bool
+	Log   *slog.Logger
+	Asker decide.Asker
 }
 
 // Answer is an agent's last word on one cluster.
@@ -63,7 +62,7 @@ func (n Node) Begin(ctx context.Context, stop bool) (answers []Answer, err error
 	var all []*asking
 	for _, m := range slices.SortedFunc(slices.Values(n.Members), func(a, b Member) int { return cmp.Compare(a.cluster(), b.cluster()) }) {
 		before, err := m.Deps().Dir.Maintenance()
-		if err = cmp.Or(err, decide.MayAskForMaintenance(m.cluster(), m.Deps().Config().External, before, stop, n.Updater)); err != nil {
+		if err = cmp.Or(err, decide.MayAskForMaintenance(m.cluster(), m.Deps().Config().External, before, stop, n.Asker)); err != nil {
 			return nil, err
 		}
 		all = append(all, &asking{Member: m, before: before})
@@ -94,7 +93,7 @@ func (n Node) keep(ctx context.Context, all []*asking, stop bool) error {
 		if a.answer.Outage {
 			n.Log.Warn("there will be an outage: cluster " + a.cluster() + " has fewer than three voters, so it takes no reads or writes while this member is down")
 		}
-		err := a.Deps().Dir.BeginMaintenance(n.Updater)
+		err := a.Deps().Dir.BeginMaintenance(n.Asker)
 		if err == nil && stop {
 			err = a.Deps().Dir.StopForMaintenance()
 			a.Nudge(ctx)
@@ -157,28 +156,33 @@ func (a *asking) hear(ctx context.Context) {
 func (n Node) End(ctx context.Context) error {
 	return n.poll(ctx, func() (lacks, err error) {
 		for _, m := range n.Members {
-			// Read each time, since the volume may have come meanwhile.
-			request, err := m.Deps().Dir.Maintenance()
-			ends, refusal := decide.MayEndMaintenance(request, n.Updater)
-			if err = cmp.Or(err, refusal); err != nil {
-				return nil, err
-			} else if !ends {
-				continue
-			}
-			status, left := m.Status(ctx)
-			if request != (decide.MaintenanceRequest{}) {
-				if err := m.Deps().Dir.EndMaintenance(decide.MaintenanceRequest{}); err != nil {
-					return nil, err
-				}
-				m.Nudge(ctx)
-				status = decide.Status{}
-			}
-			if left = cmp.Or(left, decide.MaintenanceLeft(status)); left != nil && lacks == nil {
-				lacks = fmt.Errorf("cluster %s: %w", m.cluster(), left)
-			}
+			left, failure := n.end(ctx, m)
+			lacks, err = cmp.Or(lacks, left), cmp.Or(err, failure)
 		}
-		return lacks, nil
+		return lacks, err
 	})
+}
+
+func (n Node) end(ctx context.Context, m Member) (left, err error) {
+	// Read each time, since the volume may have come meanwhile.
+	request, err := m.Deps().Dir.Maintenance()
+	if err != nil {
+		return nil, err
+	}
+	status, left := m.Status(ctx)
+	ending := decide.EndMaintenance(request, n.Asker, cmp.Or(status.Member, "MEMBER"))
+	if ending.Stays != request {
+		if err := m.Deps().Dir.EndMaintenance(ending.Stays); err != nil {
+			return nil, err
+		}
+		m.Nudge(ctx)
+		// The agent has yet to see that.
+		status = decide.Status{}
+	}
+	if left = cmp.Or(left, decide.MaintenanceLeft(status)); !ending.Releases || left == nil {
+		return nil, ending.Refusal
+	}
+	return fmt.Errorf("cluster %s: %w", m.cluster(), left), nil
 }
 
 // poll repeats try until nothing lacks or it fails, and logs what lacks whenever that changes.
