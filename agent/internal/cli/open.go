@@ -14,7 +14,7 @@ func (g *globals) options() node.Options {
 func (g *globals) open(ctx context.Context) (node.Opened, error) {
 	opened, err := node.Open(ctx, g.options())
 	if problem := opened.Settings.ConfigErr; err == nil && problem != nil {
-		g.log.Warn("using the last good configuration; run 'etcdboot validate'", "problem", problem)
+		g.log.Warn("using the last good configuration, because of a problem with the new one", "problem", problem)
 	}
 	return opened, err
 }

@@ -45,7 +45,7 @@ func describeStream(s decide.Stream, now time.Time) string {
 	case s.Current.IsZero():
 		return ""
 	case s.Revision == 0:
-		return "nothing has been shipped for " + age(now.Sub(s.Current))
+		return "began " + age(now.Sub(s.Current)) + " ago, and has shipped nothing yet"
 	case s.Behind == 0:
 		return fmt.Sprintf("up to date, at revision %d", s.Revision)
 	}

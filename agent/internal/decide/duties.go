@@ -73,7 +73,7 @@ func (in *interpreter) tendAlarms(own Database) {
 		return
 	}
 	if u.listed = in.Now; in.read(ReadAlarms) != nil {
-		in.m.warn("alarms", fmt.Sprintf("etcd reports an alarm, but does not list it: %v; run 'etcdctl alarm list'", in.read(ReadAlarms)))
+		in.m.warn("alarms", fmt.Sprintf("etcd reports an alarm, but does not list it: %v; run 'etcdboot etcdctl alarm list'", in.read(ReadAlarms)))
 		return
 	}
 	q, _ := in.Quorum()
@@ -85,7 +85,7 @@ func (in *interpreter) tendAlarms(own Database) {
 	}
 	var warnings []string
 	if err := in.m.jobs[ClearAlarms].Err; err != nil {
-		warnings = append(warnings, err.Error()+"; run 'etcdctl alarm disarm'")
+		warnings = append(warnings, err.Error()+"; run 'etcdboot etcdctl alarm disarm'")
 	}
 	clear := Task{Kind: ClearAlarms, ClusterID: q.ClusterID}
 	u.noSpace = false

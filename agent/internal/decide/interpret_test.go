@@ -470,3 +470,23 @@ func TestAFaultOutsideTheDataIsNotMetWithAReclone(t *testing.T) {
 		}
 	}
 }
+
+func TestAnEtcdThatExitsIsNotSaidToWaitForAQuorum(t *testing.T) {
+	a := voting()
+	a.Down = []string{"a", "b", "c"}
+	a.Crash()
+	a.run(time.Second).Crash()
+	if said := a.run(2 * time.Second).says(); strings.Contains(said, "waits for a quorum") || !strings.Contains(said, "it crashed") {
+		t.Errorf("the agent says %s", said)
+	}
+}
+
+func TestACommandDoesNotTakeItsAgentForAnotherEtcd(t *testing.T) {
+	a := rebooted()
+	a.Wipe()
+	a.Down, a.Seen.Volume = []string{"b", "c"}, decide.Volume{Mounted: true}
+	a.memory.DryRun, a.Agent.Status.Member, a.Seen.Surroundings.PeerPort = true, "a", "10.0.0.1:2380"
+	if v, _ := a.look(); !strings.Contains(v.Self.Trace.Reason, "yet to search") {
+		t.Errorf("while the agent has yet to report, a command finds %+v", v.Self.Trace)
+	}
+}

@@ -31,10 +31,12 @@ type lookoutMemory struct {
 	unansweredAt time.Time
 }
 
+var unsearched = Obstacle{Reason: "the agent has yet to search this machine for another etcd", Next: "none needed"}
+
 // tell fills in a report that goes out before this look's search.
 func (l lookoutMemory) tell(r *Report) {
 	if r.Trace, r.Etcd = l.trace, l.etcd; !l.looked && r.Disk == Blank {
-		r.Trace = Obstacle{Reason: "the agent has yet to search this machine for another etcd", Next: "none needed"}
+		r.Trace = unsearched
 	}
 }
 
@@ -47,6 +49,9 @@ func (in *interpreter) lookAround() {
 	case hasAgent && own.Report != nil:
 		// Only the agent hears calls.
 		l.trace = own.Report.Trace
+	case hasAgent:
+		// What listens on the peer port may be that agent.
+		l.trace = unsearched
 	default:
 		l.trace = in.findTrace()
 	}

@@ -50,6 +50,8 @@ func (r *Round) fixStatus() {
 	case plan.Rule == RuleIntact && v.Process.Pending && !v.Self.Serving:
 		s.Reason += "; the kubelet has not started etcd, or etcd has exited"
 		s.Next = "allow two minutes, as the kubelet first waits for an API server that has no etcd; then see 'journalctl -u kubelet' and 'crictl ps -a --name etcd'"
+	case s.Phase == record.Prepared && plan.Rule == RuleIntact && v.Process.Exits-m.health.exitsWhenWell >= FailingExits:
+		s.Reason, s.Next = s.Reason+"; etcd has exited, and is started again", "mend what its warning names; if etcd then stays up, bring the other members back"
 	case s.Phase == record.Prepared && plan.Rule == RuleIntact:
 		s.Reason += "; etcd runs, and waits for a quorum"
 		s.Next = "bring the other members back; if they are gone for good, 'etcdboot recover' shows what can be saved"

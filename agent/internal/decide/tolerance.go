@@ -74,7 +74,7 @@ func (q Quorum) ToleranceWarning() string {
 	case len(voters) < 2 || q.Tolerance() > 0:
 		return ""
 	case len(silent) == 0:
-		return "the cluster has two voters and needs both, so one failure loses quorum; add a third to 'members' on every node, and start its machine"
+		return "the cluster has two voters and needs both, so one failure loses quorum; unless a third is on its way in, add one to 'members' on every node, and start its machine"
 	}
 	return fmt.Sprintf("%d of %d voters answer, so one more failure loses quorum; bring back %s before you stop or reboot another",
 		len(voters)-len(silent), len(voters), strings.Join(silent, ", "))

@@ -80,10 +80,10 @@ func JudgeAlarm(a Alarm, members []record.Member, databases []Database) string {
 		// It stops writes on all members, so all must have room, whichever raised it.
 		return lackOfRoom(databases)
 	case a.Kind != Corrupt:
-		return fmt.Sprintf("etcd has raised the alarm %s, which this agent does not know; see 'etcdctl alarm list'", a.Kind)
+		return fmt.Sprintf("etcd has raised the alarm %s, which this agent does not know; see 'etcdboot etcdctl alarm list'", a.Kind)
 	case a.Member == 0:
-		return "etcd has raised a CORRUPT alarm, and cannot tell which member differs; compare 'etcdctl endpoint hashkv --cluster', " +
-			"run 'etcdboot reclone' on each bad member, then 'etcdctl alarm disarm'; or restore with 'etcdboot recover --snapshot'"
+		return "etcd has raised a CORRUPT alarm, and cannot tell which member differs; compare 'etcdboot etcdctl endpoint hashkv --cluster', " +
+			"run 'etcdboot reclone' on each bad member, then 'etcdboot etcdctl alarm disarm'; or restore with 'etcdboot recover --snapshot'"
 	case listed >= 0:
 		return fmt.Sprintf("etcd has raised a CORRUPT alarm for %s, whose data differs from the others'; run 'etcdboot reclone' on %[1]s, and the alarm goes with the old member", members[listed].Label())
 	}
@@ -94,13 +94,13 @@ func lackOfRoom(databases []Database) string {
 	const alarm = "etcd has raised a NOSPACE alarm, and takes no writes: "
 	for _, d := range databases {
 		if d.LooksFull() {
-			return fmt.Sprintf(alarm+"the data of %s fills its quota of %s; delete keys and run 'etcdctl compact', or raise etcd.flags.quota-backend-bytes; the agents then defragment and clear the alarm",
+			return fmt.Sprintf(alarm+"the data of %s fills its quota of %s; delete keys and run 'etcdboot etcdctl compact', or raise etcd.flags.quota-backend-bytes; the agents then defragment and clear the alarm",
 				d.Member, text.Bytes(d.Quota))
 		}
 	}
 	for _, d := range databases {
 		if !d.hasRoom() {
-			return alarm + d.Member + " has yet to be defragmented, which its agent does; without one, run 'etcdctl defrag' on it"
+			return alarm + d.Member + " has yet to be defragmented, which its agent does; without one, run 'etcdboot etcdctl defrag' on it"
 		}
 	}
 	return ""

@@ -119,7 +119,7 @@ func (c Versions) allowsUpgrade(to etcd.Version) Verdict {
 	}
 	if !c.DowngradeTo.IsZero() {
 		return Verdict{Waiting, "etcd's downgrade to " + c.DowngradeTo.Series() + " is enabled",
-			"the agent that enabled it cancels it when its own etcd.version is raised; else run 'etcdctl downgrade cancel'"}
+			"the agent that enabled it cancels it when its own etcd.version is raised; else run 'etcdboot etcdctl downgrade cancel'"}
 	}
 	if c.Version.Minor < before || c.names(func(m MemberVersion) bool { return !m.Storage.IsZero() && m.Storage.Minor < before }) != "" {
 		return Verdict{State: Checking, Reason: "etcd has yet to raise its cluster and storage versions to " + series(to, -1)}
@@ -171,7 +171,7 @@ func Unfit(err error) Verdict {
 	case err == nil:
 		return Verdict{}
 	case errors.Is(err, ErrAuthEnabled):
-		return Verdict{Refused, err.Error(), "run 'etcdctl auth disable' first, and enable it again after the upgrade"}
+		return Verdict{Refused, err.Error(), "run 'etcdboot etcdctl auth disable' first, and enable it again after the upgrade"}
 	case errors.Is(err, ErrV2Data):
 		return Verdict{Refused, err.Error(), "on 3.5, move the v2 keys to v3 and delete them; then restart each member once with the flag snapshot-count: 1, which drops them from the log"}
 	}

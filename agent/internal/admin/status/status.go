@@ -152,7 +152,7 @@ func Gather(ctx context.Context, o node.Options) (Report, error) {
 	case err != nil:
 		return out, err
 	case opened.Settings.ConfigErr != nil:
-		o.Log.Warn("using the last good configuration; run 'etcdboot validate'", "problem", opened.Settings.ConfigErr)
+		o.Log.Warn("using the last good configuration, because of a problem with the new one", "problem", opened.Settings.ConfigErr)
 	}
 	defer opened.Close()
 	out.Healthy = len(opened.Members) > 0
