@@ -136,7 +136,8 @@ func (in *interpreter) keepPort() {
 		in.m.portFailed(fmt.Errorf("etcd keeps port %d until it is restarted", port))
 	case in.Listen == certs.listening:
 		in.m.warn("port", "")
-	case in.since(certs.knocked) >= time.Second:
+	case in.Began.Sub(certs.knocked) >= time.Second:
+		// By the look's beginning, or one that takes a second would never be completed.
 		in.prepareBy(Step{Effect: OpenPort, Text: "open the agent's port"})
 	}
 }

@@ -24,6 +24,8 @@ type agent struct {
 	round   *decide.Round
 	message decide.Message
 	states  []decide.UpgradeState
+	// asking is how long the members take to answer.
+	asking time.Duration
 }
 
 func rebooted() *agent { return &agent{Machine: scene.Rebooted(), now: time.Unix(1e9, 0)} }
@@ -46,7 +48,10 @@ func (a *agent) look() (decide.View, decide.Memory) {
 		case decide.AwaitTask:
 			seen.Results, seen.Read[need] = append(seen.Results, a.Work(v.Tasks[len(v.Tasks)-1])), nil
 		default:
-			seen.Read[need] = a.Read(need, &seen)
+			if seen.Read[need] = a.Read(need, &seen); need.Reading == decide.ReadPeers {
+				a.now = a.now.Add(a.asking)
+				seen.Now = a.now
+			}
 		}
 	}
 }
@@ -103,6 +108,7 @@ func TestWhatABootComesTo(t *testing.T) {
 		"with its root disk unread":                {func(a *agent) { a.Unreadable[decide.ReadRootDisk] = errIO }, decide.MountVolume, true, "the disk is intact"},
 		"with a bad configuration":                 {func(a *agent) { a.Seen.Config.Invalid = errIO }, decide.MountVolume, true, "input/output"},
 		"with its port taken":                      {func(a *agent) { a.Failing[decide.OpenPort] = errIO }, decide.MountVolume, true, "peers cannot see this agent"},
+		"with its port taken, and silent peers":    {func(a *agent) { a.Failing[decide.OpenPort], a.asking = errIO, decide.StartTimeout }, decide.MountVolume, true, "peers cannot see this agent"},
 		"with a garbled record of its etcd":        {func(a *agent) { a.Unreadable[decide.ReadEtcdState] = record.ErrGarbled }, decide.MountVolume, true, "the disk is intact"},
 		"with an unread record of its etcd":        {func(a *agent) { a.Unreadable[decide.ReadEtcdState] = errIO }, decide.MountVolume, false, "input/output"},
 		"with its WAL unread":                      {func(a *agent) { a.Unreadable[decide.ReadWAL] = errIO }, decide.MountVolume, false, "cannot read etcd's WAL"},

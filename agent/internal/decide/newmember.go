@@ -92,7 +92,7 @@ func (in *interpreter) proveForNewMember(e record.Etcd) Obstacle {
 	if own, hasAgent := in.agent(); hasAgent {
 		last = own.FailedProof
 	}
-	if proof.Key != "" && (last.Key != proof.Key || last.Reason != "" && in.since(in.m.etcd.proved) > firstRetry) {
+	if proof.Key != "" && (last.Key != proof.Key || last.Reason != "" && in.Began.Sub(in.m.etcd.proved) > firstRetry) {
 		in.prepareBy(Step{Effect: ProveEtcd, Text: "give etcd a trial run", EtcdStep: &EtcdStep{Proof: proof}})
 	}
 	if last.Key == proof.Key && last.NoRoom {
