@@ -70,6 +70,8 @@ type Snapshot struct {
 	Size         int64 `json:"size"`
 	DatabaseSize int64 `json:"databaseSize"`
 	Encrypted    bool  `json:"encrypted,omitempty"`
+	// Recipients is a digest of the keys that it is encrypted to. It is empty if those are unknown.
+	Recipients string `json:"recipients,omitempty"`
 	// ChecksumOnly says that there was no room to open the database before it was published.
 	// Revision is then a lower bound.
 	ChecksumOnly bool `json:"checksumOnly,omitempty"`

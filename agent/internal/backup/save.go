@@ -10,6 +10,8 @@ import (
 	"hash/crc32"
 	"io"
 	"runtime/debug"
+	"slices"
+	"strings"
 
 	"filippo.io/age"
 	"github.com/klauspost/compress/zstd"
@@ -46,7 +48,7 @@ func (r *Repository) Save(ctx context.Context, client pb.MaintenanceClient, o Or
 	_, _ = rand.Read(suffix[:])
 	running, _ := etcd.ParseVersion(status.Version)
 	s := Snapshot{
-		Origin: o, Taken: r.now().UTC(), Reason: reason, Encrypted: len(r.recipients) > 0, format: formatVersion,
+		Origin: o, Taken: r.now().UTC(), Reason: reason, Encrypted: len(r.recipients) > 0, Recipients: r.recipientsDigest(), format: formatVersion,
 		Revision: status.GetHeader().GetRevision(), Version: etcd.Version{Major: running.Major, Minor: running.Minor},
 	}
 	s.Name = fmt.Sprintf("%s-%x", s.Taken.Format(nameTime), suffix)
@@ -75,6 +77,18 @@ func (r *Repository) Save(ctx context.Context, client pb.MaintenanceClient, o Or
 	}
 	crashpoint.Pass("publishing a snapshot")
 	return s, nil
+}
+
+func (r *Repository) recipientsDigest() string {
+	if len(r.recipients) == 0 {
+		return ""
+	}
+	return fmt.Sprintf("%08x", crc32.Checksum([]byte(strings.Join(slices.Sorted(slices.Values(r.config.AgeRecipients)), "\n")), castagnoli))
+}
+
+// HasOtherKeys reports whether a snapshot is known to be encrypted otherwise than one saved now would be.
+func (r *Repository) HasOtherKeys(s Snapshot) bool {
+	return s.Encrypted != (len(r.recipients) > 0) || s.Recipients != "" && s.Recipients != r.recipientsDigest()
 }
 
 // pack writes the stored form of a snapshot to w, verifies it, and completes s.

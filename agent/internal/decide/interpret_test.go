@@ -270,6 +270,19 @@ func TestALockThatACommandHasLeftIsReleased(t *testing.T) {
 	}
 }
 
+func TestNewKeysMakeASnapshotDue(t *testing.T) {
+	for _, otherKeys := range []bool{false, true} {
+		a := voting()
+		a.Leader, a.Seen.Config.BackupEvery = "a", time.Hour
+		a.turn()
+		i := slices.IndexFunc(a.results, func(r decide.Result) bool { return r.Kind == decide.CheckStore })
+		a.results[i].Snapshots, a.results[i].OtherKeys = []time.Time{a.now}, otherKeys
+		if a.turn(); slices.Contains(a.Done, decide.SaveSnapshot) != otherKeys {
+			t.Errorf("with a fresh snapshot under other keys (%t) it did %v", otherKeys, a.Done)
+		}
+	}
+}
+
 func TestOnlyTheLeaderSavesASnapshot(t *testing.T) {
 	for leader, want := range map[string]bool{"a": true, "b": false} {
 		a := voting()

@@ -24,6 +24,8 @@ type backupMemory struct {
 	revision int64
 	// listed is true from a listing until the look that acts on it.
 	listed, failed bool
+	// otherKeys makes a snapshot due: the old key may be lost, and with it every change since the last one.
+	otherKeys bool
 }
 
 func (in *interpreter) backedUp(r Result) {
@@ -40,7 +42,7 @@ func (in *interpreter) backedUp(r Result) {
 		return
 	}
 	b.marked, b.listed, b.last, b.revision = true, r.Kind == CheckStore, latestOf(r.Snapshots, in.Now, every), r.Revision
-	b.checked = in.Now
+	b.checked, b.otherKeys = in.Now, r.OtherKeys
 	if b.due = b.last.Add(every); !b.due.After(in.Now) {
 		b.due = in.Now.Add(min(storeRetry, every))
 	}
@@ -64,7 +66,7 @@ func (in *interpreter) planBackup() {
 		in.m.warnErr("backup", c.StoreErr)
 	case b.failed:
 		b.failed, b.due = false, in.Now.Add(in.snapshotPause())
-	case listed && in.leads() && (in.since(b.last) >= c.BackupEvery || in.streamLacksBase()):
+	case listed && in.leads() && (in.since(b.last) >= c.BackupEvery || in.streamLacksBase() || b.otherKeys):
 		in.begin(Task{Kind: SaveSnapshot, Key: b.of})
 	case listed:
 		in.m.warn("backup", "")

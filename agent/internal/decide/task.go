@@ -130,9 +130,11 @@ type Result struct {
 	Snapshots []time.Time
 	// Revision is that of the best of them.
 	Revision int64
-	Shipped  Shipped
-	Drill    Drill
-	Checkup  Checkup
+	// OtherKeys is true if that one is not encrypted as the configuration says now.
+	OtherKeys bool
+	Shipped   Shipped
+	Drill     Drill
+	Checkup   Checkup
 }
 
 // A job that fails is run again after firstRetry, and then ever later.

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -151,8 +152,20 @@ var wrongSettings = []struct {
 	{"backup.store is missing", wrongInCluster("backup: {store: 'file:///absent/store'}")},
 	{"backup.store is on the data volume", wrongInCluster("backup: {store: 'file://" + lab.MountPoint + "/store', every: 1s}")},
 	{"backup.keep is next to nothing", wrongInCluster("backup: {every: 1s, keep: {last: 1, hourly: 0, daily: 0, weekly: 0}}")},
-	{"backup.ageRecipients has a key that nobody holds", wrongInCluster(
-		"backup: {every: 1s, ageRecipients: [age1ql3z7hjy54pw3hyww5ayyfg7zqgvc7w3j2elw8zmrj2kg5sfn9aqmcac8p]}")},
+	{"backup.ageRecipients has a key that nobody holds", func(l *faultLab, r *faultRound, n *lab.Node) fileEdits {
+		// What was stored meanwhile stays unreadable. The present must not.
+		r.check = func() {
+			l.Eventually("the store can be read again", func() error {
+				now := l.present()
+				time.Sleep(2 * faultStream)
+				if result := l.members[0].Run("snapshot", "get", "--at", now.at(), "--prefix", "--keys-only", ""); result.Code != 0 {
+					return errors.New(result.String())
+				}
+				return nil
+			})
+		}
+		return wrongInCluster("backup: {every: 1s, ageRecipients: [age1ql3z7hjy54pw3hyww5ayyfg7zqgvc7w3j2elw8zmrj2kg5sfn9aqmcac8p]}")(l, r, n)
+	}},
 
 	{"recovery is the other policy", func(l *faultLab, r *faultRound, n *lab.Node) fileEdits {
 		if l.policy == config.RecoveryAuto {

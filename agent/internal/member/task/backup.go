@@ -72,6 +72,9 @@ func (w work) checkStore(ctx context.Context) error {
 	all, err := w.Store.List(ctx)
 	for _, s := range all {
 		if record.ID(s.ClusterID) == w.view.ClusterID() && s.Damage == "" {
+			if len(w.result.Snapshots) == 0 {
+				w.result.OtherKeys = w.Store.HasOtherKeys(s)
+			}
 			w.result.Snapshots, w.result.Revision = append(w.result.Snapshots, s.Taken), max(w.result.Revision, s.Revision)
 		}
 	}
