@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"os"
-	"runtime/debug"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -21,7 +20,6 @@ const (
 	callTimeout = 20 * time.Second
 	// endTimeout is how long the jobs may hold up the agent's end.
 	endTimeout = 5 * time.Second
-	gcPercent  = 50
 )
 
 // Agent is the daemon. Its supervisor only hands settings to the members' loops. Whatever reads metadata,
@@ -93,10 +91,7 @@ func (a *Agent) finish(last func()) {
 
 // Run converges every cluster, and keeps it so until ctx ends. A wait or a refusal does not end it.
 func (a *Agent) Run(ctx context.Context) (err error) {
-	if os.Getenv("GOGC") == "" {
-		// Most of an idle agent's heap is its libraries' tables, and Go's default would hold as much again for garbage.
-		debug.SetGCPercent(gcPercent)
-	}
+	paceCollector()
 	stamp := settings.Stamp(a.Root, a.ConfigFile)
 	if err := a.accept(a.Load(ctx)); err != nil {
 		return err
