@@ -146,6 +146,8 @@ func TestARecoveryPassesOverNoMissingOrDamagedChanges(t *testing.T) {
 				putAfterSnapshot(c)
 				waitShipped(c, a)
 			}
+			// An agent that finds the gap would close it with a snapshot.
+			c.PowerCut()
 			all := storedSegments(t, c)
 			must(t, harm(all[len(all)-2]))
 			expectExit(t, a.Run("snapshot", "verify"), 1, fmt.Sprint("the changes of revision ", good+1))
