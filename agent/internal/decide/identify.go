@@ -85,6 +85,10 @@ func (in *interpreter) readRoot() {
 			// Metadata is down.
 			d.here.Instance = d.machine.Owner.Instance
 		}
+		if owner := d.machine.Owner; root.MachineIDErr != nil && d.here.Machine == "" && owner.Machine != "" && !owner.Differs(d.here) {
+			// The record may have come with the image, so it proves nothing, and stays its owner's.
+			d.rootErr, d.here.Machine = cmp.Or(d.rootErr, root.MachineIDErr), owner.Machine
+		}
 	}
 	if d.machine != nil && d.machine.Owner.Differs(d.here) || d.machine == nil && !wasIntact {
 		p.recorded = record.Place{}

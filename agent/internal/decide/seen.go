@@ -143,12 +143,13 @@ type Seen struct {
 	Alarms       []Alarm
 }
 
-// RootDisk is what the machine's own disk says. Machine and Place are nil where there is none, or their error is set.
+// RootDisk is what the machine's own disk says. MachineID, Machine and Place are zero where there is none, or their error is set.
 type RootDisk struct {
 	MachineID, Hostname  string
 	Machine              *record.Machine
 	Place                *record.Place
 	MachineErr, PlaceErr error
+	MachineIDErr         error
 }
 
 // Locality says whether an address is this machine's.

@@ -173,6 +173,11 @@ func (in *interpreter) planMirror() {
 	if in.Self.Disk == Unavailable || in.DryRun || in.read(ReadRootDisk) != nil {
 		return
 	}
+	if err := in.seen.Root.MachineErr; err != nil && !errors.Is(err, record.ErrGarbled) {
+		in.m.warn("machine", err.Error()+"; restore it, or remove it to have it written again")
+		return
+	}
+	in.m.warn("machine", "")
 	rec, p, old, memory := in.Self.Record, in.Config.Place, in.Recorded, &in.m.place
 	p.Format, p.Platform, p.Mount = record.Format, in.seen.Identity.Platform, in.seen.Records.Mount
 	if works := in.Self.Serving && (in.Self.Running || in.External); !works && (old.Runner.Runtime == "" || !SameRunner(old.Runner, p.Runner)) {

@@ -57,13 +57,17 @@ func (a adoptee) readRecords(d *decide.AdoptedData) error {
 	if err := errors.Join(volumeErr, machineErr); err != nil || len(d.Records) == 0 {
 		return err
 	}
+	id, err := datadir.MachineID(a.root)
+	if err != nil {
+		return err
+	}
 	var identity record.Fingerprint
 	if v := a.cluster.Volume; v != nil {
 		identity.Serial = v.Serial
 	}
 	head, err := dir.ReadWAL(decide.Head, identity)
 	d.Evidence = decide.Evidence{
-		Record: volume, Machine: machine, Here: record.MachineID{Machine: datadir.MachineID(a.root)}, OwnVolume: a.cluster.Volume != nil,
+		Record: volume, Machine: machine, Here: record.MachineID{Machine: id}, OwnVolume: a.cluster.Volume != nil,
 		Fingerprint: dir.Fingerprint(identity), WAL: head.Identity, Damage: record.Damage{Reason: head.Damage}, Blank: record.Volume{Cluster: a.Cluster},
 	}
 	// The end of a log that etcd is writing may look torn.

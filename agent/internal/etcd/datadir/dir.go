@@ -153,10 +153,13 @@ func (d Dir) Leftovers() (files int, size int64) {
 }
 
 // MachineID reads the host's machine ID, or "" if it has none yet.
-func MachineID(root hostfs.Root) string {
-	data, _ := os.ReadFile(root.Path("/etc/machine-id"))
-	if id := strings.TrimSpace(string(data)); id != "uninitialized" {
-		return id
+func MachineID(root hostfs.Root) (string, error) {
+	data, err := os.ReadFile(root.Path("/etc/machine-id"))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return "", fmt.Errorf("cannot read the machine's ID: %w", err)
 	}
-	return ""
+	if id := strings.TrimSpace(string(data)); id != "uninitialized" {
+		return id, nil
+	}
+	return "", nil
 }

@@ -23,7 +23,7 @@ import (
 )
 
 func (r Reading) rootDisk() (d decide.RootDisk) {
-	d.MachineID = datadir.MachineID(r.Root)
+	d.MachineID, d.MachineIDErr = datadir.MachineID(r.Root)
 	d.Machine, d.MachineErr = r.Dir.Machine()
 	d.Place, d.PlaceErr = r.Dir.Place()
 	if d.Hostname, _ = os.Hostname(); !r.Root.IsHost() {
@@ -150,8 +150,10 @@ func HasRun(root hostfs.Root, c config.Cluster) (bool, error) {
 	if err != nil {
 		return false, err
 	}
-	if machine != nil && machine.Volume.Launched() && !machine.Owner.Differs(record.MachineID{Machine: datadir.MachineID(root)}) {
-		return true, nil
+	if machine != nil && machine.Volume.Launched() {
+		if id, err := datadir.MachineID(root); !machine.Owner.Differs(record.MachineID{Machine: id}) {
+			return err == nil, err
+		}
 	}
 	if rec, err := dir.Record(); err != nil || rec != nil && rec.Launched() {
 		return err == nil, err

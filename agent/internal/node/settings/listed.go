@@ -27,7 +27,8 @@ func keepMembers(root hostfs.Root, old, good *lastGood) (kept []string, err erro
 		was := old.Claimed[l.Name]
 		before[i].Tags, before[i].Discovery = cmp.Or(l.Tags, was.Tags), cmp.Or(l.Discovery, was.Discovery)
 	}
-	here := record.MachineID{Machine: datadir.MachineID(root)}
+	id, _ := datadir.MachineID(root) // Without it, every record counts as this machine's, and its member stays.
+	here := record.MachineID{Machine: id}
 	for i, c := range last.Clusters {
 		machine, err := datadir.Of(root, c).Machine()
 		before[i].HasMember = err != nil || machine != nil && machine.Volume.Launched() && !machine.Volume.Left && !machine.Owner.Differs(here)
