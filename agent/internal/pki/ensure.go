@@ -37,9 +37,9 @@ func (m *Manager) Ensure(ctx context.Context, s Subject) (changed bool, err erro
 	ctx, cancel := context.WithTimeout(ctx, wait)
 	defer cancel()
 	m.settled, m.settledFrom, m.settledUntil = "", now, now.Add(recheckAfter)
-	moveErr, demandsErr := m.move(), m.rememberDemands(s)
+	recallErr, moveErr, demandsErr := m.memory.recall(), m.move(), m.rememberDemands(s)
 	written, err := m.converge(ctx, s, false)
-	if err = errors.Join(moveErr, demandsErr, err, m.rememberDir(), m.checkValidity()); err == nil && !m.Asks() && sourcesBefore == m.stamp() {
+	if err = errors.Join(recallErr, moveErr, demandsErr, err, m.rememberDir(), m.checkValidity()); err == nil && !m.Asks() && sourcesBefore == m.stamp() {
 		m.settled = m.inputs(s)
 	}
 	return len(written) > 0, err

@@ -43,7 +43,7 @@ func (r remembered) former(now time.Time) (cas []decide.CA) {
 	return cas
 }
 
-// memory reads its file once. Without a file that it can read, the certificates that are there count as working ones.
+// memory reads its file until that has worked. Without one, the certificates that are there count as working ones.
 type memory struct {
 	// mu is never held during a write, so that a disk that hangs holds up no handshake.
 	mu, writing sync.Mutex
@@ -51,6 +51,8 @@ type memory struct {
 	path         string
 	loaded       sync.Once
 	now, written remembered
+	// unread is why the file could not be read. It is not written meanwhile.
+	unread error
 }
 
 func (m *memory) get() remembered {
@@ -64,8 +66,24 @@ func (m *memory) load() {
 	r, _, err := hostfs.ReadJSON[remembered](m.path, memoryFormat)
 	if errors.Is(err, record.ErrLater) {
 		m.path = ""
+	} else if err != nil && !errors.Is(err, record.ErrGarbled) {
+		m.unread = unreadable(m.path, err)
+		return
 	}
-	m.now, m.written = r, r
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.now, m.written, m.unread = r, r, nil
+}
+
+// recall tries again to read a file that could not be read. What it says replaces the changes made meanwhile.
+func (m *memory) recall() error {
+	m.loaded.Do(m.load)
+	m.writing.Lock()
+	defer m.writing.Unlock()
+	if m.unread != nil {
+		m.load()
+	}
+	return m.unread
 }
 
 // change holds for this run even if it cannot be stored. The next change tries again.
@@ -79,7 +97,7 @@ func (m *memory) change(edit func(*remembered)) error {
 	m.writing.Lock()
 	defer m.writing.Unlock()
 	now := m.get()
-	if m.path == "" || reflect.DeepEqual(now, m.written) {
+	if m.path == "" || m.unread != nil || reflect.DeepEqual(now, m.written) {
 		return nil
 	}
 	if err := writeJSON(m.path, now); err != nil {
@@ -115,6 +133,8 @@ func (m *Manager) Served(stateDir string) error {
 	last, _, err := hostfs.ReadJSON[served](file, memoryFormat)
 	if errors.Is(err, record.ErrLater) {
 		last = now
+	} else if err != nil && !errors.Is(err, record.ErrGarbled) {
+		return unreadable(file, err)
 	}
 	err = m.memory.change(func(r *remembered) {
 		r.Unproven = false
@@ -128,6 +148,10 @@ func (m *Manager) Served(stateDir string) error {
 		return err
 	}
 	return writeJSON(file, now)
+}
+
+func unreadable(file string, err error) error {
+	return fmt.Errorf("cannot read %s: %w; check its disk, or remove it", file, hostfs.Cause(err))
 }
 
 func writeJSON[T remembered | served](file string, document T) error {
