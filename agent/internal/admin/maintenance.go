@@ -22,20 +22,26 @@ func (r Requester) BeginMaintenance(ctx context.Context, members []*member.Membe
 	if err := denied(views...); err != nil {
 		return nil, err
 	}
-	n, done := r.nodeOf(ctx, views, members)
+	n, done, err := r.nodeOf(ctx, views, members)
+	if err != nil {
+		return nil, err
+	}
 	defer done()
 	return n.Begin(ctx, stop)
 }
 
 // BeginForUpdater is BeginMaintenance for a program that nobody watches. It gives way to an operator, also to one who has stopped the agent.
 func (r Requester) BeginForUpdater(ctx context.Context, members []*member.Member) error {
-	if !node.IsRunning(r.Root) {
-		return errors.New("the agent is not running; run 'systemctl start etcdboot'")
+	if running, err := node.IsRunning(r.Root); !running {
+		return cmp.Or(err, errors.New("the agent is not running; run 'systemctl start etcdboot'"))
 	}
-	n, done := r.nodeOf(ctx, Observe(ctx, members), members)
+	n, done, err := r.nodeOf(ctx, Observe(ctx, members), members)
+	if err != nil {
+		return err
+	}
 	defer done()
 	n.Asker = decide.Updater
-	_, err := n.Begin(ctx, false)
+	_, err = n.Begin(ctx, false)
 	return err
 }
 
@@ -58,7 +64,10 @@ func (r Requester) EndMaintenance(ctx context.Context, members []*member.Member,
 	if err := denied(ownViews...); err != nil {
 		return freed, err
 	}
-	n, done := r.nodeOf(ctx, ownViews, own)
+	n, done, err := r.nodeOf(ctx, ownViews, own)
+	if err != nil {
+		return freed, err
+	}
 	defer done()
 	if name != "" {
 		n.Asker = decide.Overrider
@@ -101,7 +110,7 @@ func free(ctx context.Context, v member.View, name string) (record.ID, error) {
 }
 
 // nodeOf leaves out the clusters of which this machine is no member. If no agent runs, this process stands in until done is called.
-func (r Requester) nodeOf(ctx context.Context, views []member.View, members []*member.Member) (n maintenance.Node, done func()) {
+func (r Requester) nodeOf(ctx context.Context, views []member.View, members []*member.Member) (n maintenance.Node, done func(), err error) {
 	n.Log = r.Log
 	for i, v := range views {
 		if v.Idle {
@@ -120,8 +129,11 @@ func (r Requester) nodeOf(ctx context.Context, views []member.View, members []*m
 		}
 		n.Members = append(n.Members, maintenance.Member{Member: members[i], Status: status, Nudge: func(ctx context.Context) { v.WakeAgent(ctx) }})
 	}
-	if len(n.Members) == 0 || node.IsRunning(r.Root) {
-		return n, func() {}
+	if len(n.Members) == 0 {
+		return n, func() {}, nil
 	}
-	return n, r.standIn(ctx)
+	if running, err := node.IsRunning(r.Root); running || err != nil {
+		return n, func() {}, err
+	}
+	return n, r.standIn(ctx), nil
 }

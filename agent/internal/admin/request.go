@@ -65,6 +65,10 @@ func (r Requester) submit(ctx context.Context, m *member.Member, v member.View, 
 	ctx, cancel := withTimeout(ctx, r.Timeout)
 	defer cancel()
 	request.Token, request.Made = cmp.Or(request.Token, member.FreshToken()), time.Now()
+	running, err := node.IsRunning(r.Root)
+	if err != nil {
+		return err
+	}
 	// The volume has room for one request.
 	release, err := hostfs.TryLock(r.Root.Path(hostfs.RunDir, v.Cluster.Name+".request"),
 		errors.New("another command is being carried out on this node, so nothing was changed; run 'etcdboot status'"))
@@ -75,7 +79,7 @@ func (r Requester) submit(ctx context.Context, m *member.Member, v member.View, 
 		return errors.Join(err, release())
 	}
 	afterwards := "; the agent goes on"
-	if node.IsRunning(r.Root) {
+	if running {
 		v.WakeAgent(ctx)
 	} else {
 		r.Cluster, afterwards = v.Cluster.Name, "; the agent goes on once it is started"

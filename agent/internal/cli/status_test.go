@@ -84,9 +84,10 @@ func TestHealth(t *testing.T) {
 			compared(decide.Outvoted, 2)(l)
 			l.Messages["a"].Hashes.Odd[0].ID++
 		}, true, "leader"},
-		"no agents":         {func(l *status.Look) { clear(l.Messages) }, true, "systemctl start etcdboot"},
+		"no agents":         {func(l *status.Look) { clear(l.Messages); l.AgentRuns = decide.No }, true, "systemctl start etcdboot"},
+		"none that is seen": {func(l *status.Look) { clear(l.Messages) }, true, "a: no agent answers at"},
 		"seen from outside": {func(l *status.Look) { l.Outsider, l.Self = true, decide.Report{} }, true, "leader"},
-		"a mute agent":      {func(l *status.Look) { clear(l.Messages); l.AgentRuns = true }, true, "its agent runs here"},
+		"a mute agent":      {func(l *status.Look) { clear(l.Messages); l.AgentRuns = decide.Yes }, true, "its agent runs here"},
 		"left on purpose":   {func(l *status.Look) { unlistLast(l); l.Left = []string{"c"} }, true, "c has left"},
 		"left, with its agent running": {func(l *status.Look) {
 			unlistLast(l)

@@ -90,9 +90,9 @@ func memberHeading(c status.Cluster, m status.Member, now time.Time) (heading st
 	switch a, self := m.Agent, m.Name == c.Self; {
 	case m.Role == status.Left && (a == nil || a.Rule == decide.RuleLeft):
 		return m.Label() + " has left; take it out of 'members'", false
-	case a == nil && self && c.AgentRuns:
+	case a == nil && self && c.AgentRuns == decide.Yes:
 		return m.Label() + ": its agent runs here, and does not answer on its port; see 'journalctl -u etcdboot'", false
-	case a == nil && self:
+	case a == nil && self && c.AgentRuns == decide.No:
 		return m.Label() + ": no agent answers here; start it with 'systemctl start etcdboot'", false
 	case a == nil:
 		return fmt.Sprintf("%s: no agent answers at %s (%s)", m.Label(), cmp.Or(etcd.HostOf(m.PeerURL), m.PeerURL), m.Silence), false

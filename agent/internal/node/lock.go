@@ -19,9 +19,12 @@ const (
 )
 
 // IsRunning reports whether an agent holds the root's lock.
-func IsRunning(root hostfs.Root) bool {
-	held, _ := hostfs.IsLocked(root.Path(lockPath))
-	return held
+func IsRunning(root hostfs.Root) (bool, error) {
+	held, err := hostfs.IsLocked(root.Path(lockPath))
+	if err != nil {
+		return false, fmt.Errorf("cannot tell whether the agent is running: %w", err)
+	}
+	return held, nil
 }
 
 func lock(ctx context.Context, root hostfs.Root) (*flock.Flock, error) {

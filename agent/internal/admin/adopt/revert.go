@@ -15,6 +15,7 @@ import (
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostsfile"
 	"github.com/etcdboot/etcdboot/agent/internal/member/apply"
+	"github.com/etcdboot/etcdboot/agent/internal/node"
 	"github.com/etcdboot/etcdboot/agent/internal/node/settings"
 	"github.com/etcdboot/etcdboot/agent/internal/pki"
 	"github.com/etcdboot/etcdboot/units"
@@ -165,7 +166,7 @@ func (a adoptee) checkOldToolCanRun(ctx context.Context, o Options, old peerPair
 }
 
 func checkAgentStopped(root hostfs.Root) error {
-	running, err := hostfs.IsLocked(root.Path(hostfs.RunDir, "lock"))
+	running, err := node.IsRunning(root)
 	if running {
 		return errors.New("the agent is running")
 	}

@@ -40,7 +40,9 @@ func (a adoptee) look(ctx context.Context, c *client.Client, evenIfStopped bool)
 	for _, m := range v.members {
 		s.Known = append(s.Known, record.Member{ID: record.ID(m.ID), Name: m.Name, Learner: m.IsLearner})
 	}
-	if node.IsRunning(a.root) {
+	if running, err := node.IsRunning(a.root); err != nil {
+		return s, err
+	} else if running {
 		s.Claim = a.askAgent(ctx, a.ClientURL).Turn.Busy
 	}
 	if !s.TakesLock() || !s.Running && !evenIfStopped {

@@ -53,8 +53,8 @@ type Cluster struct {
 	Problems []Problem `json:"problems"`
 	// Warnings need an operator, though the cluster may be healthy.
 	Warnings []string `json:"warnings,omitempty"`
-	// AgentRuns is true if an agent holds this node's lock.
-	AgentRuns bool `json:"-"`
+	// AgentRuns says whether an agent holds this node's lock.
+	AgentRuns decide.Answer `json:"-"`
 }
 
 // Problem is what was found, and what to do about it. The zero value is none.
@@ -122,8 +122,8 @@ type Look struct {
 	member.View
 	// Outsider is true on a machine that is not meant to be a member.
 	Outsider bool
-	// AgentRuns is true if an agent holds this node's lock, whether or not it answers.
-	AgentRuns bool
+	// AgentRuns says whether an agent holds this node's lock, even one that does not answer.
+	AgentRuns decide.Answer
 	// NoCertificate is why this command cannot ask etcd, or nil.
 	NoCertificate error
 	// Left are the names with a tombstone.
@@ -157,14 +157,24 @@ func Gather(ctx context.Context, o node.Options) (Report, error) {
 	defer opened.Close()
 	out.Healthy = len(opened.Members) > 0
 	for _, v := range admin.Observe(ctx, opened.Members) {
-		c := Of(complete(ctx, v, otherRole, node.IsRunning(o.Root)))
+		c := Of(complete(ctx, v, otherRole, agentRuns(o)))
 		out.Clusters, out.Healthy = append(out.Clusters, c), out.Healthy && c.Healthy
 	}
 	return out, nil
 }
 
+// agentRuns is unknown to a user who may not open the lock.
+func agentRuns(o node.Options) decide.Answer {
+	if running, err := node.IsRunning(o.Root); err != nil {
+		return decide.Unknown
+	} else if running {
+		return decide.Yes
+	}
+	return decide.No
+}
+
 // complete asks what the view leaves open. A question that fails leaves its answer out.
-func complete(ctx context.Context, v member.View, otherRole, agentRuns bool) Look {
+func complete(ctx context.Context, v member.View, otherRole bool, agentRuns decide.Answer) Look {
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
 	look := Look{View: v, Outsider: otherRole || v.Idle, AgentRuns: agentRuns}

@@ -76,7 +76,11 @@ func (s *signaller) Watch(ctx context.Context, progress func() decide.Readiness,
 	if err := s.persist(ctx, s.connect); err != nil {
 		return err
 	}
-	saved, found, _ := hostfs.ReadJSON[signalState](s.root.Path(signalPath), signalFormat)
+	saved, found, err := hostfs.ReadJSON[signalState](s.root.Path(signalPath), signalFormat)
+	if err != nil {
+		// Silence would fail the stack, and a second signal does no harm.
+		s.log.Warn("cannot tell whether this boot has been signalled, so it is signalled again", "error", err)
+	}
 	if s.state = saved; !found || saved.Instance != s.id.InstanceID {
 		s.state = signalState{Format: signalFormat, Instance: s.id.InstanceID, Started: sinceBoot()}
 	}
