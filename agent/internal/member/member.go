@@ -37,6 +37,7 @@ func (m *Member) Run(ctx context.Context, server *peers.Server, changed func()) 
 	name := m.Deps().Cluster.Name
 	source := peers.Source{
 		TLS: func() (*tls.Config, error) { return m.Deps().PKI.PeerTLS() }, Message: m.Message, Wake: m.Wake,
+		Preload: func(ctx context.Context) error { return m.Deps().Dir.Preload(ctx) },
 		Backups: func() store.Store { return m.Deps().SharedBackups() },
 	}
 	m.world.server, m.world.applier.Offer = server, func(address string) error { return server.Offer(name, address, source) }

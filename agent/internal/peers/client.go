@@ -85,6 +85,15 @@ func (c *Client) Wake(ctx context.Context, address string) {
 	}
 }
 
+// Preload returns once an agent has read its member's database into the page cache.
+func (c *Client) Preload(ctx context.Context, address string) error {
+	response, err := c.call(ctx, http.MethodPost, address, "/v1/preload")
+	if err == nil {
+		finish(response)
+	}
+	return err
+}
+
 // Close drops idle connections.
 func (c *Client) Close() { c.transport.CloseIdleConnections() }
 

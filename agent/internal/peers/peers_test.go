@@ -225,3 +225,19 @@ func FuzzDecode(f *testing.F) {
 		}
 	})
 }
+
+func TestAPreloadMayOutlastTheLimitOfOtherRequests(t *testing.T) {
+	t.Parallel()
+	ca, server, address := newCA(t), NewServer(), freeAddress(t, "127.0.0.1")
+	slow := func(ctx context.Context) error {
+		time.Sleep(requestTimeout + time.Second)
+		return ctx.Err()
+	}
+	if err := server.Offer("main", address, Source{TLS: ca, Preload: slow}); err != nil {
+		t.Fatal(err)
+	}
+	defer server.Withdraw("main")
+	if err := NewClient("main", ca, dial).Preload(t.Context(), address); err != nil {
+		t.Error(err)
+	}
+}

@@ -1,6 +1,7 @@
 package peers
 
 import (
+	"context"
 	"crypto/tls"
 	"encoding/json"
 	"errors"
@@ -30,6 +31,7 @@ type Source struct {
 	TLS     func() (*tls.Config, error)
 	Message func() decide.Message
 	Wake    func()
+	Preload func(context.Context) error
 	// Backups returns nil unless the cluster's snapshots lie in a directory. Only members may read it.
 	Backups func() store.Store
 }
@@ -73,6 +75,7 @@ func (s *Server) Offer(cluster, address string, source Source) error {
 		_ = json.NewEncoder(w).Encode(o.Message())
 	}))
 	mux.HandleFunc("POST /v1/wake", s.handle(func(_ http.ResponseWriter, _ *http.Request, o offer) { o.Wake() }))
+	mux.HandleFunc("POST /v1/preload", s.handle(servePreload))
 	mux.HandleFunc("GET "+listPath+"{key...}", s.handle(serveList))
 	mux.HandleFunc("GET "+objectPath+"{key...}", s.handle(serveObject))
 	server := &http.Server{
@@ -83,6 +86,16 @@ func (s *Server) Offer(cluster, address string, source Source) error {
 	secured := tls.NewListener(netutil.LimitListener(listener, maxConnections), &tls.Config{GetConfigForClient: s.tlsFor})
 	go func() { _ = server.Serve(secured) }()
 	return nil
+}
+
+// servePreload takes as long as its caller waits.
+func servePreload(w http.ResponseWriter, r *http.Request, o offer) {
+	control := http.NewResponseController(w)
+	_ = control.SetReadDeadline(time.Time{})
+	_ = control.SetWriteDeadline(time.Time{})
+	if err := o.Preload(r.Context()); err != nil {
+		http.Error(w, err.Error(), http.StatusServiceUnavailable)
+	}
 }
 
 // Withdraw stops serving a cluster.

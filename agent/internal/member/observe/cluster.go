@@ -119,12 +119,32 @@ func Ports(d *deps.Set, v *decide.View, peer decide.Peer) pki.Target {
 	return t
 }
 
+// Preload has members' databases read into memory, all at once. One that is not only takes etcd longer.
+func Preload(ctx context.Context, d *deps.Set, v *decide.View, members ...record.Member) {
+	var wg sync.WaitGroup
+	for _, p := range v.Preloads(members...) {
+		wg.Go(func() {
+			ctx, cancel := context.WithTimeout(ctx, p.Timeout)
+			defer cancel()
+			if p.Host == "" {
+				_ = d.Dir.Preload(ctx)
+			} else {
+				_ = d.Agents.Preload(ctx, d.AgentAt(p.Host))
+			}
+		})
+	}
+	wg.Wait()
+}
+
 // hashRounds is how often a comparison is begun, if a compaction comes between two hashes.
 const hashRounds = 3
 
 // Hashes asks one voter at a time, so that the others go on applying writes.
 func Hashes(ctx context.Context, d *deps.Set, v *decide.View, clusterID record.ID) []decide.Hash {
 	voters, alone := v.VotersToHash(clusterID), len(v.AnsweringVoters(clusterID)) == 1
+	if !alone {
+		Preload(ctx, d, v, voters...)
+	}
 	hashes := make([]decide.Hash, len(voters))
 	for round, again := 0, true; again && round < hashRounds; round++ {
 		var first decide.Digest

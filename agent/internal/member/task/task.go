@@ -15,6 +15,7 @@ import (
 	"github.com/etcdboot/etcdboot/agent/internal/member/deps"
 	"github.com/etcdboot/etcdboot/agent/internal/member/observe"
 	"github.com/etcdboot/etcdboot/agent/internal/pki"
+	"github.com/etcdboot/etcdboot/agent/internal/record"
 	"github.com/etcdboot/etcdboot/agent/internal/text"
 )
 
@@ -146,6 +147,7 @@ func (w work) defragment(ctx context.Context, me decide.Probe) error {
 	defer cancel()
 	voters := w.Etcd.Voters(me.ClusterID, w.view.Probes)
 	w.result.PutOff = true
+	observe.Preload(ctx, w.Set, w.view, record.Member{ID: me.MemberID})
 	if err := voters.HandOver(ctx, me.MemberID); err != nil {
 		return fmt.Errorf("hand over the leadership: %w", err)
 	}
