@@ -75,7 +75,7 @@ func privateEtcds(n *lab.Node) (pids []int) {
 // shipKeys writes keys, and returns the segment in which they end.
 func shipKeys(c *lab.Cluster, n *lab.Node, store string) (segment string) {
 	c.WriteKeys(5)
-	pattern := fmt.Sprintf("%s/main/changes/*/*/[0-9]*-%019d-*", store, n.Status().Header.Revision)
+	pattern := fmt.Sprintf("%s/main/changes/*/*/[0-9]*-%019d-*", store, n.Revision())
 	c.Eventually("the changes are shipped", func() error {
 		found, _ := filepath.Glob(pattern)
 		if len(found) == 0 {
@@ -134,12 +134,12 @@ func TestTheDrillCommandTellsPassedFromFailedFromNotTried(t *testing.T) {
 		return err
 	})
 	first, last := shipKeys(c, a, store), shipKeys(c, a, store)
-	revision, stored := a.Status().Header.Revision, c.Shell(`find "$1" -type f -printf '%p %T@\n' | sort`, store)
+	revision, stored := a.Revision(), c.Shell(`find "$1" -type f -printf '%p %T@\n' | sort`, store)
 	if r := expectDrill(t, a, record.DrillPassed, "the same as"); r.Revision != revision || r.Keys != 11 || r.RestoreSeconds == 0 {
 		t.Errorf("at revision %d, got %+v", revision, r)
 	}
 	expectExit(t, a.Run("snapshot", "drill"), 0, "start etcd", "PASSED", "age")
-	if now := c.Shell(`find "$1" -type f -printf '%p %T@\n' | sort`, store); now != stored || a.Status().Header.Revision != revision {
+	if now := c.Shell(`find "$1" -type f -printf '%p %T@\n' | sort`, store); now != stored || a.Revision() != revision {
 		t.Errorf("a drill has changed the cluster, or the store from\n%s\nto\n%s", stored, now)
 	}
 

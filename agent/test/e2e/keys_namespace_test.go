@@ -102,7 +102,7 @@ func TestADeletedNamespaceComesBackWhileKubernetesServes(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer func() { _ = watch.Close() }()
-	whole := waitRestorable(c, a, a.Status().Header.Revision)
+	whole := waitRestorable(c, a, a.Revision())
 	var terminating struct {
 		Metadata struct {
 			ResourceVersion int64 `json:",string"`
@@ -126,7 +126,7 @@ func TestADeletedNamespaceComesBackWhileKubernetesServes(t *testing.T) {
 	if left := objects(); len(left) != 0 {
 		t.Fatalf("the deletion has left %q", left)
 	}
-	waitRestorable(c, a, a.Status().Header.Revision)
+	waitRestorable(c, a, a.Revision())
 	asked := a.Run(runbook[1][1:]...)
 	expectExit(t, asked, 1, "no namespace shop at this point", "use --at ")
 	_, revision, _ := strings.Cut(strings.TrimSpace(asked.Stderr), "use --at ")

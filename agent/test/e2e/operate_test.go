@@ -165,7 +165,7 @@ func TestQuotaRunbook(t *testing.T) {
 	a := c.Node("a")
 	fillToTheQuota(c)
 	waitStatus(c, a, 1, "alarm NOSPACE")
-	a.MustRun("etcdctl", "compact", "--physical", "--command-timeout=10m", fmt.Sprint(a.Status().Header.Revision))
+	a.MustRun("etcdctl", "compact", "--physical", "--command-timeout=10m", fmt.Sprint(a.Revision()))
 	waitStatus(c, a, 0, "main: healthy")
 	a.MustRun("etcdctl", "put", "small", "x")
 }

@@ -54,7 +54,7 @@ func TestSnapshotCommands(t *testing.T) {
 		}
 		a.MustRun("snapshot", "verify")
 	}
-	revision := a.Status().Header.Revision
+	revision := a.Revision()
 	name := strings.TrimSpace(a.MustRun("snapshot", "save"))
 	if all := snapshotEntries(t, a); len(all) != 2 || all[0].Name != name || all[0].Revision < revision || all[0].Reason != "manual" {
 		t.Fatalf("saved %s at revision %d, listed %+v", name, revision, all)

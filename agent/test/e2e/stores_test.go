@@ -26,7 +26,7 @@ func TestSnapshotsInOtherCloudsStores(t *testing.T) {
 			c.Start()
 			a.WaitLog("saved a snapshot")
 			c.WriteKeys(20)
-			revision := a.Status().Header.Revision
+			revision := a.Revision()
 			saved := strings.TrimSpace(a.MustRun("snapshot", "save"))
 			if all := snapshotEntries(t, a); len(all) < 2 || all[0].Name != saved || all[0].Revision < revision {
 				t.Fatalf("saved %s at revision %d, listed %+v", saved, revision, all)

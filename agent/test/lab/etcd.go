@@ -162,6 +162,20 @@ func (n *Node) Status() *clientv3.StatusResponse {
 	return n.cluster.status(n)
 }
 
+// Revision is at least that of every acknowledged write. The one in a member's status is only what it has applied.
+func (n *Node) Revision() (revision int64) {
+	c := n.cluster
+	c.t.Helper()
+	c.Try(n.Name+" serves a linearizable read", func(ctx context.Context) error {
+		response, err := c.Client(n).Get(ctx, "any", clientv3.WithCountOnly())
+		if err == nil {
+			revision = response.Header.Revision
+		}
+		return err
+	})
+	return revision
+}
+
 func (c *Cluster) status(n *Node) *clientv3.StatusResponse {
 	c.t.Helper()
 	var status *clientv3.StatusResponse
