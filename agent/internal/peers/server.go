@@ -90,9 +90,7 @@ func (s *Server) Offer(cluster, address string, source Source) error {
 
 // servePreload takes as long as its caller waits.
 func servePreload(w http.ResponseWriter, r *http.Request, o offer) {
-	control := http.NewResponseController(w)
-	_ = control.SetReadDeadline(time.Time{})
-	_ = control.SetWriteDeadline(time.Time{})
+	_ = http.NewResponseController(w).SetWriteDeadline(time.Time{})
 	if err := o.Preload(r.Context()); err != nil {
 		http.Error(w, err.Error(), http.StatusServiceUnavailable)
 	}

@@ -119,7 +119,7 @@ func Ports(d *deps.Set, v *decide.View, peer decide.Peer) pki.Target {
 	return t
 }
 
-// Preload has members' databases read into memory, all at once. One that is not only takes etcd longer.
+// Preload has members' databases read into memory, all at once. A failure only makes etcd slower, so it is ignored.
 func Preload(ctx context.Context, d *deps.Set, v *decide.View, members ...record.Member) {
 	var wg sync.WaitGroup
 	for _, p := range v.Preloads(members...) {
