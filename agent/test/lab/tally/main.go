@@ -71,7 +71,7 @@ func (t *totals) add(e event) string {
 		t.passed++
 		output = fmt.Sprintf("--- PASS: %s (%.2fs)\n", e.Test, e.Elapsed)
 	case "fail":
-		t.failed = append(t.failed, e.Package+" "+e.Test)
+		t.failed = append(t.failed, e.Package+" "+e.Test+firstLines(output))
 		t.hasFailures[e.Package] = true
 	case "skip":
 		reason, _, _ := strings.Cut(output, "--- SKIP")
@@ -98,6 +98,17 @@ func (t *totals) addPackageEvent(e event) string {
 		}
 	}
 	return unfinished.String()
+}
+
+// firstLines repeats the start of a failure in the summary, because a CI system may keep only the end of a long log.
+func firstLines(output string) string {
+	const count, width = 12, 300
+	lines := strings.Split(strings.TrimRight(output, "\n"), "\n")
+	var start strings.Builder
+	for _, line := range lines[:min(len(lines), count)] {
+		start.WriteString("\n" + line[:min(len(line), width)])
+	}
+	return start.String()
 }
 
 func section(title string, lines []string) string {

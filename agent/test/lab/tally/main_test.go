@@ -22,7 +22,7 @@ func TestVerdict(t *testing.T) {
 		{"a pass", pass, true, true, "--- PASS: TestA", "1 passed, 0 failed, 0 skipped"},
 		{"a skip", pass + skip, false, true, "TestB: needs root", "1 passed, 0 failed, 1 skipped"},
 		{"a skip in CI", pass + skip, true, false, "TestB: needs root", "1 passed, 0 failed, 1 skipped"},
-		{"a failure", pass + output + fail + failPackage, false, false, "boom", "1 passed, 1 failed, 0 skipped"},
+		{"a failure", pass + output + fail + failPackage, false, false, "Failed:\n  p TestC\nboom\n", "1 passed, 1 failed, 0 skipped"},
 		{"a time-out", pass + output + failPackage, false, false, "boom", "1 passed, 1 failed, 0 skipped"},
 		{"no tests", "go: broken go.mod\n", false, false, "broken go.mod", "0 passed, 0 failed, 0 skipped"},
 	} {
