@@ -263,6 +263,8 @@ func TestTheDropInRefusesBeforeItTouchesTheVolumeAndNeedsNoStore(t *testing.T) {
 
 	s.BreakStore("AccessDenied")
 	a.WriteFile(settings, "clusters: [{name: main, replaceAfter: 1m}]")
+	// Until the member runs, the pod's container may be one that is about to exit.
+	s.WaitHealthy()
 	expectExit(t, s.etcdboot("a", "validate", "--partial", settings), 0)
 	for range 2 {
 		if now := s.WaitHealthy(); !reflect.DeepEqual(now, before) {
