@@ -143,8 +143,9 @@ func TestTheDrillCommandTellsPassedFromFailedFromNotTried(t *testing.T) {
 		t.Errorf("a drill has changed the cluster, or the store from\n%s\nto\n%s", stored, now)
 	}
 
-	// The agent tells of a segment at its next look.
-	c.Consistently(4*time.Second, "the stream is idle", func() error { return hasMetric(a, "etcdboot_stream_lag_revisions") })
+	// Only the agent's word shows that the last segment is missing.
+	waitAgent(c, a, "it tells of the last segment", func(s decide.Status) bool { return s.Stream.Revision == revision })
+	c.Eventually("the stream has its metric", func() error { return hasMetric(a, "etcdboot_stream_lag_revisions") })
 	for _, fault := range []struct{ script, segment, says string }{
 		{`rm "$1"`, first, "are missing or damaged"},
 		{`rm "$1"`, last, "has shipped the changes up to revision"},
@@ -159,7 +160,7 @@ func TestTheDrillCommandTellsPassedFromFailedFromNotTried(t *testing.T) {
 	enableAuthentication(c, "etcdboot")
 	identity, stranger := newAgeIdentity(t), newAgeIdentity(t)
 	c.Layer("30-age", fmt.Sprintf("clusters: [{name: main, backup: {ageRecipients: [%s], ageIdentity: /backup.key}}]", identity.Recipient()))
-	sealed := strings.TrimSpace(a.MustRun("snapshot", "save"))
+	a.MustRun("snapshot", "save")
 	expectDrill(t, a, record.DrillNotTried, "the stored bytes are unchanged")
 	a.WriteFile("/backup.key", stranger.String())
 	expectDrill(t, a, record.DrillFailed, "opens it")
@@ -171,7 +172,8 @@ func TestTheDrillCommandTellsPassedFromFailedFromNotTried(t *testing.T) {
 	spare := c.AddNode("spare")
 	spare.WriteFile("/backup.key", identity.String())
 	c.Shell(`cp -a "$1" "$2"`, store, spare.Path("/backup"))
-	expectDrill(t, spare, record.DrillPassed, "not compared")
+	// The agent may have answered the new recipient with a later snapshot than the test's.
+	sealed := record.ParsePoint(expectDrill(t, spare, record.DrillPassed, "not compared").Point).Snapshot
 
 	file := "/backup/main/snapshots/" + sealed + ".db.zst.age"
 	a.WriteFile(file, "?"+a.ReadFile(file)[1:])
@@ -255,10 +257,14 @@ func TestAFollowerDrillsByItselfAndAFailureIsAWarning(t *testing.T) {
 	store := filepath.Join(c.Shared, "backup")
 	c.Shell(`echo >>"$1"`, shipKeys(c, c.Leader(), store))
 	everyMember(record.DrillFailed)
-	said := strings.Join(strings.Fields(c.Leader().Run("status").Stdout), " ")
-	if !strings.Contains(said, "the restore drill of") || !strings.Contains(said, "etcdboot snapshot save") {
-		t.Errorf("status says %s", said)
-	}
+	// Only the member that drilled warns, and status does not wait long for its agent.
+	c.Eventually("status warns of the drill", func() error {
+		said := strings.Join(strings.Fields(c.Leader().Run("status").Stdout), " ")
+		if !strings.Contains(said, "the restore drill of") || !strings.Contains(said, "etcdboot snapshot save") {
+			return fmt.Errorf("it says %s", said)
+		}
+		return nil
+	})
 
 	// The record outlasts the agents, and what a killed drill has left does not.
 	c.Layer("daily", "clusters: [{name: main, backup: {drill: 24h}}]")
