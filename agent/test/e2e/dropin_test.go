@@ -32,7 +32,10 @@ func TestKopsGoesToTheDropInAndBackUnderLoad(t *testing.T) {
 		t.Fatalf("the members are %v, want %v", after, before)
 	}
 	for _, e := range s.Etcds() {
-		b.Shell(`grep -q 'applied snapshot' /var/log/etcdboot-kops/"$1"/etcd-"$1".log`, string(e.Key))
+		// etcd's output reaches the file through the agent.
+		s.Eventually("b has applied a snapshot of "+string(e.Key), func() error {
+			return b.TryShell(`grep -q 'applied snapshot' /var/log/etcdboot-kops/"$1"/etcd-"$1".log`, string(e.Key))
+		})
 	}
 
 	s.waitQuiet()
@@ -211,13 +214,10 @@ func TestARecoveryByHandEndsARestoreCommandThatWasWaiting(t *testing.T) {
 	s.WaitHealthy()
 	s.WriteKeys(5)
 	s.waitQuiet()
-	s.etcdboot("b", "snapshot", "save")
-	var name string
-	for key := range s.main.Objects() {
-		if file, isSnapshot := strings.CutPrefix(key, "main/snapshots/"); isSnapshot && strings.HasSuffix(file, ".json") {
-			name = max(name, strings.TrimSuffix(file, ".json"))
-		}
-	}
+	// Names from one second sort at random, and the agent's own snapshot may lack the keys.
+	saved := s.etcdboot("b", "snapshot", "save")
+	expectExit(t, saved, 0)
+	name := strings.TrimSpace(saved.Stdout)
 	s.Machine("a").Destroy()
 	s.main.RestoreBackup(name)
 	s.Machine("b").Pod(kopslab.Main).WaitLog("recover --lost etcd-a --snapshot " + name)
