@@ -174,6 +174,13 @@ func TestAFollowerThatStartsWithOneWrongByteIsRecloned(t *testing.T) {
 func TestAJoinerDoesNotCopyALeaderThatIsInDoubt(t *testing.T) {
 	t.Parallel()
 	c, before := upWithCanary(t, lab.Options{Members: 3, Config: steadyWithStore})
+	// One that was still on its way would change the count below.
+	c.Eventually("the first scheduled snapshot is saved", func() error {
+		if countInLogs(c, `msg="saved a snapshot"`) == 0 {
+			return errors.New("no agent has logged it")
+		}
+		return nil
+	})
 	leader := c.Leader()
 	sound, joiner := c.Others(leader)[0], c.Others(leader)[1]
 	joiner.Wipe()

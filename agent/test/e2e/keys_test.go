@@ -178,6 +178,8 @@ func TestRestoreKeysWritesWhatItShowsAndNothingElse(t *testing.T) {
 		puts = append(puts, clientv3.OpPut(fmt.Sprint("/many/", i), fmt.Sprint(i)))
 	}
 	then := applyOps(c, puts...)
+	// The stream begins at the newest snapshot, and the leader's first may still be on its way.
+	waitRestorable(c, n, then)
 	damaged := applyOps(c, clientv3.OpDelete("/app/leased"), clientv3.OpDelete("/app/missing"), clientv3.OpDelete("/app/appears"), clientv3.OpDelete("/other"),
 		clientv3.OpDelete("/etcdboot/x"), clientv3.OpDelete("/many/", clientv3.WithPrefix()),
 		clientv3.OpPut("/app/differs", "new"), clientv3.OpPut("/app/raced", "new"), clientv3.OpPut("/app/later", "new"))
