@@ -97,25 +97,34 @@ func TestAVoterIsNotStoppedOnAnswersThatHaveAged(t *testing.T) {
 	rolls.Listen(fmt.Sprintf("%s:%d", mute, c.AgentPort))
 	rolls.WriteFile("/etc/etcdboot/config.d/60-mute.yaml", "clusters: [{name: main, "+membersAt(c.Nodes[0].Address, c.Nodes[1].Address, c.Nodes[2].Address, mute)+"}]\n")
 
-	claimed := func() bool {
-		message, _ := agentSays(c, rolls)
-		return message.Turn.Busy != ""
-	}
+	const refusal = "would cost the quorum"
 	// The look that grants the turn begins as it is claimed. A test that was too slow to freeze a voter within it tries again.
 	for ops := 200; ; ops++ {
 		untouched, restarts := expectUntouched(t, rolls), len(restartsInTurn(t, c))
+		refusals, unclaimed := countInLogs(c, refusal), time.Now()
 		setEtcd(fmt.Sprintf("flags: {max-txn-ops: %d}", ops), rolls)
-		for deadline := time.Now().Add(lab.Patience); !claimed(); time.Sleep(20 * time.Millisecond) {
+		for deadline := time.Now().Add(lab.Patience); len(restartsInTurn(t, c)) == restarts; time.Sleep(20 * time.Millisecond) {
+			asked := time.Now()
+			if message, err := agentSays(c, rolls); message.Turn.Busy != "" {
+				break
+			} else if err == nil {
+				unclaimed = asked
+			}
 			if time.Now().After(deadline) {
 				t.Fatal("the member never claimed its turn")
 			}
 		}
 		time.Sleep(300 * time.Millisecond)
 		freezes.SignalEtcd(syscall.SIGSTOP)
-		time.Sleep(100 * time.Millisecond)
-		inTime := len(restartsInTurn(t, c)) == restarts
+		// The log cannot tell: a restart shows there only some time after the voters were last asked.
+		inTime := time.Since(unclaimed) < decide.AskTimeout
 		if inTime {
-			rolls.WaitLog("would cost the quorum")
+			c.Eventually("the restart is put off", func() error {
+				if countInLogs(c, refusal) == refusals {
+					return errors.New("no agent has logged it")
+				}
+				return nil
+			})
 			untouched()
 			c.WriteKeys(1, rolls)
 		}
