@@ -93,7 +93,11 @@ func (a *Agent) finish(last func()) {
 func (a *Agent) Run(ctx context.Context) (err error) {
 	paceCollector()
 	stamp := settings.Stamp(a.Root, a.ConfigFile)
-	if err := a.accept(a.Load(ctx)); err != nil {
+	s, err := a.Load(ctx)
+	if s.LastGoodErr != nil {
+		a.Log.Warn("cannot use the last good configuration, so there is none to fall back on until a valid one replaces it", "error", s.LastGoodErr)
+	}
+	if err := a.accept(s, err); err != nil {
 		return err
 	}
 	held, err := lock(ctx, a.Root)

@@ -2,6 +2,9 @@ package settings
 
 import (
 	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
 	"os"
 
 	"github.com/etcdboot/etcdboot/agent/internal/config"
@@ -25,14 +28,23 @@ type lastGood struct {
 	Claimed map[string]selection `json:"claimed,omitempty"`
 }
 
-// recall returns nil if there is no copy that this program can use.
-func recall(root hostfs.Root) *lastGood {
+// recall returns nil if there is no copy, and an error too if there is one that this program cannot use.
+func recall(root hostfs.Root) (*lastGood, error) {
 	data, err := os.ReadFile(root.Path(LastGoodFile))
-	var last lastGood
-	if err != nil || json.Unmarshal(data, &last) != nil || last.Version != formatVersion || last.Config == nil || len(last.Config.Clusters) == 0 {
-		return nil
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
 	}
-	return &last
+	// The decoder's error is left out, since it may quote a secret.
+	var last lastGood
+	switch err := json.Unmarshal(data, &last); {
+	case last.Version > formatVersion:
+		return nil, fmt.Errorf("%s has format %d, and this etcdboot reads format %d", LastGoodFile, last.Version, formatVersion)
+	case err != nil || last.Version != formatVersion || last.Config == nil || len(last.Config.Clusters) == 0:
+		return nil, errors.New(LastGoodFile + " is damaged")
+	}
+	return &last, nil
 }
 
 // Remember stores the last good settings, which are these unless they are a fallback. It writes nothing that is unchanged.

@@ -33,6 +33,8 @@ type Settings struct {
 	MetadataErr error
 	// ConfigErr is set when the current configuration is bad. Config is then the last good one.
 	ConfigErr error
+	// LastGoodErr is set by Load when a last good configuration is stored, and cannot be used. That stops no member.
+	LastGoodErr error
 	// Dropped are the clusters in Config that are no longer configured, and of which this machine is still a member.
 	Dropped []string
 	// Layers are as they were read, in order, valid or not.
@@ -49,7 +51,10 @@ type Settings struct {
 //
 // With a last good configuration it gives metadata one second.
 func Load(ctx context.Context, providers provider.Registry, root hostfs.Root, file string) (Settings, error) {
-	return load(ctx, providers, root, file, recall(root), timeout)
+	last, lastErr := recall(root)
+	s, err := load(ctx, providers, root, file, last, timeout)
+	s.LastGoodErr = lastErr
+	return s, err
 }
 
 // Reload is Load for an agent that runs on s, and can wait for slow metadata.

@@ -2,6 +2,7 @@ package settings
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"net/http"
 	"net/http/httptest"
@@ -62,10 +63,19 @@ func (n *node) write(path, text string) {
 
 func (n *node) fail(how http.HandlerFunc) { n.outage.Store(&how) }
 
+func stored(t *testing.T, root hostfs.Root) *lastGood {
+	t.Helper()
+	last, err := recall(root)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return last
+}
+
 // boot loads as a running agent does, so that a slow machine is not taken for dead metadata.
 func (n *node) boot() Settings {
 	n.t.Helper()
-	s, err := Settings{good: recall(n.root)}.Reload(n.t.Context(), providertest.All, n.root, "")
+	s, err := Settings{good: stored(n.t, n.root)}.Reload(n.t.Context(), providertest.All, n.root, "")
 	if err == nil {
 		err = s.Remember(n.root)
 	}
@@ -93,8 +103,8 @@ func TestRememberIsPrivateAndWritesOnlyChanges(t *testing.T) {
 	if err != nil || first.Mode().Perm() != 0o600 {
 		t.Fatalf("got %v, %v", first, err)
 	}
-	if stored := recall(n.root); stored == nil || len(stored.UserData) != 0 {
-		t.Errorf("stored %+v, want none of another program's user-data", stored)
+	if last := stored(t, n.root); last == nil || len(last.UserData) != 0 {
+		t.Errorf("stored %+v, want none of another program's user-data", last)
 	}
 	n.boot()
 	n.fail(http.NotFound)
@@ -180,6 +190,25 @@ func TestWithNoLastGood(t *testing.T) {
 	}
 }
 
+func TestAnUnusableLastGoodIsNotTakenForNone(t *testing.T) {
+	for name, test := range map[string]struct{ path, text, want string }{
+		"none":           {"/elsewhere", "", "<nil>"},
+		"cut short":      {LastGoodFile, `{"version": 1, "con`, "is damaged"},
+		"no clusters":    {LastGoodFile, `{"version": 1, "config": {}}`, "is damaged"},
+		"a later format": {LastGoodFile, `{"version": 2, "config": "of another type"}`, "has format 2"},
+		"unreadable":     {LastGoodFile + "/inside", "", "is a directory"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			n := newNode(t, base+clusters, "")
+			n.write(test.path, test.text)
+			s, err := Load(t.Context(), providertest.All, n.root, "")
+			if err != nil || s.Config == nil || !strings.Contains(fmt.Sprint(s.LastGoodErr), test.want) {
+				t.Errorf("got %+v, %v; want a configuration, and %q", s, err, test.want)
+			}
+		})
+	}
+}
+
 func TestNothingIsAskedAgainstTheFilesWord(t *testing.T) {
 	for _, line := range []string{"platform: none", "platform: nome", "platfrom: none", "platform: none\n{"} {
 		n := newNode(t, base+clusters+line, "")
@@ -221,7 +250,7 @@ func TestARunningAgentFallsBackOnWhatItRunsOnThoughThatWasNeverStored(t *testing
 			t.Fatalf("after %q: got %+v, %v", text, s.Config, err)
 		}
 	}
-	if err := s.Remember(n.root); err != nil || recall(n.root).Config.Metrics.Listen != "" {
-		t.Errorf("stored %+v, %v", recall(n.root).Config, err)
+	if err := s.Remember(n.root); err != nil || stored(t, n.root).Config.Metrics.Listen != "" {
+		t.Errorf("stored %+v, %v", stored(t, n.root).Config, err)
 	}
 }
