@@ -8,9 +8,12 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 	"unsafe"
 
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	clientv3 "go.etcd.io/etcd/client/v3"
 	"golang.org/x/sys/unix"
 
 	"github.com/etcdboot/etcdboot/agent/test/lab"
@@ -37,12 +40,13 @@ func evictDatabase(t *testing.T, pid int, database string) error {
 	must(t, err)
 	maps, err := os.ReadFile(fmt.Sprintf("/proc/%d/maps", pid))
 	must(t, err)
-	start, err := strconv.ParseUint(string(regexp.MustCompile(`(?m)^([0-9a-f]+)-.*/snap/db$`).FindSubmatch(maps)[1]), 16, 64)
+	var start, end int
+	_, err = fmt.Sscanf(string(regexp.MustCompile(`(?m)^.*/snap/db$`).Find(maps)), "%x-%x", &start, &end)
 	must(t, err)
 	process, err := unix.PidfdOpen(pid, 0)
 	must(t, err)
 	defer func() { must(t, unix.Close(process)) }()
-	span := unix.RemoteIovec{Base: uintptr(start), Len: int(info.Size())}
+	span := unix.RemoteIovec{Base: uintptr(start), Len: min(end-start, int(info.Size()))}
 	if _, _, errno := unix.Syscall6(unix.SYS_PROCESS_MADVISE, uintptr(process), uintptr(unsafe.Pointer(&span)), 1, unix.MADV_PAGEOUT, 0, 0); errno != 0 {
 		t.Fatal("process_madvise: ", errno)
 	}
@@ -61,21 +65,27 @@ func evictDatabase(t *testing.T, pid int, database string) error {
 	return nil
 }
 
-// etcd applies no write while it hashes, and would fetch each page with a read of its own.
-func TestNoMemberHashesItsDatabaseFromTheDisk(t *testing.T) {
-	t.Parallel()
-	const values, size = 24, 512 << 10
-	// A volume is a real filesystem, whatever the directory for temporary files is.
-	c := lab.Up(t, lab.Options{Members: 3, Volumes: true, Config: steadyWithStore})
-	for i := range values {
+// writeLargeValues returns how many pages they take.
+func writeLargeValues(c *lab.Cluster, count int) int {
+	const size = 512 << 10
+	for i := range count {
 		c.Try("a large write", func(ctx context.Context) error {
 			_, err := c.Client().Put(ctx, fmt.Sprint("/large/", i), strings.Repeat("x", size))
 			return err
 		})
 	}
+	return count * size / os.Getpagesize()
+}
+
+// etcd applies no write while it hashes, and would fetch each page with a read of its own.
+func TestNoMemberHashesItsDatabaseFromTheDisk(t *testing.T) {
+	t.Parallel()
+	// A volume is a real filesystem, whatever the directory for temporary files is.
+	c := lab.Up(t, lab.Options{Members: 3, Volumes: true, Config: steadyWithStore})
+	pages := writeLargeValues(c, 24)
 	c.WriteValue("the last write")
 	waitCommitted(c, "the last write")
-	a, pages := c.Node("a"), values*size/os.Getpagesize()
+	a := c.Node("a")
 	for _, n := range []*lab.Node{a, c.Node("b")} {
 		pid := n.EtcdPIDs()[0]
 		// An agent's own comparison may be under way, and lose its pages.
@@ -90,5 +100,39 @@ func TestNoMemberHashesItsDatabaseFromTheDisk(t *testing.T) {
 			}
 			return nil
 		})
+	}
+}
+
+func TestNoMemberDefragmentsItsDatabaseFromTheDisk(t *testing.T) {
+	t.Parallel()
+	c := lab.New(t, lab.Options{Members: 1, Volumes: true, Config: `clusters: [{name: main, etcd: {flags: {quota-backend-bytes: 25165824}},
+  backup: {store: "file:///store", every: 1h, stream: off}}]`})
+	a := c.Node("a")
+	agent := a.Start()
+	c.WaitHealthy()
+	// A snapshot would read the file too.
+	a.WaitLog("saved a snapshot")
+
+	// The agent must not begin before the pages are gone.
+	agent.Signal(syscall.SIGSTOP)
+	defer agent.Signal(syscall.SIGCONT)
+	pages, pid := writeLargeValues(c, 16), a.EtcdPIDs()[0]
+	fillToTheQuota(c)
+	c.Try("the ballast is compacted away", func(ctx context.Context) error {
+		_, err := c.Client().Compact(ctx, a.Revision(), clientv3.WithCompactPhysical())
+		if errors.Is(err, rpctypes.ErrCompacted) {
+			return nil
+		}
+		return err
+	})
+	c.Eventually("the database has left the memory", func() error {
+		return evictDatabase(t, pid, a.Path(c.DataDir(), "member/snap/db"))
+	})
+	before := majorFaults(t, pid)
+	agent.Signal(syscall.SIGCONT)
+
+	a.WaitLog("msg=defragmented")
+	if faults := majorFaults(t, pid) - before; faults > pages/2 {
+		t.Errorf("etcd has waited for %d of %d pages", faults, pages)
 	}
 }
