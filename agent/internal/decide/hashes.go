@@ -205,7 +205,7 @@ var errInDoubt = errors.New("the data is in doubt")
 // SnapshotSource picks the member to take a snapshot of: this one, if it is sound.
 // A snapshot of damaged data would pass every check, and push the good ones out of the store.
 func (c Comparison) SnapshotSource(f Facts) (record.Member, error) {
-	sound := slices.DeleteFunc(slices.Clone(c.Sound), func(m record.Member) bool { return f.invalidated(m.ID) })
+	sound := slices.DeleteFunc(slices.Clone(c.Sound), func(m record.Member) bool { return f.invalidated(m.ID) || c.disputes(m.ID, f.disputed(m.ID)) })
 	switch trouble := c.Trouble(); {
 	case c.Alarm:
 		return record.Member{}, fmt.Errorf("%w: etcd has raised a CORRUPT alarm; run 'etcdboot status'", errInDoubt)
@@ -214,7 +214,7 @@ func (c Comparison) SnapshotSource(f Facts) (record.Member, error) {
 	case len(c.Sound) == 0:
 		return record.Member{}, fmt.Errorf("%s; %s", trouble.Reason, trouble.Next)
 	case len(sound) == 0:
-		return record.Member{}, fmt.Errorf("%w: only %s can be asked, whose data was found damaged; bring the other members back", errInDoubt, labels(c.Sound))
+		return record.Member{}, fmt.Errorf("%w: only %s can be asked, whose data may be damaged; bring the other members back", errInDoubt, labels(c.Sound))
 	}
 	own, _ := find(sound, func(m record.Member) bool { return m.ID == f.Self.Record.Launch.MemberID })
 	return cmp.Or(own, sound[0]), nil
@@ -223,6 +223,11 @@ func (c Comparison) SnapshotSource(f Facts) (record.Member, error) {
 // invalidated reports whether a member's own agent has given its data up.
 func (f Facts) invalidated(id record.ID) bool {
 	return slices.ContainsFunc(f.reports(), func(r Report) bool { return r.Record.Launch.MemberID == id && r.Record.Invalidated.Reason != "" })
+}
+
+// disputed reports whether an earlier comparison has left a member's data in doubt.
+func (f Facts) disputed(id record.ID) bool {
+	return includes(f.Hashes.Odd, id) || slices.ContainsFunc(f.reports(), func(r Report) bool { return r.Record.Launch.MemberID == id && r.Record.Disputed })
 }
 
 // JoinObstacle is why no learner may be added now. A learner gets the leader's

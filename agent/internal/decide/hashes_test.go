@@ -97,6 +97,26 @@ func TestACondemnedMemberIsNotSnapshottedEvenAlone(t *testing.T) {
 	}
 }
 
+func TestLosingSightOfTheOthersAllowsNoSnapshotOfDisputedData(t *testing.T) {
+	disputed := func(r *Report) { r.Record.Disputed = true }
+	justFound := among(founder("a"))
+	justFound.Hashes = compared("1 2 -")
+	for name, c := range map[string]struct {
+		facts  Facts
+		hashes string
+		want   error
+	}{
+		"the others are gone":               {among(founder("a", disputed)), ". - -", errInDoubt},
+		"the dispute is not yet recorded":   {justFound, ". - -", errInDoubt},
+		"another now agrees":                {among(founder("a", disputed)), "1 - 1", nil},
+		"it has been recovered, to be sole": {among(founder("a", disputed)), ".", nil},
+	} {
+		if _, err := compared(c.hashes).SnapshotSource(c.facts); !errors.Is(err, c.want) {
+			t.Errorf("%s: got %v, want %v", name, err, c.want)
+		}
+	}
+}
+
 func TestWhenHashesAreComparedAgain(t *testing.T) {
 	const gib = 1 << 30
 	agreed := compared("1 1 1")
