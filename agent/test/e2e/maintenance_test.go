@@ -157,6 +157,7 @@ func TestMaintenanceOutlastsWhatItShouldAndNothingElse(t *testing.T) {
 	// A stop outlasts a reboot, and the loss of the disk.
 	expectExit(t, a.Run("maintenance", "begin", "--stop"), 0, "etcd is stopped")
 	a.Reboot()
+	waitInCharge(c, a)
 	a.WaitPlan("wait", "stopped for maintenance")
 	if pids := a.EtcdPIDs(); len(pids) > 0 {
 		t.Fatalf("etcd runs as %v", pids)
@@ -194,7 +195,7 @@ func TestALoneVoterIsToldOfTheOutage(t *testing.T) {
 
 func TestNodesOfTwoClustersDoNotWaitForEachOther(t *testing.T) {
 	t.Parallel()
-	c := lab.New(t, lab.Options{Members: 3})
+	c := lab.New(t, lab.Options{Members: 3, Config: "clusters: [{name: main, etcd: {flags: {" + noChanceElections + "}}}]"})
 	c.Layer("60-events", eventsCluster(c, ""))
 	c.Start()
 	c.WriteKeys(5)

@@ -30,6 +30,19 @@ func waitStatus(c *lab.Cluster, n *lab.Node, code int, mentions ...string) {
 	})
 }
 
+// waitHistory waits for texts, since the agent stores its decisions beside its loop.
+func waitHistory(c *lab.Cluster, n *lab.Node, mentions ...string) {
+	c.Eventually(fmt.Sprintf("history says %q", mentions), func() error {
+		result := n.Run("history")
+		for _, text := range mentions {
+			if result.Code != 0 || !strings.Contains(result.Stdout, text) {
+				return fmt.Errorf("got %s", result)
+			}
+		}
+		return nil
+	})
+}
+
 func TestStatusPlanHistoryAndEtcdctlOnALiveCluster(t *testing.T) {
 	t.Parallel()
 	c := lab.Up(t, lab.Options{Members: 3, Loopback: true})
@@ -50,7 +63,7 @@ func TestStatusPlanHistoryAndEtcdctlOnALiveCluster(t *testing.T) {
 		return nil
 	})
 	expectExit(t, a.Run("plan"), 0, "intact", "Facts", "b: disk intact")
-	expectExit(t, a.Run("history"), 0, "main/a: found", "main/a: restart")
+	waitHistory(c, a, "main/a: found", "main/a: restart")
 
 	a.MustRun("etcdctl", "put", "greeting", "hello")
 	expectExit(t, a.Run("etcdctl", "get", "greeting", "--endpoints", fmt.Sprintf("https://%s:%d", b.Address, c.ClientPort)), 0, "hello")
@@ -99,6 +112,8 @@ func TestHistoryWaitsForTheVolume(t *testing.T) {
 	a := c.Node("a")
 	a.Detach(lab.Device)
 	a.Start()
+	// status says the same before the agent has decided anything.
+	a.WaitLog("lsblk")
 	waitStatus(c, a, 1, "rule no-disk", "lsblk")
 	expectExit(t, a.Run("history"), 1, "on its volume")
 	if _, err := os.Stat(a.Path(c.DataDir(), "etcdboot", "history.jsonl")); err == nil {
@@ -106,7 +121,7 @@ func TestHistoryWaitsForTheVolume(t *testing.T) {
 	}
 	a.Attach(a.Disk, lab.Device)
 	c.WaitHealthy()
-	expectExit(t, a.Run("history"), 0, "wait (rule no-disk)", "found (rule all-blank)")
+	waitHistory(c, a, "wait (rule no-disk)", "found (rule all-blank)")
 }
 
 func TestStatusOnAMachineOfAnotherRole(t *testing.T) {

@@ -299,9 +299,13 @@ func TestAPlatformWithAnotherNameForTheMachineDoesNotMakeItAClone(t *testing.T) 
 	a.PowerCut()
 	boot()
 	expectHealed(t, c, before)
-	if record := a.ReadFile("/var/lib/etcdboot/main/machine.json"); !strings.Contains(record, "6f1c0b1e") {
-		t.Errorf("the root disk's record does not have cloud-init's name for the instance: %s", record)
-	}
+	// An intact member starts without waiting long for the root disk.
+	c.Eventually("the root disk's record has cloud-init's name for the instance", func() error {
+		if record := a.ReadFile("/var/lib/etcdboot/main/machine.json"); !strings.Contains(record, "6f1c0b1e") {
+			return fmt.Errorf("it is %s", record)
+		}
+		return nil
+	})
 	expectPutRight(t, c, before)
 }
 

@@ -23,6 +23,7 @@ func runDrill(c *lab.Cluster) {
 	spare := spareMachine(c)
 	spare.WriteFile("/etc/etcdboot/config.d/spare.yaml", "clusters: [{name: main, recovery: manual, backup: {keep: {last: 1, hourly: 0, daily: 0, weekly: 0}}}]\n")
 	spare.Start()
+	waitInCharge(c, spare)
 	spare.WaitPlan("wait")
 	spare.MustRun("recover", "--yes")
 	c.Try("a write in the drill", func(ctx context.Context) error {
@@ -52,7 +53,7 @@ func TestADrillFromTheSameStoreIsNeverTakenForProduction(t *testing.T) {
 	first, second := saveToStore(t, a), saveToStore(t, a)
 	runDrill(c)
 	expectInStore(t, a, first, second)
-	expectExit(t, a.Run("status"), 0, "branch")
+	waitStatus(c, a, 0, "branch")
 	if rows := strings.Split(a.MustRun("snapshot", "list"), "\n"); !strings.Contains(rows[1], second) {
 		t.Errorf("the list begins with %s, not with %s", rows[1], second)
 	}
@@ -70,7 +71,7 @@ func TestADrillFromTheSameStoreIsNeverTakenForProduction(t *testing.T) {
 		t.Error("the cluster serves the drill's key")
 	}
 	expectExit(t, a.Run("snapshot", "list"), 0, "of another branch")
-	expectExit(t, a.Run("status"), 0, "passed")
+	waitStatus(c, a, 0, "passed")
 }
 
 func TestAnUnrelatedClusterInTheStoreIsNeitherPrunedNorRestored(t *testing.T) {
@@ -91,7 +92,7 @@ func TestAnUnrelatedClusterInTheStoreIsNeitherPrunedNorRestored(t *testing.T) {
 	later := saveToStore(t, a)
 	foreign := strings.TrimSpace(other.MustRun("snapshot", "save"))
 	expectInStore(t, a, own, later)
-	expectExit(t, a.Run("status"), 0, "unrelated")
+	waitStatus(c, a, 0, "unrelated")
 	expectExit(t, a.Run("recover", "--yes", "--snapshot", foreign), 1, "no history in common", "--unrelated")
 
 	c.Layer("recovery", autoRecovery)

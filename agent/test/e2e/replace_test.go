@@ -135,7 +135,8 @@ func TestDataDirectoryEmptiedUnderARunningAgentIsReplaced(t *testing.T) {
 	t.Parallel()
 	c, before := upWithKeys(t, lab.Options{Members: 3, Loopback: true})
 	b := c.Node("b")
-	b.Shell(`rm -r "$ROOT$1"/*`, c.DataDir())
+	// rm fails on a directory into which the agent writes meanwhile.
+	b.Shell(`mkdir "$ROOT/gone"; mv "$ROOT$1"/* "$ROOT/gone"; rm -r "$ROOT/gone"`, c.DataDir())
 	expectHealed(t, c, before, b)
 }
 

@@ -67,6 +67,8 @@ func TestASnapshotThatWouldLockTheAgentOutIsRefusedBeforeAnythingStops(t *testin
 	a := c.Node("a")
 	open := saveToStore(t, a)
 	enableAuthentication(c)
+	// The snapshot is of any member, so each must have applied that.
+	c.WaitHealthy()
 	locked, pids := plainSnapshot(t, c), a.EtcdPIDs()
 	expectExit(t, a.Run("recover", "--yes", "--timeout", "1m", "--snapshot", locked), 1, `no user "etcdboot"`)
 	expectHealed(t, c, before)
@@ -121,6 +123,7 @@ func TestARecoveryGoesOnToTheNextSurvivorWhenTheFirstIsRuined(t *testing.T) {
 			b.Wipe()
 			ruin(t, a.Path(c.DataDir(), "member", "snap", "db"))
 			c.Start()
+			waitInCharge(c, sound)
 			c.Eventually("the operator can recover", func() error {
 				if result := sound.Run("recover"); !strings.Contains(result.Stdout, "the latest data on a, c") {
 					return errors.New(result.String())
@@ -148,6 +151,10 @@ func TestARestoreBringsBackNoLockAndNoOldTombstone(t *testing.T) {
 	c.WaitHealthy()
 	goes.MustRun("leave", "--yes")
 	c.SetMembers(c.Others(goes)...)
+	// While a record still lists d, a recovery misses it.
+	for _, n := range c.Others() {
+		waitIdle(c, n)
+	}
 
 	a.MustRun("recover", "--yes", "--snapshot", name)
 	expectRecovered(t, c, before)

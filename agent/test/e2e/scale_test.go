@@ -45,6 +45,7 @@ func TestMemberThatLeftStaysOutOnAnyDiskUntilRecloned(t *testing.T) {
 	for _, restart := range []func(){b.PowerCut, b.Reimage} {
 		restart()
 		b.Start()
+		waitInCharge(c, b)
 		expectStuck(t, b, "refuse", "left the cluster on purpose")
 		expectNoEtcd(t, c, b)
 	}
@@ -95,6 +96,10 @@ func TestVotersPromoteALearnerWhoseAgentIsGone(t *testing.T) {
 	c.Heal()
 
 	addLearner(c, joiner.PeerURL())
+	// etcd exits if the voter that it asks does not list it yet.
+	for _, n := range voters {
+		c.Members(n)
+	}
 	pki, clientURL := joiner.Root+"/var/lib/etcdboot/main/pki/", "https://"+joiner.Address+":2379"
 	joiner.Spawn(joiner.Root+lab.EtcdBinary, "--name=c", "--data-dir="+joiner.Root+"/plain", "--initial-cluster-state=existing",
 		fmt.Sprintf("--initial-cluster=a=%s,b=%s,c=%s", voters[0].PeerURL(), voters[1].PeerURL(), joiner.PeerURL()),

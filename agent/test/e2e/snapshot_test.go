@@ -67,6 +67,13 @@ func TestSnapshotCommands(t *testing.T) {
 		t.Fatal(err)
 	}
 	c.Layer("30-age", fmt.Sprintf("clusters: [{name: main, backup: {ageRecipients: [%s], ageIdentity: /backup.key}}]", identity.Recipient()))
+	// The agent saves one for the new key. Stopped before it has pruned, it would leave three.
+	c.Eventually("the agent has saved a snapshot", func() error {
+		if all := snapshotEntries(t, a); all[0].Reason != "schedule" {
+			return fmt.Errorf("the store holds %+v", all)
+		}
+		return nil
+	})
 	sealed := strings.TrimSpace(a.MustRun("snapshot", "save"))
 	a.Stop()
 	expectExit(t, a.Run("snapshot", "verify", sealed), 0, "not opened")

@@ -111,7 +111,8 @@ func TestEveryRevisionIsRestoredAsTheLiveClusterHadIt(t *testing.T) {
 			t.Parallel()
 			c := lab.Up(t, lab.Options{Members: 3, Etcd: version, Config: "clusters: [{name: main, backup: {store: 'file:///shared/backup', every: 5s, stream: 300ms, keep: {last: 1000}}}]\n"})
 			a := c.Node("a")
-			after := waitShipped(c, a)
+			first := waitShipped(c, a)
+			after := first
 			load := &mixedLoad{client: c.Client(), granted: map[clientv3.LeaseID]int64{}, mayEnd: map[clientv3.LeaseID]bool{}}
 			ctx, stop := context.WithCancel(t.Context())
 			var writers sync.WaitGroup
@@ -132,7 +133,7 @@ func TestEveryRevisionIsRestoredAsTheLiveClusterHadIt(t *testing.T) {
 				switch len(states) % 50 {
 				case 20, 40:
 					// One that overtakes the stream leaves revisions that nobody can restore.
-					shipped := min(waitShipped(c, a), after)
+					shipped := min(waitShippedSince(c, a, first), after)
 					c.Try("a compaction", func(ctx context.Context) error {
 						if _, err := load.client.Compact(ctx, shipped); err != nil && !strings.Contains(err.Error(), "has been compacted") {
 							return err
@@ -148,7 +149,7 @@ func TestEveryRevisionIsRestoredAsTheLiveClusterHadIt(t *testing.T) {
 			}
 			stop()
 			writers.Wait()
-			waitShipped(c, a)
+			waitShippedSince(c, a, first)
 			judgeAll(t, c, version, states, load)
 		})
 	}

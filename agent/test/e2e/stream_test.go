@@ -3,7 +3,6 @@ package e2e
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io/fs"
 	"maps"
@@ -15,6 +14,7 @@ import (
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
+	"github.com/etcdboot/etcdboot/agent/internal/decide"
 	"github.com/etcdboot/etcdboot/agent/test/lab"
 )
 
@@ -33,11 +33,14 @@ func latestWindow(n *lab.Node) (window, error) {
 }
 
 // waitShipped returns the cluster's revision, once the store can restore it.
-func waitShipped(c *lab.Cluster, n *lab.Node) int64 {
+func waitShipped(c *lab.Cluster, n *lab.Node) int64 { return waitShippedSince(c, n, decide.Latest) }
+
+// waitShippedSince also waits for every revision from the first on. A snapshot may be ahead of the stream.
+func waitShippedSince(c *lab.Cluster, n *lab.Node, first int64) int64 {
 	_, revision := readKeys(c, "/")
 	c.Eventually(fmt.Sprint("the store can restore revision ", revision), func() error {
 		w, err := latestWindow(n)
-		if err == nil && w.LastRevision < revision {
+		if err == nil && (w.FirstRevision > first || w.LastRevision < revision) {
 			err = fmt.Errorf("its window is %+v", w)
 		}
 		return err
@@ -187,6 +190,7 @@ func TestACompactionThatOvertakesTheStreamBringsAFreshSnapshot(t *testing.T) {
 		t.Errorf("the store holds %+v", all)
 	}
 	wipeAll(c)
+	waitInCharge(c, a)
 	a.WaitPlan("wait", "etcdboot recover")
 	a.MustRun("recover", "--yes")
 	expectRecovered(t, c, before)
@@ -230,12 +234,11 @@ func TestAMomentIsReachedPastADamagedSnapshotAndNeverAnsweredWithAnOlderOne(t *t
 	expectExit(t, a.Run("recover", "--at", revision, "--dry-run"), 0, "passed over snapshot", "up to revision "+revision)
 
 	c.Layer("30-off", "clusters: [{name: main, backup: {stream: off}}]\n")
-	c.Eventually("the stream has ended", func() error {
-		if result := a.Run("status"); strings.Contains(result.Stdout, "Stream:") {
-			return errors.New(result.String())
-		}
-		return nil
-	})
+	// status also leaves the stream out if the agent is slow to answer.
+	waitAgent(c, a, "the stream has ended", func(s decide.Status) bool { return s.Stream.Current.IsZero() })
+	if result := a.Run("status"); strings.Contains(result.Stdout, "Stream:") {
+		t.Errorf("status still shows the stream: %s", result)
+	}
 	c.WriteKeys(1)
 	expectExit(t, a.Run("snapshot", "get", "--at", "1ms", afterSnapshot), 1, "the cluster has changed since")
 }
