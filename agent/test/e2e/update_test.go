@@ -61,12 +61,12 @@ func TestAClusterIsUpdatedFromTheLastReleaseNodeByNodeUnderLoad(t *testing.T) {
 
 			t.Log("one is rolled back, now that the update has taken full effect, and forward again")
 			updateAgent(c, load, b, old)
-			waitStatus(c, b, 0)
+			waitStatus(c, b, 0, "healthy")
 			updateAgent(c, load, b, present)
 			waitKept(c)
 			load.Stop()
 			expectHealed(t, c, before)
-			waitStatus(c, a, 0)
+			waitStatus(c, a, 0, "healthy")
 			a.MustRun("snapshot", "verify", snapshot)
 
 			t.Log("the updated cluster survives a power cut, and heals")
