@@ -13,6 +13,7 @@ import (
 	"strings"
 	"testing"
 
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/etcdboot/etcdboot/agent/internal/decide"
@@ -110,7 +111,14 @@ func TestOneCommandLetsALockedOutAgentIn(t *testing.T) {
 		return a.Exec(exec.Command("sh", append([]string{"-c", script, "sh", input, need.Agent(t), "--root", a.Root, "auth", "setup"}, flags...)...))
 	}
 	administer := func(what string, request func(context.Context, *clientv3.Client) error) {
-		c.Try(what, func(ctx context.Context) error { return request(ctx, c.Client()) })
+		c.Try(what, func(ctx context.Context) error {
+			err := request(ctx, c.Client())
+			// A try that timed out may still have taken effect.
+			if errors.Is(err, rpctypes.ErrUserAlreadyExist) || errors.Is(err, rpctypes.ErrUserNotFound) {
+				return nil
+			}
+			return err
+		})
 	}
 	dropUser := func(ctx context.Context, client *clientv3.Client) error {
 		_, err := client.UserDelete(ctx, "etcdboot")

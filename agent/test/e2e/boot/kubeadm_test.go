@@ -172,7 +172,7 @@ func TestARebootDuringNetworkTroubleIsNoFirstBoot(t *testing.T) {
 	api.Await("", "kubeadm", "init", "phase", "upload-config", "kubeadm", "--config=/root/kubeadm.yaml")
 	registerNode(api, troubled.Name)
 	troubled.Run("kubeadm", "init", "phase", "mark-control-plane", "--config=/root/kubeadm.yaml")
-	api.Run(kubectl("annotate", "node", troubled.Name, "cluster.x-k8s.io/machine=cp-xyz")...)
+	api.Await("", kubectl("annotate", "--overwrite", "node", troubled.Name, "cluster.x-k8s.io/machine=cp-xyz")...)
 	troubled.Await("cp-xyz", "cat", "/var/lib/etcdboot/kubernetes-node.json")
 	writeKeys(t, api)
 	nspawn.Eventually(t, func() error {
@@ -224,7 +224,7 @@ func TestARebootDuringNetworkTroubleIsNoFirstBoot(t *testing.T) {
 	t.Log("a member that was removed meanwhile rejoins, and its new Node gets its marks back")
 	rebootInTrouble("i-unknown-again")
 	removeMember(t, api, members[troubled.Name])
-	api.Await("deleted", kubectl("delete", "node", troubled.Name)...)
+	api.Await("", kubectl("delete", "--ignore-not-found", "node", troubled.Name)...)
 	troubled.Plug(true)
 	rejoined := voters(t, api, names...)
 	if rejoined[troubled.Name] == members[troubled.Name] {
