@@ -31,6 +31,8 @@ func TestNoClusterIsFoundedBesideAHandMadeEtcd(t *testing.T) {
 		c.Start()
 		expectStuck(t, b, "refuse", "another etcd", "etcdboot adopt")
 		expectStuck(t, a, "wait", "on b another etcd")
+		// The agent tells of the trace before it has stored it.
+		c.Eventually("b has stored the trace", func() error { return b.TryShell(`test -e "$ROOT/var/lib/etcdboot/main/trace.txt"`) })
 
 		stop()
 		b.PowerCut()

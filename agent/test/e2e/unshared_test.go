@@ -2,11 +2,12 @@ package e2e
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/etcdboot/etcdboot/agent/test/lab"
 )
@@ -16,14 +17,13 @@ func TestWithNoStoreARecoveryFindsTheSnapshotsOnTheVolumes(t *testing.T) {
 	c, before := upWithKeys(t, lab.Options{Members: 3, Loopback: true})
 	a, b := c.Node("a"), c.Node("b")
 	waitStatus(c, a, 0, "nothing is off the machine")
-	c.Eventually("a member saves one by itself", func() error {
-		for _, n := range c.Nodes {
-			if strings.Contains(n.Log(), "saved a snapshot on the data volume") {
-				return nil
-			}
+	// The first comes after a minute of voting, which begins again with each look that times out.
+	saved := func(n *lab.Node) bool { return strings.Contains(n.Log(), "saved a snapshot on the data volume") }
+	for deadline := time.Now().Add(3 * lab.Patience); !slices.ContainsFunc(c.Nodes, saved); time.Sleep(400 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatal("no member saves a snapshot by itself")
 		}
-		return errors.New("none has")
-	})
+	}
 	c.WriteKeys(5)
 	var name string
 	for range 5 {
@@ -47,7 +47,8 @@ func TestWithNoStoreARecoveryFindsTheSnapshotsOnTheVolumes(t *testing.T) {
 
 func TestARecoveryFindsTheBestInDirectoriesThatAreNotShared(t *testing.T) {
 	t.Parallel()
-	c, before := upWithKeys(t, lab.Options{Members: 3, Loopback: true, Config: "clusters: [{name: main, recovery: auto, backup: {store: 'file:///backup', every: 24h, stream: 200ms}}]\n"})
+	c, before := upWithKeys(t, lab.Options{Members: 3, Loopback: true, Config: `clusters: [{name: main, recovery: auto, etcd: {flags: {` + noChanceElections + `}},
+  backup: {store: "file:///backup", every: 24h, stream: 200ms}}]`})
 	// The member that proposes a recovery has the older data.
 	for _, name := range []string{"a", "c"} {
 		id := before.IDs[name]

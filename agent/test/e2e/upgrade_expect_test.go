@@ -101,7 +101,14 @@ func waitWarning(c *lab.Cluster, n *lab.Node, text string) {
 func waitRolled(t *testing.T, c *lab.Cluster, version string) {
 	t.Helper()
 	for _, n := range c.Others() {
-		waitAgent(c, n, "it runs etcd "+version, func(s decide.Status) bool { return !s.Change.Exists() && n.Status().Version == version })
+		// The version comes first: a status from before the agent saw the change shows none either.
+		c.Eventually(n.Name+" runs etcd "+version, func() error {
+			if got := n.Status().Version; got != version {
+				return fmt.Errorf("it runs %s", got)
+			}
+			return nil
+		})
+		waitAgent(c, n, "it stays on etcd "+version, func(s decide.Status) bool { return !s.Change.Exists() && n.Status().Version == version })
 	}
 	if count, _ := readKeys(c, client.KeyPrefix); count != 0 {
 		t.Errorf("%d keys are left under %s", count, client.KeyPrefix)

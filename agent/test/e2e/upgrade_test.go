@@ -187,7 +187,9 @@ func TestV2DataStopsAnUpgradeTo36UntilItIsGone(t *testing.T) {
 		c.Try("a v2 "+method, func(ctx context.Context) error {
 			request, _ := http.NewRequestWithContext(ctx, method, fmt.Sprintf("https://%s:%d/v2/keys/flannel?value=x", a.Address, c.ClientPort), nil)
 			response, err := (&http.Transport{TLSClientConfig: c.TLS.Clone(), DialContext: c.Dial, DisableKeepAlives: true}).RoundTrip(request)
-			if err == nil && response.Body.Close() == nil && response.StatusCode >= 300 {
+			// A delete that timed out may still have taken effect.
+			gone := err == nil && method == http.MethodDelete && response.StatusCode == http.StatusNotFound
+			if err == nil && response.Body.Close() == nil && response.StatusCode >= 300 && !gone {
 				err = fmt.Errorf("HTTP %s", response.Status)
 			}
 			return err
@@ -361,7 +363,7 @@ func TestARollConvergesAfterACrashAtEveryEffect(t *testing.T) {
 			message, err := agentSays(c, a)
 			if crashed = agent.Exited(); crashed {
 				return nil
-			} else if s := message.Status; err == nil && (s.Phase != record.Voting || s.Settling) {
+			} else if s := message.Status; err == nil && (s.Phase != record.Voting || s.Settling || s.Change.Exists()) {
 				err = fmt.Errorf("its status is %+v", s)
 			}
 			return err

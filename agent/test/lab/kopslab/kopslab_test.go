@@ -151,7 +151,8 @@ spec:
 func TestAContainerIsCutOffFromItsHostAsUnderAKubelet(t *testing.T) {
 	t.Parallel()
 	const manifest = "/etc/kubernetes/manifests/stubborn.yaml"
-	s := kopslab.New(t, kopslab.Options{Members: []string{"a"}, Grace: time.Second})
+	// The first process must note its SIGTERM within the grace, even on a busy host.
+	s := kopslab.New(t, kopslab.Options{Members: []string{"a"}, Grace: 10 * time.Second})
 	a := s.Launch("a", "")
 	pod := a.PodNamed("stubborn")
 	a.WriteFile(manifest, stubbornPod)
