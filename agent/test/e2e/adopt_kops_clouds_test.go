@@ -26,11 +26,11 @@ func TestOnOtherCloudsAdoptFromKopsServesAReplacementAndReverts(t *testing.T) {
 			s.WriteKeys(5)
 			s.CheckKeys()
 		}
-		adopt := []string{"adopt", "--from", "kops", "--stop-manager"}
+		adopt := []string{"--from", "kops", "--stop-manager"}
 		var printed string
 		expectRefusal := func(why string) {
 			t.Helper()
-			result := a.Run(adopt...)
+			result := runAdopt(a.Node, adopt...)
 			expectExit(t, result, 1, "would not find this node's member", why)
 			a.Shell(`! grep internal /etc/hosts && test -e "$1" && ! test -e "$2"`, a.ManifestPath(kopslab.Main), kopsStoreKeys)
 			printed += result.String()
@@ -45,7 +45,7 @@ func TestOnOtherCloudsAdoptFromKopsServesAReplacementAndReverts(t *testing.T) {
 
 		attaches := s.Other.Calls(cloudfake.Attach)
 		for _, m := range s.Machines() {
-			result := m.Run(adopt...)
+			result := runAdopt(m.Node, adopt...)
 			expectExit(t, result, 0)
 			printed += result.String()
 			startWithStoreKeys(m)
@@ -75,7 +75,7 @@ func TestOnOtherCloudsAdoptFromKopsServesAReplacementAndReverts(t *testing.T) {
 		waitAgentsHealthy(s)
 
 		a.Stop()
-		a.MustRun("adopt", "--revert")
+		expectExit(t, runAdopt(a.Node, "--revert"), 0)
 		expectSame()
 		if a.Shell(`! grep internal /etc/hosts && ! test -e "$1"`, kopsStoreKeys); !a.Pod(kopslab.Main).Running() {
 			t.Error("etcd-manager does not run")

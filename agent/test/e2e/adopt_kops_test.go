@@ -42,14 +42,14 @@ func expectRefusalsChangeNothing(t *testing.T, s *kopslab.Site, m *kopslab.Machi
 		return m.Shell(`cat /etc/hosts; ls -A /etc/kubernetes/manifests; ls -A /etc/etcdboot || true`)
 	}
 	before := look()
-	dryRun := m.Run("adopt", "--from", "kops", "--dry-run")
+	dryRun := runAdopt(m.Node, "--from", "kops", "--dry-run")
 	expectExit(t, dryRun, 0, "endpoint: ", s.Cloud.URL, "region: us-east-1", "k8s.io/etcd/events", "Would copy the members' names", "--stop-manager")
 	if strings.Contains(dryRun.String(), kopslab.SecretKey) {
 		t.Errorf("the dry run shows the store's secret: %s", dryRun)
 	}
 	expectExit(t, m.Run("adopt", "--from", "kops"), 1, "etcd-manager still runs", "--stop-manager")
 	mend := s.BreakStore("AccessDenied")
-	expectExit(t, m.Run("adopt", "--from", "kops", "--stop-manager"), 1, "could not use the backup store", kopslab.Bucket)
+	expectExit(t, runAdopt(m.Node, "--from", "kops", "--stop-manager"), 1, "could not use the backup store", kopslab.Bucket)
 	mend()
 	if after := look(); after != before {
 		t.Errorf("the host had\n%s\nand has\n%s", before, after)
@@ -115,7 +115,7 @@ func TestAdoptFromEtcdManagerUnderLoad(t *testing.T) {
 			if m == b {
 				interruptAdoption(s, m)
 			}
-			m.MustRun("adopt", "--from", "kops", "--stop-manager")
+			expectExit(t, runAdopt(m.Node, "--from", "kops", "--stop-manager"), 0)
 			startWithStoreKeys(m)
 			s.WaitAllHealthy()
 		}
@@ -173,7 +173,7 @@ func TestAdoptFromEtcdManagerUnderLoad(t *testing.T) {
 			if m == a {
 				s.Etcd(kopslab.Events).DeleteObject(kopslab.CreatedKey)
 			}
-			m.MustRun("adopt", "--revert")
+			expectExit(t, runAdopt(m.Node, "--revert"), 0)
 			if s.Etcd(kopslab.Events).Objects()[kopslab.CreatedKey] == "" {
 				t.Fatal("etcd-manager is back, and its store does not say that the cluster exists")
 			}

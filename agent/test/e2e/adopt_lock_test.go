@@ -62,13 +62,13 @@ func TestAdoptSharesTheAgentsLockAndLeavesNoneBehind(t *testing.T) {
 		s.mustAdopt(leader, "--revert")
 		expectKeys("after a revert")
 		leader.Env = []string{fmt.Sprint(crashpoint.Variable, "=", effect)}
-		if r := leader.Run("adopt", "--from", "kops"); !strings.Contains(r.Stderr, "crash point") {
+		if r := runAdopt(leader, "--from", "kops"); !strings.Contains(r.Stderr, "crash point") {
 			t.Fatal(r)
 		}
 		leader.Env = nil
 	}
 	expectKeys("after a kill", client.AdoptionKey, decide.LockKey)
-	expectExit(t, other.Run("adopt", "--from", "kops"), 1, leader.Name+" holds the lock", "finish or revert")
+	expectExit(t, runAdopt(other, "--from", "kops"), 1, leader.Name+" holds the lock", "finish or revert")
 	s.mustAdopt(leader, "--revert")
 	expectKeys("after a revert")
 	s.waitHealthy()

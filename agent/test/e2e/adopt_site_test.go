@@ -91,7 +91,14 @@ func (s *oldSite) add(n *lab.Node, e adopttest.Etcd) {
 
 // spawnAs starts an idle process with the name of an old manager.
 func (s *oldSite) spawnAs(n *lab.Node, name string) *lab.Process {
-	return n.Spawn("bash", "-c", `exec -a "$0" sleep 3600`, "/usr/bin/"+name)
+	process := n.Spawn("bash", "-c", `exec -a "$0" sleep 3600`, "/usr/bin/"+name)
+	s.Eventually(name+" has its name", func() error {
+		if command, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", process.PID())); !strings.HasPrefix(string(command), "/usr/bin/"+name) {
+			return fmt.Errorf("it is %q", command)
+		}
+		return nil
+	})
+	return process
 }
 
 func (s *oldSite) syncPods() {
@@ -164,22 +171,39 @@ func (s *oldSite) waitForClusterVersion() {
 	}
 }
 
-// adopt runs the command while the kubelets go on, and returns its exit code. Its output is in the node's log.
-func (s *oldSite) adopt(n *lab.Node, arguments ...string) int {
-	s.t.Helper()
-	process := n.Spawn(need.Agent(s.t), append([]string{"--root", n.Root, "adopt"}, arguments...)...)
-	s.Eventually("adopt ends", func() error {
-		if s.syncPods(); !process.Exited() {
-			return errors.New("it is still running")
+// pastElections repeats an adopt that saw no quorum to spare, as it rightly does during an election. Every member must be up.
+func pastElections(adopt func() lab.Result) lab.Result {
+	for deadline := time.Now().Add(lab.Patience); ; time.Sleep(time.Second) {
+		if result := adopt(); result.Code != 1 || !strings.Contains(result.Stderr, "would cost cluster") || time.Now().After(deadline) {
+			return result
 		}
-		return nil
+	}
+}
+
+// runAdopt is Run for an adopt in a cluster whose members are all up.
+func runAdopt(n *lab.Node, arguments ...string) lab.Result {
+	return pastElections(func() lab.Result { return n.Run(append([]string{"adopt"}, arguments...)...) })
+}
+
+// adopt runs the command while the kubelets go on. Stderr is what the node has logged meanwhile.
+func (s *oldSite) adopt(n *lab.Node, arguments ...string) lab.Result {
+	s.t.Helper()
+	return pastElections(func() lab.Result {
+		logged := len(n.Log())
+		process := n.Spawn(need.Agent(s.t), append([]string{"--root", n.Root, "adopt"}, arguments...)...)
+		s.Eventually("adopt ends", func() error {
+			if s.syncPods(); !process.Exited() {
+				return errors.New("it is still running")
+			}
+			return nil
+		})
+		return lab.Result{Code: process.Wait(), Stderr: n.Log()[logged:]}
 	})
-	return process.Wait()
 }
 
 func (s *oldSite) mustAdopt(n *lab.Node, arguments ...string) {
 	s.t.Helper()
-	if code := s.adopt(n, arguments...); code != 0 {
+	if code := s.adopt(n, arguments...).Code; code != 0 {
 		s.t.Fatalf("adopt %v on %s exited %d", arguments, n.Name, code)
 	}
 }

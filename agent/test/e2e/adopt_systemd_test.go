@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"os"
 	"os/exec"
@@ -10,6 +11,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/etcdboot/etcdboot/agent/internal/admin/status"
+	"github.com/etcdboot/etcdboot/agent/internal/record"
 	"github.com/etcdboot/etcdboot/agent/test/lab"
 	"github.com/etcdboot/etcdboot/agent/test/lab/need"
 	"github.com/etcdboot/etcdboot/agent/test/lab/nspawn"
@@ -51,6 +54,30 @@ func (s unitSite) underLoad(before lab.Membership, step func(*lab.Node)) {
 	expectHealed(s.t, s.Cluster, before)
 }
 
+// adopt takes a node over. After the last, it waits out the roll that closes the peer ports, which may restart any etcd.
+func (s unitSite) adopt(n *lab.Node, arguments ...string) lab.Result {
+	s.t.Helper()
+	result := runAdopt(n, append([]string{"--from", "systemd"}, arguments...)...)
+	if expectExit(s.t, result, 0); n != s.Nodes[len(s.Nodes)-1] {
+		return result
+	}
+	s.Eventually("every agent has seen the others, and has nothing left to change", func() error {
+		var report status.Report
+		r := n.Run("status", "--json")
+		settled := r.Code == 0 && json.Unmarshal([]byte(r.Stdout), &report) == nil && !strings.Contains(r.Stdout, "no agent answers for")
+		for _, cluster := range report.Clusters {
+			for _, m := range cluster.Members {
+				settled = settled && m.Agent != nil && m.Agent.Phase == record.Voting && !m.Agent.Change.Exists()
+			}
+		}
+		if !settled {
+			return fmt.Errorf("status gives %s", r)
+		}
+		return nil
+	})
+	return result
+}
+
 func (s unitSite) expectRunning(n *lab.Node, running, stopped string) {
 	s.t.Helper()
 	expectOutput(s.t, n, "systemctl show --value -p SubState "+running, "running")
@@ -86,7 +113,7 @@ func TestAdoptFromKubesprayUnderLoadAndRevert(t *testing.T) {
 	}
 	eventsBefore := events()
 	s.underLoad(before, func(n *lab.Node) {
-		n.MustRun("adopt", "--from", "systemd")
+		s.adopt(n)
 		s.expectRunning(n, agentsEtcd, "etcd")
 		s.expectRunning(n, "etcdboot-etcd@events", "etcd-events")
 		// Prometheus, and a client with one of Kubespray's certificates and names.
@@ -94,7 +121,7 @@ func TestAdoptFromKubesprayUnderLoadAndRevert(t *testing.T) {
 			curl -fsS --cacert ca.pem --cert admin-?.pem --key admin-?-key.pem --resolve "etcd.kube-system.svc:2379:$1" https://etcd.kube-system.svc:2379/version`, n.Address)
 	})
 	a := s.Nodes[0]
-	a.MustRun("adopt", "--revert")
+	expectExit(t, runAdopt(a, "--revert"), 0)
 	s.WaitHealthy()
 	if after := events(); after != eventsBefore {
 		t.Errorf("the events members are %s, were %s", after, eventsBefore)
@@ -119,12 +146,12 @@ func TestAdoptFromThreeKindsOfUnitUnderLoadAndRevert(t *testing.T) {
 
 	// The user etcd could not get at the data, which has to be found before anything stops.
 	c.Shell("chmod 700 /srv; chown store /srv")
-	expectExit(t, c.Run("adopt", "--from", "systemd", "--unit", units[c]), 1, "chmod a+x /srv")
+	expectExit(t, runAdopt(c, "--from", "systemd", "--unit", units[c]), 1, "chmod a+x /srv")
 	s.expectRunning(c, units[c], agentsEtcd)
 	c.Shell("chmod a+x /srv")
 
 	s.underLoad(before, func(n *lab.Node) {
-		n.MustRun("adopt", "--from", "systemd", "--unit", units[n])
+		s.adopt(n, "--unit", units[n])
 		s.expectRunning(n, agentsEtcd, units[n])
 	})
 	s.expectRunning(a, "api", "etcd")
@@ -136,7 +163,7 @@ func TestAdoptFromThreeKindsOfUnitUnderLoadAndRevert(t *testing.T) {
 	c.Shell(`ip address add 198.51.100.7/32 dev lo; cd /srv/store
 		for port in 2379 4001; do curl -fsS --cacert ca.pem --cert peer.pem --key peer-key.pem --resolve "localhost:$port:198.51.100.7" "https://localhost:$port/version"; done`)
 
-	s.underLoad(before, func(n *lab.Node) { n.MustRun("adopt", "--revert") })
+	s.underLoad(before, func(n *lab.Node) { expectExit(t, runAdopt(n, "--revert"), 0) })
 	for n, unit := range units {
 		s.expectRunning(n, unit, agentsEtcd)
 	}
@@ -195,7 +222,7 @@ ETCD_INITIAL_CLUSTER="{cluster}"
 	before := s.WaitHealthy()
 
 	s.underLoad(before, func(n *lab.Node) {
-		expectExit(t, n.Run("adopt", "--from", "systemd", "--unit", "etcd2"), 0, "stop etcd.service", "never purge")
+		expectExit(t, s.adopt(n, "--unit", "etcd2"), 0, "stop etcd.service", "never purge")
 	})
 	a := s.Nodes[0]
 	s.ClientPort = 2479
@@ -205,7 +232,7 @@ ETCD_INITIAL_CLUSTER="{cluster}"
 	// An upgrade of the package restarts its unit.
 	a.Shell("dpkg -i /root/etcd-server.deb")
 	expectOutput(t, a, "systemctl show --value -p SubState etcd", "dead")
-	a.MustRun("adopt", "--revert")
+	expectExit(t, runAdopt(a, "--revert"), 0)
 	expectHealed(t, s.Cluster, before)
 	s.expectRunning(a, "etcd", agentsEtcd)
 }

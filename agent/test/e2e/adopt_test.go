@@ -134,7 +134,7 @@ func TestAdoptFromKubeadmUnderLoadAndRevert(t *testing.T) {
 		})
 	}
 	s.waitHealthy()
-	expectExit(t, a.Run("adopt", "--revert"), 1, "the agent is running")
+	expectExit(t, runAdopt(a, "--revert"), 1, "the agent is running")
 	a.Stop()
 	// kubeadm's certificates last a year, and nobody renews them after an adoption.
 	const peerCert = "/etc/kubernetes/pki/etcd/peer.crt"
@@ -155,6 +155,7 @@ func TestAdoptNeverSpendsQuorumAndSurvivesBeingKilled(t *testing.T) {
 		s.add(n, s.member(n, "main").Protokube("main", "/mnt/master-1"))
 	}
 	before := s.waitHealthy()
+	s.waitForClusterVersion()
 	s.WriteKeys(20)
 	a, b := s.Nodes[0], s.Nodes[1]
 	const link = staticPodDir + "/etcd.manifest"
@@ -170,7 +171,7 @@ func TestAdoptNeverSpendsQuorumAndSurvivesBeingKilled(t *testing.T) {
 		_, err := s.Client().Put(ctx, "/etcdboot/adopt", b.Name)
 		return err
 	})
-	expectExit(t, a.Run("adopt", "--from", "kops"), 1, `"etcd-b" is being stopped`)
+	expectExit(t, runAdopt(a, "--from", "kops"), 1, `"etcd-b" is being stopped`)
 	s.Try("etcd-b's turn ends", func(ctx context.Context) error {
 		_, err := s.Client().Delete(ctx, "/etcdboot/adopt")
 		return err
@@ -188,10 +189,10 @@ func TestAdoptNeverSpendsQuorumAndSurvivesBeingKilled(t *testing.T) {
 				s.waitHealthy()
 			}
 			a.Env = []string{fmt.Sprint(crashpoint.Variable, "=", effect)}
-			code := s.adopt(a, arguments...)
-			a.Env, killed = nil, killed || code != 0
-			if code != 0 {
-				a.WaitLog(fmt.Sprintf("crash point %d:", effect))
+			result := s.adopt(a, arguments...)
+			a.Env, killed = nil, killed || result.Code != 0
+			if result.Code != 0 {
+				expectExit(t, result, -1, fmt.Sprintf("crash point %d:", effect))
 			}
 			s.mustAdopt(a, arguments...)
 			if arguments[0] == "--from" {
@@ -246,17 +247,25 @@ func TestAdoptFromEtcdadmUnderSystemdAcrossARebootAndBack(t *testing.T) {
 		a.Await("dead", "systemctl", "show", "--property=SubState", stopped)
 	}
 
+	adopt := func(arguments ...string) lab.Result {
+		return pastElections(func() lab.Result {
+			out, err := a.Try(append([]string{"etcdboot", "adopt"}, arguments...)...)
+			if err != nil {
+				return lab.Result{Code: 1, Stderr: err.Error()}
+			}
+			return lab.Result{Stdout: out}
+		})
+	}
+
 	a.Copy(need.Agent(t), "/root/etcdboot")
 	a.Run("/root/etcdboot", "install", "--no-enable")
-	if out := a.Run("etcdboot", "adopt", "--from", "etcdadm"); !strings.Contains(out, "serves again") {
-		t.Fatal(out)
-	}
+	expectExit(t, adopt("--from", "etcdadm"), 0, "serves again")
 	expect("etcdboot-etcd@main.service", "etcd.service")
 	a.PowerOff()
 	a.Boot()
 	expect("etcdboot-etcd@main.service", "etcd.service")
 	a.Await("-10\nGOMAXPROCS=2", "sh", "-c", `cd /proc/$(systemctl show --value -p MainPID etcdboot-etcd@main); cut -d' ' -f19 stat; grep -z GOMAXPROCS environ`)
-	a.Run("etcdboot", "adopt", "--revert")
+	expectExit(t, adopt("--revert"), 0)
 	expect("etcd.service", "etcdboot-etcd@main.service")
 	a.PowerOff()
 	a.Boot()
