@@ -36,7 +36,7 @@ func TestALearnerThatMissedItsOwnEntryIsStartedAgain(t *testing.T) {
 			b.WriteFile(ownLayer, slowElections)
 			holdSnapshotBack(c, b)
 			c.Heal()
-			b.WaitLog("promote the learner")
+			waitPromoted(c, b)
 			expectHealed(t, c, before, b)
 			if restarts := strings.Count(b.Log(), stalledRestart); restarts != 1 {
 				t.Errorf("the learner was started again %d times, want once", restarts)
@@ -60,7 +60,8 @@ func TestAStalledLearnerIsNotRestartedIntoAnEtcdThatFailedItsTrialRun(t *testing
 	c.Heal()
 	b.WaitLog(stalledRestart)
 	expectHealed(t, c, before, b)
-	if strings.Contains(b.Log(), "etcd has exited") {
+	// The removed member's etcd exits too, if slow peers let it start.
+	if _, learners, found := strings.Cut(b.Log(), "write the first WAL of learner"); !found || strings.Contains(learners, "etcd has exited") {
 		t.Error("the learner was started with the bad flag")
 	}
 }
@@ -76,7 +77,7 @@ func TestAMemberThatCatchesUpFromASnapshotStartsInAnIdleCluster(t *testing.T) {
 	const tooLateForARestart = 4 * time.Second
 	time.Sleep(tooLateForARestart)
 	c.Heal()
-	b.WaitLog("promote the learner")
+	waitPromoted(c, b)
 	expectHealed(t, c, before, b)
 	if strings.Contains(b.Log(), stalledRestart) {
 		t.Error("the learner was started again, with most of etcd's time-out gone")
@@ -109,6 +110,18 @@ func holdSnapshotBack(c *lab.Cluster, b *lab.Node) {
 	c.Eventually("the learner has published its name", func() error {
 		if !slices.ContainsFunc(c.Members(a), func(m *pb.Member) bool { return m.IsLearner && m.Name == b.Name }) {
 			return errors.New("it has not")
+		}
+		return nil
+	})
+	// Until then the first snapshot, which is older than the name, could still arrive whole.
+	c.Eventually("a snapshot has been cut short", func() error { return b.TryShell("nft list ruleset | grep 'used 1 mbytes'") })
+}
+
+// waitPromoted asks a voter, since its agent promotes a learner whose own is slow to answer.
+func waitPromoted(c *lab.Cluster, b *lab.Node) {
+	c.Eventually("the learner is promoted", func() error {
+		if !slices.ContainsFunc(c.Members(c.Others(b)[0]), func(m *pb.Member) bool { return !m.IsLearner && m.Name == b.Name }) {
+			return errors.New("it is not")
 		}
 		return nil
 	})
