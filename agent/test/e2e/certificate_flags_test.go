@@ -69,7 +69,13 @@ func TestANewClusterGetsCertificatesThatItsFlagsAdmit(t *testing.T) {
 			visitor := c.AddNode("visitor")
 			setEtcd("flags: {"+flags+"}", visitor)
 			visitor.Flags = nil
-			expectExit(t, visitor.Run("status"), 0)
+			// During an election it is right to exit 1.
+			c.Eventually("the visitor finds the cluster healthy", func() error {
+				if result := visitor.Run("status"); result.Code != 0 {
+					return errors.New(result.String())
+				}
+				return nil
+			})
 		})
 	}
 }

@@ -188,8 +188,10 @@ func TestTheAgentsKeepARotationInOrder(t *testing.T) {
 	fresh.putOn(a)
 	caFiles{old.cert + fresh.cert, old.key}.putOn(c.Others(a)...)
 	waitStatusSays(c, a, "may still be in use on b, c")
-	if err := issuedBy(t, a, "etcdboot CA"); err != nil || !strings.Contains(a.ReadFile(pkiDir+"peer-ca.crt"), old.cert) {
-		t.Errorf("a should use the new CA and trust both: %v", err)
+	// The clients' side and the peers' move on their own, and either gives that warning.
+	c.Eventually("a uses the new CA", func() error { return issuedBy(t, a, "etcdboot CA") })
+	if !strings.Contains(a.ReadFile(pkiDir+"peer-ca.crt"), old.cert) {
+		t.Error("a no longer trusts the old CA")
 	}
 
 	fresh.putOn(c.Nodes...)
@@ -306,8 +308,14 @@ func TestCertificatesMoveToANewDirectoryAndBack(t *testing.T) {
 
 	old.putOn(c.Nodes...)
 	c.Layer("20-dir", "{}")
+	// The warning may end before the agent has read the new setting.
+	c.Eventually("the certificates have moved back", func() error {
+		if r := a.Run("etcdctl", "--env"); r.Code != 0 || !strings.Contains(r.Stdout, pkiDir+"client.crt") {
+			return errors.New(r.String())
+		}
+		return nil
+	})
 	waitNoWarnings(c)
-	expectExit(t, a.Run("etcdctl", "--env"), 0, pkiDir+"client.crt")
 	expectHealed(t, c, before)
 }
 

@@ -15,7 +15,9 @@ func TestAClientAndTheAPIServerConnectByTheBook(t *testing.T) {
 	examples := yamlIn(t, page, 2)
 	c := lab.Up(t, lab.Options{Members: 3, Systemd: true})
 	a, app := c.Node("a"), c.AddNode("app")
-	a.Shell(scriptsIn(t, page, "On a member", 1)[0])
+	// etcd may drop a write during an election.
+	put := scriptsIn(t, page, "On a member", 1)[0]
+	c.Eventually("a member takes the write", func() error { return a.TryShell(put) })
 
 	remote := scriptsIn(t, page, "From another machine", 2)
 	a.Shell("cd /root\n" + remote[0])
