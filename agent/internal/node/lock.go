@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
 	"github.com/gofrs/flock"
 
 	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
@@ -14,9 +15,11 @@ import (
 
 const (
 	lockPath = hostfs.RunDir + "/lock"
-	// lockTimeout outlasts a command that is only checking for an agent.
-	lockTimeout = 200 * time.Millisecond
+	// The tries outlast a command that is only checking for an agent. They are counted, since a busy machine could use up a time-out before the first.
+	lockTries, lockPause = 200, 10 * time.Millisecond
 )
+
+var errLockHeld = errors.New("the lock is held")
 
 // IsRunning reports whether an agent holds the root's lock.
 func IsRunning(root hostfs.Root) (bool, error) {
@@ -32,14 +35,17 @@ func lock(ctx context.Context, root hostfs.Root) (*flock.Flock, error) {
 	if err := hostfs.MkdirAll(filepath.Dir(file), 0o755); err != nil {
 		return nil, fmt.Errorf("cannot take the agent's lock: %w; run as root, or pass a --root that you own", err)
 	}
-	ctx, cancel := context.WithTimeout(ctx, lockTimeout)
-	defer cancel()
 	l := flock.New(file)
-	held, err := l.TryLockContext(ctx, 10*time.Millisecond)
+	held, err := backoff.Retry(ctx, func() (bool, error) {
+		if held, err := l.TryLock(); held || err != nil {
+			return held, backoff.Permanent(err)
+		}
+		return false, errLockHeld
+	}, backoff.WithBackOff(backoff.NewConstantBackOff(lockPause)), backoff.WithMaxTries(lockTries))
 	switch {
 	case held:
 		return l, nil
-	case errors.Is(err, context.DeadlineExceeded):
+	case errors.Is(err, errLockHeld):
 		return nil, fmt.Errorf("another etcdboot is running on this root: it holds the lock %s; run 'etcdboot status' to see what it does", file)
 	}
 	return nil, fmt.Errorf("cannot take the agent's lock %s: %w", file, err)
