@@ -157,7 +157,6 @@ func TestMaintenanceOutlastsWhatItShouldAndNothingElse(t *testing.T) {
 	// A stop outlasts a reboot, and the loss of the disk.
 	expectExit(t, a.Run("maintenance", "begin", "--stop"), 0, "etcd is stopped")
 	a.Reboot()
-	waitInCharge(c, a)
 	a.WaitPlan("wait", "stopped for maintenance")
 	if pids := a.EtcdPIDs(); len(pids) > 0 {
 		t.Fatalf("etcd runs as %v", pids)

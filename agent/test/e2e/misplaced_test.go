@@ -16,7 +16,6 @@ func TestACopyOfALiveMembersFilesNeverRuns(t *testing.T) {
 		t.Fatal(err)
 	}
 	a.Start()
-	waitInCharge(c, a)
 	// If b has written since, the copy is out of date as well, and is replaced without a word from anyone.
 	c.Eventually("a is refused or replaced", func() error {
 		plans, err := a.Plans()

@@ -23,7 +23,6 @@ func runDrill(c *lab.Cluster) {
 	spare := spareMachine(c)
 	spare.WriteFile("/etc/etcdboot/config.d/spare.yaml", "clusters: [{name: main, recovery: manual, backup: {keep: {last: 1, hourly: 0, daily: 0, weekly: 0}}}]\n")
 	spare.Start()
-	waitInCharge(c, spare)
 	spare.WaitPlan("wait")
 	spare.MustRun("recover", "--yes")
 	c.Try("a write in the drill", func(ctx context.Context) error {

@@ -50,17 +50,6 @@ func expectStartedOnlyAfter(t *testing.T, n *lab.Node, text string) {
 	}
 }
 
-// waitInCharge waits until the agent that was just started holds its lock, which a plan does not show.
-// A request that comes sooner stands in for the agent, and the agent then exits.
-func waitInCharge(c *lab.Cluster, n *lab.Node) {
-	c.Eventually("the agent on "+n.Name+" is in charge", func() error {
-		if log := n.Log(); !strings.Contains(log[strings.LastIndex(log, "LAB "):], "cluster=main") {
-			return errors.New("it has logged nothing of its member")
-		}
-		return nil
-	})
-}
-
 // readKeys returns how many keys have the prefix, and the revision.
 func readKeys(c *lab.Cluster, prefix string, nodes ...*lab.Node) (count, revision int64) {
 	c.Try("a read", func(ctx context.Context) error {

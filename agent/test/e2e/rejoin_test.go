@@ -64,7 +64,6 @@ func TestAgentStopsRejoiningWhenSomethingKeepsRemovingTheMember(t *testing.T) {
 	expectStuck(t, b, "refuse", "keeps removing it", "etcdboot reclone")
 	b.PowerCut()
 	b.Start()
-	waitInCharge(c, b)
 	b.WaitPlan("refuse", "keeps removing it")
 	c.Consistently(quietPeriod, "b stays out", func() error {
 		if members := c.Members(c.Others(b)...); len(members) != 2 {

@@ -123,7 +123,6 @@ func TestARecoveryGoesOnToTheNextSurvivorWhenTheFirstIsRuined(t *testing.T) {
 			b.Wipe()
 			ruin(t, a.Path(c.DataDir(), "member", "snap", "db"))
 			c.Start()
-			waitInCharge(c, sound)
 			c.Eventually("the operator can recover", func() error {
 				if result := sound.Run("recover"); !strings.Contains(result.Stdout, "the latest data on a, c") {
 					return errors.New(result.String())

@@ -45,7 +45,6 @@ func TestMemberThatLeftStaysOutOnAnyDiskUntilRecloned(t *testing.T) {
 	for _, restart := range []func(){b.PowerCut, b.Reimage} {
 		restart()
 		b.Start()
-		waitInCharge(c, b)
 		expectStuck(t, b, "refuse", "left the cluster on purpose")
 		expectNoEtcd(t, c, b)
 	}

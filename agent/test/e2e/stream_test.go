@@ -190,7 +190,6 @@ func TestACompactionThatOvertakesTheStreamBringsAFreshSnapshot(t *testing.T) {
 		t.Errorf("the store holds %+v", all)
 	}
 	wipeAll(c)
-	waitInCharge(c, a)
 	a.WaitPlan("wait", "etcdboot recover")
 	a.MustRun("recover", "--yes")
 	expectRecovered(t, c, before)

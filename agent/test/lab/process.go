@@ -2,6 +2,7 @@ package lab
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -10,8 +11,11 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"time"
+
+	"github.com/etcdboot/etcdboot/agent/internal/host/hostfs"
 )
 
 // Process is a program running on a node.
@@ -19,6 +23,8 @@ type Process struct {
 	cluster *Cluster
 	cmd     *exec.Cmd
 	done    chan struct{}
+	// hadLock is set once an agent has been seen with its lock.
+	hadLock atomic.Bool
 }
 
 // Result is what a finished command left.
@@ -160,15 +166,36 @@ func (n *Node) Kill() {
 	n.system.killAgent()
 }
 
+// waitAgentLock gives an agent that was just started the time to take its lock.
+// A command that came sooner would stand in for the agent, which would then exit.
+func (n *Node) waitAgentLock() {
+	n.cluster.t.Helper()
+	agent := n.agent
+	// systemd starts such an agent again.
+	if agent == nil || agent.hadLock.Load() || n.cluster.options.Systemd {
+		return
+	}
+	n.cluster.must(poll(func() error {
+		held, err := hostfs.IsLocked(n.Path(hostfs.RunDir, "lock"))
+		if held || agent.Exited() {
+			return nil
+		}
+		return cmp.Or(err, fmt.Errorf("the agent on %s has not taken its lock", n.Name))
+	}))
+	agent.hadLock.Store(true)
+}
+
 // Run runs an etcdboot command on the node to its end.
 func (n *Node) Run(arguments ...string) Result {
 	n.cluster.t.Helper()
+	n.waitAgentLock()
 	return n.Exec(n.etcdboot(arguments...))
 }
 
 // Begin starts an etcdboot command on the node, with its output in the node's log.
 func (n *Node) Begin(arguments ...string) *Process {
 	n.cluster.t.Helper()
+	n.waitAgentLock()
 	n.note("etcdboot " + strings.Join(arguments, " "))
 	p := n.spawn(n.etcdboot(arguments...))
 	n.cluster.t.Cleanup(p.kill)
@@ -247,6 +274,7 @@ func (n *Node) Plans() ([]Plan, error) {
 // WaitPlan waits until the node plans this action in its first cluster, and its reason or next step mentions all the texts.
 func (n *Node) WaitPlan(action string, mentions ...string) Plan {
 	n.cluster.t.Helper()
+	n.waitAgentLock()
 	var plan Plan
 	n.cluster.Eventually(fmt.Sprintf("%s plans to %s %q", n.Name, action, mentions), func() error {
 		plans, err := n.Plans()
