@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -21,10 +22,11 @@ import (
 func waitStatus(c *lab.Cluster, n *lab.Node, code int, mentions ...string) {
 	c.Eventually(fmt.Sprintf("status exits %d and says %q", code, mentions), func() error {
 		result := n.Run("status")
-		for _, text := range mentions {
-			if result.Code != code || !strings.Contains(strings.Join(strings.Fields(result.Stdout), " "), text) {
-				return fmt.Errorf("got %s", result)
-			}
+		missing := func(text string) bool {
+			return !strings.Contains(strings.Join(strings.Fields(result.Stdout), " "), text)
+		}
+		if result.Code != code || slices.ContainsFunc(mentions, missing) {
+			return fmt.Errorf("got %s", result)
 		}
 		return nil
 	})
