@@ -146,3 +146,14 @@ func TestSnapshotsOnTheVolume(t *testing.T) {
 		}
 	}
 }
+
+func TestAMemberThatStallsNowAndThenStillKeepsSnapshots(t *testing.T) {
+	a := rebooted()
+	for range 10 {
+		a.run(30 * time.Second).Down = []string{"b", "c"}
+		a.run(2 * time.Second).Down = nil
+	}
+	if !slices.Contains(a.Done, decide.SaveOnVolume) {
+		t.Errorf("it did %v", slices.Compact(a.Done))
+	}
+}

@@ -1,6 +1,7 @@
 package decide
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -22,6 +23,8 @@ type volumeSnapshotMemory struct {
 	of string
 	// last is when the newest was taken, listed when the volume was last looked at, and tried when a save last ended.
 	last, listed, tried time.Time
+	// voted is when the member was first seen to vote. A stall does not reset it, or one that often stalls would save none.
+	voted time.Time
 }
 
 func (in *interpreter) savedOnVolume(r Result) {
@@ -65,9 +68,12 @@ func (in *interpreter) planVolumeSnapshots() {
 	if of := fmt.Sprint(in.ClusterID()); m.of != of && in.Config.BackupEvery == 0 {
 		*m = volumeSnapshotMemory{of: of}
 	}
+	if in.Voting() {
+		m.voted = cmp.Or(m.voted, in.Now)
+	}
 	q, _ := in.Quorum()
 	turn := slices.IndexFunc(q.Members, func(listed Member) bool { return listed.ID == in.MemberID() })
-	mine := in.Config.BackupEvery == 0 && in.Voting() && in.votedFor(time.Duration(1+turn)*volumeSnapshotStep) && !in.changing()
+	mine := in.Config.BackupEvery == 0 && in.Voting() && in.since(m.voted) > time.Duration(1+turn)*volumeSnapshotStep && !in.changing()
 	switch crowded := in.Space.Total > 0 && in.SpareRoom() == 0; {
 	case crowded && in.since(in.m.trimmed) >= volumeSnapshotStep, mine && m.listed.IsZero():
 		// Those from before a store was configured take room too.

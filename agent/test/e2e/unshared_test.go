@@ -2,12 +2,12 @@ package e2e
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/etcdboot/etcdboot/agent/test/lab"
 )
@@ -17,13 +17,12 @@ func TestWithNoStoreARecoveryFindsTheSnapshotsOnTheVolumes(t *testing.T) {
 	c, before := upWithKeys(t, lab.Options{Members: 3, Loopback: true})
 	a, b := c.Node("a"), c.Node("b")
 	waitStatus(c, a, 0, "nothing is off the machine")
-	// The first comes after a minute of voting, which begins again with each look that times out.
-	saved := func(n *lab.Node) bool { return strings.Contains(n.Log(), "saved a snapshot on the data volume") }
-	for deadline := time.Now().Add(3 * lab.Patience); !slices.ContainsFunc(c.Nodes, saved); time.Sleep(400 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatal("no member saves a snapshot by itself")
+	c.Eventually("a member saves one by itself", func() error {
+		if !slices.ContainsFunc(c.Nodes, func(n *lab.Node) bool { return strings.Contains(n.Log(), "saved a snapshot on the data volume") }) {
+			return errors.New("none has")
 		}
-	}
+		return nil
+	})
 	c.WriteKeys(5)
 	var name string
 	for range 5 {
