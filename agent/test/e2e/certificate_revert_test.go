@@ -26,10 +26,7 @@ func TestAMemberIsNotHandedBackToACertificateThatItsPeersShutOut(t *testing.T) {
 		}
 		s.add(n, old)
 	}
-	for _, n := range s.Nodes {
-		// For its first seconds a cluster calls itself 3.0.
-		n.WaitLog("enabled capabilities for version\",\"cluster-version\":\"3.5")
-	}
+	s.waitForClusterVersion()
 	s.adoptUnderLoad(func(n *lab.Node) {
 		s.stopUnit(n)
 		s.mustAdopt(n, "--from", "etcdadm")
