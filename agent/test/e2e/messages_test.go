@@ -92,6 +92,8 @@ func TestATrialRunOnAFullDiskAsksForRoom(t *testing.T) {
 func TestAReplacementUnderANewNameIsToldToRemoveTheOldMember(t *testing.T) {
 	t.Parallel()
 	c, _ := upWithKeys(t, lab.Options{Members: 3})
+	// After a power cut etcd takes five seconds to miss a member, and lets another join meanwhile.
+	c.Node("c").Stop()
 	c.Node("c").PowerCut()
 	d := c.AddNode("d")
 	c.SetMembers(c.Node("a"), c.Node("b"), d)
