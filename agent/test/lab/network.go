@@ -51,6 +51,19 @@ func (n *Node) configureNetwork() {
 	c.must(within(func() error {
 		return os.WriteFile("/proc/sys/net/ipv4/conf/eth0/arp_notify", []byte("1"), 0)
 	}, n.network))
+	if c.options.Hostnames {
+		n.ShortenTCPTimeout()
+	}
+}
+
+// ShortenTCPTimeout makes the node give up on a dead connection after 13 s, and not 15 minutes. A name gets a new
+// machine here in seconds, while etcd still has idle connections to the old one, and what it sends over those hangs.
+func (n *Node) ShortenTCPTimeout() {
+	n.cluster.t.Helper()
+	if n.network == nil {
+		n.cluster.t.Fatal("a loopback cluster has no network of its own to change")
+	}
+	n.cluster.must(within(func() error { return os.WriteFile("/proc/sys/net/ipv4/tcp_retries2", []byte("5"), 0) }, n.network))
 }
 
 // SetAddress moves the node to another address, or to none. It does not change any configuration.

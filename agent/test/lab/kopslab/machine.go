@@ -51,9 +51,7 @@ func (s *Site) Launch(member, image string) *Machine {
 	s.machines = append(s.machines, m)
 	s.expectLiveMachines()
 	m.PowerOn()
-	// A machine is replaced here in seconds, while etcd still has idle connections to the old one. A snapshot that
-	// is sent over one of those hangs until the kernel gives up: after 13 s with this, and else after 15 minutes.
-	m.Shell("echo 5 >/proc/sys/net/ipv4/tcp_retries2")
+	m.ShortenTCPTimeout()
 	return m
 }
 
